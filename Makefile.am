@@ -1,0 +1,41 @@
+ACLOCAL_AMFLAGS = -I config
+
+# Open MPI's headers define the PACKAGE_* macros that would otherwise be passed here.
+DEFS = -D_GNU_SOURCE $(VERSION_CPPFLAGS)
+
+WARNINGS = -Wall -Wextra -Wshadow -Wundef -Wpointer-arith
+NVCC_FLAGS = -std=c++17 -I$(top_srcdir)
+if WERROR
+WARNINGS += -Werror
+NVCC_FLAGS += -Werror=all-warnings
+endif
+
+AM_CPPFLAGS = -I$(top_srcdir) $(CUDA_CPPFLAGS) $(OMPI_CPPFLAGS) -idirafter $(top_srcdir)/config/shims
+AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden $(WARNINGS) -Wstrict-prototypes
+
+# Threads and attribute callbacks outlive a component's closing, so our code stays mapped. Symbols
+# bind lazily, so that under another Open MPI the component gets far enough to say so.
+PLUGIN_LDFLAGS = -Wl,-z,nodelete -Wl,-z,lazy -Wl,-rpath,$(libdir)
+COMPONENT_LDFLAGS = -module -avoid-version $(PLUGIN_LDFLAGS)
+
+# Programs link the toolkit's stub, and find the driver or the simulator when they run.
+CUDA_PROGRAM_LIBS = $(MPI_LIBS) -L$(CUDA_STUBS) -lcuda
+
+lib_LTLIBRARIES =
+component_LTLIBRARIES =
+noinst_LTLIBRARIES =
+noinst_PROGRAMS =
+noinst_DATA =
+check_PROGRAMS =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = autogen.sh config/shims
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = gpucoll.pc
+
+include kernels/Makefile.am
+include opal/Makefile.am
+include ompi/Makefile.am
+include contrib/Makefile.am
+include test/Makefile.am

@@ -1,0 +1,31 @@
+m4_define([gpucoll_major], [0])
+m4_define([gpucoll_minor], [1])
+m4_define([gpucoll_patch], [0])
+
+AC_PREREQ([2.69])
+AC_INIT([gpucoll], [gpucoll_major.gpucoll_minor.gpucoll_patch])
+AC_CONFIG_SRCDIR([kernels/kernels.cu])
+AC_CONFIG_AUX_DIR([config/aux])
+AC_CONFIG_MACRO_DIRS([config])
+AM_INIT_AUTOMAKE([foreign subdir-objects no-define nostdinc tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_PROG_CXX
+AM_PROG_AR
+LT_INIT([disable-static])
+
+dnl Open MPI's headers define PACKAGE_* too, so ours go by other names and there is no config.h.
+AC_SUBST([VERSION_CPPFLAGS], ["-DGPUCOLL_VERSION_MAJOR=gpucoll_major \
+-DGPUCOLL_VERSION_MINOR=gpucoll_minor -DGPUCOLL_VERSION_PATCH=gpucoll_patch"])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
+AM_CONDITIONAL([WERROR], [test "$enable_werror" = yes])
+
+GPUCOLL_CHECK_OPEN_MPI
+GPUCOLL_CHECK_CUDA
+
+AC_CONFIG_FILES([Makefile gpucoll.pc:config/gpucoll.pc.in])
+AC_OUTPUT
+
+AC_MSG_NOTICE([Open MPI $ompi_version ($MPICC); kernels for $CUDA_ARCHS; components in $componentdir])

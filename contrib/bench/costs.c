@@ -1,0 +1,104 @@
+/* What gpucoll costs besides a warm call: the first call, a new buffer, memory, and host calls. */
+#include "contrib/bench/bench.h"
+
+enum { NEW_BUFFER_BYTES = 4 << 20, NEW_BUFFERS = 5, HOST_BATCHES = 41, HOST_ITERATIONS = 2000 };
+
+static void report(const char *what, size_t bytes, const char *contender, double value,
+                   const char *unit, bool right)
+{
+    bench_record(what, bytes, contender, value, unit, right);
+    if (bench.rank == 0) {
+        printf("%-12s %9zu B  %-8s %10.2f %s%s\n", what, bytes, contender, value, unit,
+               right ? "" : "  WRONG");
+    }
+}
+
+static double time_once(CUdeviceptr input, CUdeviceptr output, size_t bytes, bool *right)
+{
+    bench_fill(input, bytes, 0);
+    CUDA(cuMemsetD8Async(output, 0, bytes, bench.stream));
+    CUDA(cuStreamSynchronize(bench.stream));
+    MPI_Barrier(bench.stock);
+    const double start = MPI_Wtime();
+    MPI_Allreduce((void *)input, (void *)output, (int)(bytes / sizeof(float)), MPI_FLOAT, MPI_SUM,
+                  MPI_COMM_WORLD);
+    const double seconds = bench_slowest(MPI_Wtime() - start);
+    *right &= bench_sums_are_right(output, bytes, 0);
+    return 1e6 * seconds;
+}
+
+static double free_mebibytes(void)
+{
+    size_t free_bytes;
+    size_t total_bytes;
+
+    MPI_Barrier(bench.stock);
+    CUDA(cuMemGetInfo(&free_bytes, &total_bytes));
+    MPI_Barrier(bench.stock);
+    return (double)free_bytes / (1 << 20);
+}
+
+bool bench_first_call(void)
+{
+    const CUdeviceptr input = bench.buffers.inputs[0];
+    const CUdeviceptr output = bench.buffers.outputs[0];
+    const double free_before = free_mebibytes();
+    bool right = true;
+    const double first = time_once(input, output, 2 * sizeof(float), &right);
+
+    report("first-call", 2 * sizeof(float), "gpucoll", first, "us", right);
+    time_once(input, output, bench.max_bytes, &right);
+    /* The fall on rank 0's GPU: with several ranks there, that of all together. */
+    report("gpu-memory", bench.max_bytes, "gpucoll", free_before - free_mebibytes(), "MiB", right);
+    return right;
+}
+
+bool bench_first_use(void)
+{
+    CUdeviceptr buffers[NEW_BUFFERS][2];
+    double times[NEW_BUFFERS];
+    bool right = true;
+
+    for (int i = 0; i < NEW_BUFFERS; i++) {
+        CUDA(cuMemAlloc(&buffers[i][0], NEW_BUFFER_BYTES));
+        CUDA(cuMemAlloc(&buffers[i][1], NEW_BUFFER_BYTES));
+        times[i] = time_once(buffers[i][0], buffers[i][1], NEW_BUFFER_BYTES, &right);
+    }
+    for (int i = 0; i < NEW_BUFFERS; i++) {
+        CUDA(cuMemFree(buffers[i][0]));
+        CUDA(cuMemFree(buffers[i][1]));
+    }
+    report("first-use", NEW_BUFFER_BYTES, "gpucoll", bench_median(times, NEW_BUFFERS), "us", right);
+    return right;
+}
+
+static double time_host_batch(MPI_Comm comm, bool *right)
+{
+    const int iterations = bench.simulated ? 10 : HOST_ITERATIONS;
+    const double one = 1;
+    double sum = 0;
+
+    MPI_Barrier(bench.stock);
+    const double start = MPI_Wtime();
+    for (int i = 0; i < iterations; i++) {
+        MPI_Allreduce(&one, &sum, 1, MPI_DOUBLE, MPI_SUM, comm);
+    }
+    const double seconds = bench_slowest(MPI_Wtime() - start);
+    *right &= bench_all(sum == bench.size);
+    return 1e6 * seconds / iterations;
+}
+
+bool bench_host_overhead(void)
+{
+    double with[HOST_BATCHES];
+    double without[HOST_BATCHES];
+    bool right = true;
+
+    for (int i = 0; i < HOST_BATCHES; i++) {
+        with[i] = time_host_batch(MPI_COMM_WORLD, &right);
+        without[i] = time_host_batch(bench.stock, &right);
+    }
+    report("host", sizeof(double), "gpucoll", bench_median(with, HOST_BATCHES), "us", right);
+    report("host", sizeof(double), "stock", bench_median(without, HOST_BATCHES), "us", right);
+    return right;
+}

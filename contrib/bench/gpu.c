@@ -1,0 +1,104 @@
+/* The benchmark's own use of the GPU. */
+#include "contrib/bench/bench.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum { BLOCKS_ON_AN_SM = 16 };
+
+__asm__(".pushsection .rodata\n.balign 64\nbench_fatbin:\n"
+        ".incbin \"contrib/bench/kernels.fatbin\"\n.popsection\n");
+extern const unsigned char bench_fatbin[];
+
+bench_t bench;
+
+void bench_fail(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    fputs("bench: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    abort();
+}
+
+void bench_cuda_check(CUresult result, const char *call)
+{
+    const char *name = NULL;
+
+    if (result != CUDA_SUCCESS) {
+        cuGetErrorName(result, &name);
+        bench_fail("%s: %s", call, name != NULL ? name : "unknown error");
+    }
+}
+
+size_t bench_buffer_bytes(int buffer)
+{
+    const size_t bytes = roundup(bench.max_bytes, 4096);
+    return buffer == 0 ? bytes : MIN(bytes, BENCH_ROTATION_BYTES);
+}
+
+void bench_gpu_open(void)
+{
+    CUdevice device;
+    CUcontext context;
+    CUmodule module;
+    int count;
+
+    CUDA(cuInit(0));
+    CUDA(cuDeviceGetCount(&count));
+    CUDA(cuDeviceGet(&device, bench.rank % count));
+    CUDA(cuDeviceGetName(bench.gpu, sizeof bench.gpu, device));
+    bench.simulated = strstr(bench.gpu, "simulator") != NULL;
+    CUDA(cuDeviceGetAttribute(&bench.sm_count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
+    CUDA(cuDevicePrimaryCtxRetain(&context, device));
+    CUDA(cuCtxSetCurrent(context));
+    CUDA(cuStreamCreate(&bench.stream, CU_STREAM_NON_BLOCKING));
+    CUDA(cuModuleLoadData(&module, bench_fatbin));
+    CUDA(cuModuleGetFunction(&bench.fill, module, "bench_fill"));
+    CUDA(cuModuleGetFunction(&bench.check, module, "bench_check"));
+    CUDA(cuModuleGetFunction(&bench.floor, module, "bench_floor"));
+    CUDA(cuMemAlloc(&bench.wrong, sizeof(uint32_t)));
+    for (int i = 0; i < bench.buffer_count; i++) {
+        CUDA(cuMemAlloc(&bench.buffers.inputs[i], bench_buffer_bytes(i)));
+        CUDA(cuMemAlloc(&bench.buffers.outputs[i], bench_buffer_bytes(i)));
+    }
+}
+
+void bench_launch(CUfunction kernel, size_t items, void *arguments)
+{
+    const size_t blocks = MIN(howmany(items, BENCH_THREADS), (size_t)bench.sm_count * BLOCKS_ON_AN_SM);
+
+    CUDA(cuLaunchKernel(kernel, (unsigned)blocks, 1, 1, BENCH_THREADS, 1, 1, 0, bench.stream,
+                        &arguments, NULL));
+}
+
+void bench_fill(CUdeviceptr input, size_t bytes, unsigned salt)
+{
+    bench_pattern_t pattern = {input, bytes / sizeof(float), 0, (uint32_t)bench.rank, 1, salt};
+
+    bench_launch(bench.fill, pattern.count, &pattern);
+}
+
+bool bench_all(bool mine)
+{
+    MPI_Allreduce(MPI_IN_PLACE, &mine, 1, MPI_C_BOOL, MPI_LAND, bench.stock);
+    return mine;
+}
+
+bool bench_sums_are_right(CUdeviceptr output, size_t bytes, unsigned salt)
+{
+    bench_pattern_t pattern = {output, bytes / sizeof(float), bench.wrong, 0, (uint32_t)bench.size, salt};
+    uint32_t wrong = 1;
+
+    CUDA(cuMemsetD32Async(bench.wrong, 0, 1, bench.stream));
+    bench_launch(bench.check, pattern.count, &pattern);
+    CUDA(cuMemcpyDtoHAsync(&wrong, bench.wrong, sizeof wrong, bench.stream));
+    CUDA(cuStreamSynchronize(bench.stream));
+    return bench_all(wrong == 0);
+}

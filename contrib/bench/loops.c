@@ -1,0 +1,100 @@
+/*
+ * Timing. A figure is the median over batches of the slowest rank's mean time for an iteration.
+ * Contenders take turns batch by batch, so that a drift in clocks or load hits all alike.
+ */
+#include "contrib/bench/bench.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+enum { BATCHES = 7, SLOW_BATCHES = 2, MAX_CONTENDERS = 8, MAX_ITERATIONS = 1000, SOLVER_BYTES = 4096 };
+
+static const double batch_seconds = 3e-3;
+static const double slow_seconds = 20e-3;
+
+double bench_slowest(double seconds)
+{
+    MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, bench.stock);
+    return seconds;
+}
+
+static int ascending(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+double bench_median(double *values, int count)
+{
+    qsort(values, (size_t)count, sizeof *values, ascending);
+    return values[(count - 1) / 2];
+}
+
+static int buffers_in(bench_loop_t loop)
+{
+    return loop == BENCH_ROTATE ? BENCH_ROTATION : 1;
+}
+
+static int buffer_for(bench_loop_t loop, int iteration)
+{
+    return loop == BENCH_ROTATE ? 1 + iteration % BENCH_ROTATION : 0;
+}
+
+static double run_batch(bench_loop_t loop, size_t bytes, const bench_entry_t *entry, int iterations)
+{
+    MPI_Barrier(bench.stock);
+    const double start = MPI_Wtime();
+    for (int i = 0; i < iterations; i++) {
+        if (loop == BENCH_SOLVER) {
+            bench_fill(entry->buffers->inputs[0], MIN(bytes, SOLVER_BYTES), 0);
+            CUDA(cuStreamSynchronize(bench.stream));
+        }
+        entry->contender->allreduce(buffer_for(loop, i), bytes);
+    }
+    return bench_slowest(MPI_Wtime() - start) / iterations;
+}
+
+/* Each buffer gets its own data, and outputs are wiped, so that no stale result can pass. */
+static bool gives_right_sums(bench_loop_t loop, size_t bytes, const bench_entry_t *entry)
+{
+    bool right = true;
+
+    for (int i = 0; i < buffers_in(loop); i++) {
+        const int buffer = buffer_for(loop, i);
+        bench_fill(entry->buffers->inputs[buffer], bytes, (unsigned)buffer);
+        CUDA(cuMemsetD8Async(entry->buffers->outputs[buffer], 0, bytes, bench.stream));
+    }
+    CUDA(cuStreamSynchronize(bench.stream));
+    run_batch(loop, bytes, entry, buffers_in(loop));
+    for (int i = 0; i < buffers_in(loop); i++) {
+        const int buffer = buffer_for(loop, i);
+        right &= bench_sums_are_right(entry->buffers->outputs[buffer], bytes, (unsigned)buffer);
+    }
+    return right;
+}
+
+void bench_measure(bench_loop_t loop, size_t bytes, bench_entry_t *entries, int count)
+{
+    double seconds[MAX_CONTENDERS][BATCHES];
+    int iterations[MAX_CONTENDERS];
+    int batches[MAX_CONTENDERS];
+
+    for (int i = 0; i < count; i++) {
+        entries[i].right = gives_right_sums(loop, bytes, &entries[i]);
+        const double estimate = run_batch(loop, bytes, &entries[i], 2);
+        const int fitting = (int)MIN(batch_seconds / estimate + 1, MAX_ITERATIONS);
+        iterations[i] = roundup(fitting, buffers_in(loop));
+        batches[i] = estimate * iterations[i] > slow_seconds ? SLOW_BATCHES : BATCHES;
+    }
+    for (int batch = 0; batch < BATCHES; batch++) {
+        for (int i = 0; i < count; i++) {
+            if (batch < batches[i]) {
+                /* Untimed, so that nobody pays for the GPU turning back from another process. */
+                run_batch(loop, bytes, &entries[i], 1);
+                seconds[i][batch] = run_batch(loop, bytes, &entries[i], iterations[i]);
+            }
+        }
+    }
+    for (int i = 0; i < count; i++) {
+        entries[i].microseconds = 1e6 * bench_median(seconds[i], batches[i]);
+    }
+}

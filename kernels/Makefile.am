@@ -1,0 +1,25 @@
+kernel_sources = \
+    kernels/kernels.cu \
+    kernels/barrier.cuh \
+    kernels/buffer.cuh \
+    kernels/combine.cuh \
+    kernels/device.cuh \
+    kernels/fifo.cuh \
+    kernels/frame.cuh \
+    kernels/move.cuh \
+    kernels/packet.cuh \
+    kernels/packets.cuh \
+    kernels/protocol_ll.cuh \
+    kernels/protocol_simple.cuh \
+    kernels/steps.cuh \
+    kernels/arguments.h \
+    kernels/lane.h \
+    kernels/program.h \
+    kernels/reduction.h
+
+EXTRA_DIST += $(kernel_sources)
+CLEANFILES += kernels/kernels.fatbin
+
+kernels/kernels.fatbin: $(kernel_sources) config.status
+	$(AM_V_GEN)$(MKDIR_P) kernels && \
+	$(NVCC) $(NVCC_FLAGS) $(CUDA_GENCODE) --threads 0 -fatbin -o $@ $(srcdir)/kernels/kernels.cu

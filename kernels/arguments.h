@@ -1,0 +1,121 @@
+/* What the host passes to each kernel. Addresses are the launching GPU's. */
+#ifndef GPUCOLL_KERNELS_ARGUMENTS_H
+#define GPUCOLL_KERNELS_ARGUMENTS_H
+
+#include <stdint.h>
+
+#include "kernels/lane.h"
+#include "kernels/program.h"
+#include "kernels/reduction.h"
+
+/* X(name, entry point, argument type, threads in a block) */
+#define GPUCOLL_KERNELS(X)                                                                         \
+    X(MOVE, gpucoll_move, gpucoll_move_arguments_t, 512)                                           \
+    X(MOVE_MANY, gpucoll_move_many, gpucoll_move_many_arguments_t, 512) \
+    X(PACKETS, gpucoll_packets, gpucoll_packets_arguments_t, 256)                                  \
+    X(STEPS_LL, gpucoll_steps_ll, gpucoll_steps_arguments_t, 512)                                  \
+    X(STEPS_SIMPLE, gpucoll_steps_simple, gpucoll_steps_arguments_t, 512)                          \
+    X(BARRIER, gpucoll_barrier, gpucoll_barrier_arguments_t, GPUCOLL_MAX_FAN)
+
+typedef enum gpucoll_kernel {
+#define GPUCOLL_KERNEL_ENUMERATOR(name, entry, arguments, threads) GPUCOLL_KERNEL_##name,
+    GPUCOLL_KERNELS(GPUCOLL_KERNEL_ENUMERATOR)
+#undef GPUCOLL_KERNEL_ENUMERATOR
+        GPUCOLL_KERNEL_COUNT
+} gpucoll_kernel_t;
+
+enum {
+#define GPUCOLL_KERNEL_THREADS(name, entry, arguments, threads) GPUCOLL_##name##_THREADS = (threads),
+    GPUCOLL_KERNELS(GPUCOLL_KERNEL_THREADS)
+#undef GPUCOLL_KERNEL_THREADS
+};
+
+typedef enum gpucoll_outcome {
+    GPUCOLL_OUTCOME_RUNNING,
+    GPUCOLL_OUTCOME_DONE,
+    GPUCOLL_OUTCOME_PAUSED, /* a block stopped waiting: launch again with `resume` */
+} gpucoll_outcome_t;
+
+/* In pinned host memory. */
+typedef struct gpucoll_mailbox {
+    uint32_t outcome; /* the last block to leave writes it */
+    uint32_t abort;   /* the host sets it to end every wait */
+} gpucoll_mailbox_t;
+
+/* In device memory, zeroed once, and used by one launch at a time. */
+typedef struct gpucoll_control {
+    uint64_t departures;                   /* blocks that left; in the high half, those paused */
+    uint64_t barriers;                     /* passed so far */
+    uint64_t places[GPUCOLL_MAX_CHANNELS]; /* where each block goes on after a pause */
+} gpucoll_control_t;
+
+typedef struct gpucoll_frame {
+    uint64_t control;
+    uint64_t mailbox;
+    uint64_t sequence;    /* above every flag and counter in the lanes */
+    uint32_t replay_span; /* if not 0, the sequence rises by this much with each barrier */
+    uint32_t flag_mask;
+    uint32_t budget_ns; /* for one wait; 0 waits until aborted */
+    uint32_t resume;
+} gpucoll_frame_t;
+
+/* The blocks from first_block to the next move's share this one. */
+typedef struct gpucoll_bound_move {
+    uint64_t bytes;
+    uint16_t first_block;
+    uint16_t first_address; /* sources, then destinations */
+    uint8_t source_count;
+    uint8_t destination_count;
+    bool aligned; /* whole vectors can be loaded and stored at every address */
+} gpucoll_bound_move_t;
+
+/* A launch costs more the longer its arguments are, so the move kernel comes in two sizes. */
+#define GPUCOLL_MOVE_ARGUMENTS(name, move_capacity, address_capacity)                              \
+    typedef struct name {                                                                          \
+        gpucoll_frame_t frame;                                                                     \
+        gpucoll_reduction_t reduction;                                                             \
+        uint32_t move_count;                                                                       \
+        gpucoll_bound_move_t moves[move_capacity];                                                 \
+        uint64_t addresses[address_capacity];                                                      \
+    } name##_t
+
+enum {
+    GPUCOLL_FEW_MOVES = 16,
+    GPUCOLL_FEW_ADDRESSES = 32,
+    GPUCOLL_MANY_MOVES = 64,
+    GPUCOLL_MANY_ADDRESSES = 256,
+};
+
+GPUCOLL_MOVE_ARGUMENTS(gpucoll_move_arguments, GPUCOLL_FEW_MOVES, GPUCOLL_FEW_ADDRESSES);
+GPUCOLL_MOVE_ARGUMENTS(gpucoll_move_many_arguments, GPUCOLL_MANY_MOVES, GPUCOLL_MANY_ADDRESSES);
+
+typedef struct gpucoll_packets_arguments {
+    gpucoll_frame_t frame;
+    uint64_t input;
+    uint64_t output;
+    uint32_t bytes;
+    gpucoll_reduction_t reduction;
+    uint32_t rank;
+    uint32_t size;
+    uint64_t lanes[GPUCOLL_MAX_FAN];
+} gpucoll_packets_arguments_t;
+
+typedef struct gpucoll_steps_arguments {
+    gpucoll_frame_t frame;
+    uint64_t input;
+    uint64_t output;
+    uint64_t lane;
+    uint64_t from_lanes[GPUCOLL_MAX_ROUTES][GPUCOLL_MAX_LINKS];
+    uint64_t to_lanes[GPUCOLL_MAX_ROUTES][GPUCOLL_MAX_LINKS];
+    gpucoll_reduction_t reduction;
+    gpucoll_program_t program;
+} gpucoll_steps_arguments_t;
+
+typedef struct gpucoll_barrier_arguments {
+    gpucoll_frame_t frame;
+    uint32_t rank;
+    uint32_t size;
+    uint64_t lanes[GPUCOLL_MAX_FAN];
+} gpucoll_barrier_arguments_t;
+
+#endif

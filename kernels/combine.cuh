@@ -1,0 +1,169 @@
+/*
+ * Reduces one vector with another. Type and operator are chosen at run time, by a branch that a
+ * whole launch takes alike, so each protocol is compiled once and not once for each pair.
+ */
+#ifndef GPUCOLL_KERNELS_COMBINE_CUH
+#define GPUCOLL_KERNELS_COMBINE_CUH
+
+#include <string.h>
+#include <type_traits>
+
+#include "kernels/device.cuh"
+#include "kernels/reduction.h"
+
+namespace gpucoll
+{
+
+template <typename Real>
+struct Complex {
+    Real real;
+    Real imaginary;
+};
+
+template <typename Value, typename Index = int32_t>
+struct Located {
+    Value value;
+    Index index;
+};
+
+template <typename Real>
+using FortranLocated = Located<Real, Real>;
+
+template <typename Element, typename Function>
+GPUCOLL_INLINE Vector elementwise(Vector left, Vector right, Function function)
+{
+    constexpr int count = sizeof(Vector) / sizeof(Element);
+    Element a[count];
+    Element b[count];
+
+    memcpy(a, &left, sizeof left);
+    memcpy(b, &right, sizeof right);
+    GPUCOLL_UNROLL
+    for (int i = 0; i < count; i++) {
+        a[i] = static_cast<Element>(function(a[i], b[i]));
+    }
+    memcpy(&left, a, sizeof left);
+    return left;
+}
+
+template <typename T>
+GPUCOLL_INLINE Vector add(Vector left, Vector right)
+{
+    return elementwise<T>(left, right, [](T a, T b) { return a + b; });
+}
+
+/* Integers wrap round, which only unsigned arithmetic promises; the bits are the same. */
+template <typename T>
+GPUCOLL_INLINE Vector combine_unsigned(uint32_t op, Vector left, Vector right)
+{
+    switch (op) {
+    case GPUCOLL_OPERATOR_SUM:
+        return add<T>(left, right);
+    case GPUCOLL_OPERATOR_PRODUCT:
+        return elementwise<T>(left, right, [](T a, T b) { return 1U * a * b; });
+    case GPUCOLL_OPERATOR_LOGICAL_AND:
+        return elementwise<T>(left, right, [](T a, T b) { return a != 0 && b != 0; });
+    case GPUCOLL_OPERATOR_LOGICAL_OR:
+        return elementwise<T>(left, right, [](T a, T b) { return a != 0 || b != 0; });
+    case GPUCOLL_OPERATOR_LOGICAL_XOR:
+        return elementwise<T>(left, right, [](T a, T b) { return (a != 0) != (b != 0); });
+    case GPUCOLL_OPERATOR_BITWISE_AND:
+        return elementwise<uint32_t>(left, right, [](uint32_t a, uint32_t b) { return a & b; });
+    case GPUCOLL_OPERATOR_BITWISE_OR:
+        return elementwise<uint32_t>(left, right, [](uint32_t a, uint32_t b) { return a | b; });
+    default:
+        return elementwise<uint32_t>(left, right, [](uint32_t a, uint32_t b) { return a ^ b; });
+    }
+}
+
+/* The unused first parameter picks the overload. */
+template <typename T>
+GPUCOLL_INLINE Vector combine_as(T /*element*/, uint32_t op, Vector left, Vector right)
+{
+    if (op == GPUCOLL_OPERATOR_MIN) {
+        return elementwise<T>(left, right, [](T a, T b) { return b < a ? b : a; });
+    }
+    if (op == GPUCOLL_OPERATOR_MAX) {
+        return elementwise<T>(left, right, [](T a, T b) { return b > a ? b : a; });
+    }
+    if constexpr (std::is_integral_v<T>) {
+        return combine_unsigned<std::make_unsigned_t<T>>(op, left, right);
+    } else {
+        return op == GPUCOLL_OPERATOR_SUM
+                   ? add<T>(left, right)
+                   : elementwise<T>(left, right, [](T a, T b) { return a * b; });
+    }
+}
+
+template <typename Real>
+GPUCOLL_INLINE Vector combine_as(Complex<Real> /*element*/, uint32_t op, Vector left, Vector right)
+{
+    using T = Complex<Real>;
+    if (op == GPUCOLL_OPERATOR_SUM) {
+        return add<Real>(left, right);
+    }
+    return elementwise<T>(left, right, [](T a, T b) {
+        return T{a.real * b.real - a.imaginary * b.imaginary,
+                 a.real * b.imaginary + a.imaginary * b.real};
+    });
+}
+
+template <typename Value, typename Index>
+GPUCOLL_INLINE Vector combine_as(Located<Value, Index> /*element*/, uint32_t op, Vector left,
+                                 Vector right)
+{
+    using T = Located<Value, Index>;
+    return elementwise<T>(left, right, [op](T a, T b) {
+        const bool better = op == GPUCOLL_OPERATOR_MIN ? b.value < a.value : b.value > a.value;
+        return better || (b.value == a.value && b.index < a.index) ? b : a;
+    });
+}
+
+GPUCOLL_OUTLINE Vector combine_any(uint32_t type, uint32_t op, Vector left, Vector right)
+{
+    switch (type) {
+#define GPUCOLL_COMBINE_CASE(name, element)                                                        \
+    case GPUCOLL_TYPE_##name:                                                                      \
+        return combine_as(element(), op, left, right);
+        GPUCOLL_TYPES(GPUCOLL_COMBINE_CASE)
+#undef GPUCOLL_COMBINE_CASE
+    default:
+        return left;
+    }
+}
+
+/* left[i] = left[i] op right[i]. Sums of floats and doubles, most of all traffic, skip the call. */
+template <int count>
+GPUCOLL_INLINE void combine(gpucoll_reduction_t reduction, Vector (&left)[count],
+                            const Vector (&right)[count])
+{
+    const bool sum = reduction.op == GPUCOLL_OPERATOR_SUM;
+
+    if (sum && reduction.type == GPUCOLL_TYPE_FLOAT) {
+        GPUCOLL_UNROLL
+        for (int i = 0; i < count; i++) {
+            left[i] = add<float>(left[i], right[i]);
+        }
+    } else if (sum && reduction.type == GPUCOLL_TYPE_DOUBLE) {
+        GPUCOLL_UNROLL
+        for (int i = 0; i < count; i++) {
+            left[i] = add<double>(left[i], right[i]);
+        }
+    } else {
+        GPUCOLL_UNROLL
+        for (int i = 0; i < count; i++) {
+            left[i] = combine_any(reduction.type, reduction.op, left[i], right[i]);
+        }
+    }
+}
+
+GPUCOLL_INLINE Vector combined(gpucoll_reduction_t reduction, Vector left, Vector right)
+{
+    Vector result[1] = {left};
+    combine(reduction, result, {right});
+    return result[0];
+}
+
+} // namespace gpucoll
+
+#endif

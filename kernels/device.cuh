@@ -1,0 +1,179 @@
+/*
+ * Every global load, store and fence of a kernel, named by purpose. Whatever another rank or the
+ * host may see is accessed at system scope; only a launch's own control block is at GPU scope.
+ *
+ * The simulator replaces this header, and nothing else, with test/sim/kernels/device.cuh.
+ */
+#ifndef GPUCOLL_KERNELS_DEVICE_CUH
+#define GPUCOLL_KERNELS_DEVICE_CUH
+
+#include <stdint.h>
+
+#define GPUCOLL_INLINE static __device__ __forceinline__
+#define GPUCOLL_MEMBER __device__ __forceinline__
+#define GPUCOLL_OUTLINE static __device__ __noinline__
+#define GPUCOLL_UNROLL _Pragma("unroll")
+#define GPUCOLL_NO_UNROLL _Pragma("unroll 1")
+#define GPUCOLL_ENTRY(name, type, threads, blocks_on_an_sm)                                        \
+    extern "C" __global__ __launch_bounds__(threads, blocks_on_an_sm) void name(                   \
+        const __grid_constant__ type arguments)
+
+namespace gpucoll
+{
+
+struct Vector {
+    uint32_t word[4];
+};
+
+GPUCOLL_INLINE uint32_t thread_index()
+{
+    return threadIdx.x;
+}
+
+GPUCOLL_INLINE uint32_t block_index()
+{
+    return blockIdx.x;
+}
+
+GPUCOLL_INLINE uint32_t block_count()
+{
+    return gridDim.x;
+}
+
+GPUCOLL_INLINE void block_barrier()
+{
+    __syncthreads();
+}
+
+/* A barrier that tells whether every thread of the block came with `true`. */
+GPUCOLL_INLINE bool block_agrees(bool vote)
+{
+    return __syncthreads_and(vote) != 0;
+}
+
+GPUCOLL_INLINE uint64_t clock_ns()
+{
+    uint64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+/* Called on each pass of a spin. The hardware needs nothing here to run the other threads. */
+GPUCOLL_INLINE void let_others_run() {}
+
+/* Payload. At system scope a load never hits a stale L1 line. */
+
+GPUCOLL_INLINE Vector load_payload(uint64_t address)
+{
+    Vector v;
+    asm volatile("ld.relaxed.sys.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+                 : "l"(address)
+                 : "memory");
+    return v;
+}
+
+GPUCOLL_INLINE void store_payload(uint64_t address, Vector v)
+{
+    asm volatile("st.relaxed.sys.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address),
+                 "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
+                 : "memory");
+}
+
+GPUCOLL_INLINE uint32_t load_word(uint64_t address)
+{
+    uint32_t word;
+    asm volatile("ld.relaxed.sys.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+    return word;
+}
+
+GPUCOLL_INLINE void store_word(uint64_t address, uint32_t word)
+{
+    asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(address), "r"(word) : "memory");
+}
+
+GPUCOLL_INLINE uint32_t load_byte(uint64_t address)
+{
+    uint32_t byte;
+    asm volatile("ld.relaxed.sys.global.u8 %0, [%1];" : "=r"(byte) : "l"(address) : "memory");
+    return byte;
+}
+
+GPUCOLL_INLINE void store_byte(uint64_t address, uint32_t byte)
+{
+    asm volatile("st.relaxed.sys.global.u8 [%0], %1;" ::"l"(address), "r"(byte) : "memory");
+}
+
+/* Flagged words. Each 8-byte half arrives whole, so its flag proves its data with no fence. */
+
+GPUCOLL_INLINE void load_flagged(uint64_t address, uint64_t &first, uint64_t &second)
+{
+    asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(first), "=l"(second)
+                 : "l"(address)
+                 : "memory");
+}
+
+GPUCOLL_INLINE void store_flagged(uint64_t address, uint64_t first, uint64_t second)
+{
+    asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(address), "l"(first),
+                 "l"(second)
+                 : "memory");
+}
+
+/* Counters between ranks. */
+
+/* What the writer did before publishing this value is visible afterwards. */
+GPUCOLL_INLINE uint64_t acquire_counter(uint64_t address)
+{
+    uint64_t value;
+    asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");
+    return value;
+}
+
+/* After a block barrier, this publishes the whole block's stores. */
+GPUCOLL_INLINE void publish_counter(uint64_t address, uint64_t value)
+{
+    asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+}
+
+/* Frees a slot whose loads have all returned; there is nothing to publish. */
+GPUCOLL_INLINE void return_credit(uint64_t address, uint64_t value)
+{
+    asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+}
+
+/* Tells the host, once every store that this thread has observed is visible everywhere. */
+GPUCOLL_INLINE void publish_outcome(uint64_t address, uint32_t outcome)
+{
+    asm volatile("st.release.sys.global.u32 [%0], %1;" ::"l"(address), "r"(outcome) : "memory");
+}
+
+/* The control block. */
+
+GPUCOLL_INLINE uint64_t load_control(uint64_t address)
+{
+    uint64_t value;
+    asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");
+    return value;
+}
+
+GPUCOLL_INLINE void store_control(uint64_t address, uint64_t value)
+{
+    asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+}
+
+/* Adds, and returns the sum. The last block to depart has observed the stores of all. */
+GPUCOLL_INLINE uint64_t count_departure(uint64_t address, uint64_t amount)
+{
+    uint64_t before;
+    asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], %2;"
+                 : "=l"(before)
+                 : "l"(address), "l"(amount)
+                 : "memory");
+    return before + amount;
+}
+
+} // namespace gpucoll
+
+#endif

@@ -1,0 +1,94 @@
+/* What every kernel shares: bounded waits, the place saved at a pause, and telling the host. */
+#ifndef GPUCOLL_KERNELS_FRAME_CUH
+#define GPUCOLL_KERNELS_FRAME_CUH
+
+#include <stddef.h>
+
+#include "kernels/arguments.h"
+#include "kernels/device.cuh"
+
+namespace gpucoll
+{
+
+static_assert(sizeof(gpucoll_lane_counters_t) <= GPUCOLL_LANE_PACKET_OFFSET, "counters overflow");
+
+/* One wait. It runs out with the frame's budget, or when the host aborts. */
+class Patience
+{
+  public:
+    GPUCOLL_MEMBER bool lasts(const gpucoll_frame_t &frame)
+    {
+        let_others_run();
+        /* The abort flag is a bus round trip away, so short waits never look at it. */
+        if (++spins_ % spins_between_checks != 0) {
+            return true;
+        }
+        const uint32_t now = static_cast<uint32_t>(clock_ns());
+        if (spins_ == spins_between_checks) {
+            start_ = now;
+        }
+        return (frame.budget_ns == 0 || now - start_ < frame.budget_ns) &&
+               load_word(frame.mailbox + offsetof(gpucoll_mailbox_t, abort)) == 0;
+    }
+
+  private:
+    static constexpr uint32_t spins_between_checks = 64;
+    uint32_t spins_ = 0;
+    uint32_t start_ = 0;
+};
+
+GPUCOLL_INLINE bool await_counter(const gpucoll_frame_t &frame, uint64_t address, uint64_t value)
+{
+    Patience patience;
+    while (acquire_counter(address) < value) {
+        if (!patience.lasts(frame)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+GPUCOLL_INLINE uint64_t barriers_address(const gpucoll_frame_t &frame)
+{
+    return frame.control + offsetof(gpucoll_control_t, barriers);
+}
+
+/* A replayed launch has the same arguments each time, so its sequence moves on in device memory. */
+GPUCOLL_INLINE uint64_t first_sequence(const gpucoll_frame_t &frame)
+{
+    if (frame.replay_span == 0) {
+        return frame.sequence;
+    }
+    return frame.sequence + load_control(barriers_address(frame)) * frame.replay_span;
+}
+
+GPUCOLL_INLINE uint64_t place_address(const gpucoll_frame_t &frame)
+{
+    return frame.control + offsetof(gpucoll_control_t, places) + block_index() * sizeof(uint64_t);
+}
+
+/* All threads call it last. The last block to leave tells the host how the launch ended. */
+GPUCOLL_INLINE void depart(const gpucoll_frame_t &frame, bool finished)
+{
+    constexpr uint64_t one_paused = uint64_t{1} << 32;
+
+    finished = block_agrees(finished);
+    if (thread_index() != 0) {
+        return;
+    }
+    if (block_count() > 1) {
+        const uint64_t departures = frame.control + offsetof(gpucoll_control_t, departures);
+        const uint64_t tally = count_departure(departures, finished ? 1 : 1 + one_paused);
+        if (static_cast<uint32_t>(tally) != block_count()) {
+            return;
+        }
+        store_control(departures, 0);
+        finished = tally < one_paused;
+    }
+    publish_outcome(frame.mailbox + offsetof(gpucoll_mailbox_t, outcome),
+                    finished ? GPUCOLL_OUTCOME_DONE : GPUCOLL_OUTCOME_PAUSED);
+}
+
+} // namespace gpucoll
+
+#endif

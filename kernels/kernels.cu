@@ -1,0 +1,5 @@
+/* All kernels form one module, loaded whole so that no launch has to load code first. */
+#include "kernels/barrier.cuh"
+#include "kernels/move.cuh"
+#include "kernels/packets.cuh"
+#include "kernels/steps.cuh"

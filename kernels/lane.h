@@ -1,0 +1,42 @@
+/*
+ * A lane is the scratch that one operation leases on one rank, and that its peers write into:
+ *
+ *   counters | packet area | bulk area
+ *
+ * Only flagged packets ever lie in the packet area, so leftover data cannot pass for a flag. Every
+ * counter and flag of an operation is above those of the lane's earlier users, so nothing is
+ * cleared between them.
+ */
+#ifndef GPUCOLL_KERNELS_LANE_H
+#define GPUCOLL_KERNELS_LANE_H
+
+#include <stdint.h>
+
+enum {
+    GPUCOLL_VECTOR_BYTES = 16, /* what one thread moves at a time */
+    GPUCOLL_PACKET_BYTES = 32, /* one vector, each of its words beside a flag */
+    GPUCOLL_MAX_FAN = 64,      /* sources, or destinations, of one move */
+    GPUCOLL_MAX_CHANNELS = 64,
+    GPUCOLL_MAX_LINKS = 3, /* a tree's parent and children */
+    GPUCOLL_FIFO_SLOTS = 8,
+
+    GPUCOLL_LANE_PACKET_OFFSET = 64 << 10,
+    GPUCOLL_LANE_PACKET_BYTES = 4 << 20,
+    GPUCOLL_LANE_BULK_OFFSET = GPUCOLL_LANE_PACKET_OFFSET + GPUCOLL_LANE_PACKET_BYTES,
+    GPUCOLL_LANE_BYTES = 20 << 20,
+    GPUCOLL_LANE_BULK_BYTES = GPUCOLL_LANE_BYTES - GPUCOLL_LANE_BULK_OFFSET,
+};
+
+/* Alone in its cache line, since one rank spins on it while another writes its neighbour. */
+typedef struct gpucoll_counter {
+    uint64_t value;
+    uint64_t unused[15];
+} gpucoll_counter_t;
+
+typedef struct gpucoll_lane_counters {
+    gpucoll_counter_t filled[GPUCOLL_MAX_CHANNELS][GPUCOLL_MAX_LINKS];  /* of FIFOs that end here */
+    gpucoll_counter_t drained[GPUCOLL_MAX_CHANNELS][GPUCOLL_MAX_LINKS]; /* of those that start here */
+    uint64_t arrivals[GPUCOLL_MAX_FAN];                                 /* at barriers, by rank */
+} gpucoll_lane_counters_t;
+
+#endif

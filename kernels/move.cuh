@@ -1,0 +1,152 @@
+/*
+ * Moves by loads and stores: each reduces its sources in order and stores the result to every
+ * destination. They never wait. A destination may also be a source, since the thread that stores a
+ * vector has loaded it from everywhere first.
+ */
+#ifndef GPUCOLL_KERNELS_MOVE_CUH
+#define GPUCOLL_KERNELS_MOVE_CUH
+
+#include "kernels/buffer.cuh"
+#include "kernels/combine.cuh"
+#include "kernels/frame.cuh"
+
+namespace gpucoll
+{
+
+/* One block's part in one move. */
+template <typename Arguments>
+class Mover
+{
+  public:
+    GPUCOLL_MEMBER explicit Mover(const Arguments &arguments) : arguments_(arguments)
+    {
+        uint32_t index = 0;
+        uint32_t end = block_count();
+
+        for (uint32_t step = sizeof arguments.moves / sizeof move_ / 2; step > 0; step /= 2) {
+            if (index + step >= arguments.move_count) {
+                continue;
+            }
+            if (arguments.moves[index + step].first_block <= block_index()) {
+                index += step;
+            } else {
+                end = arguments.moves[index + step].first_block;
+            }
+        }
+        move_ = arguments.moves[index];
+        block_ = block_index() - move_.first_block;
+        blocks_ = end - move_.first_block;
+    }
+
+    GPUCOLL_MEMBER void run() const
+    {
+        uint64_t done = 0;
+
+        /* With few sources, a thread takes several rows to keep eight loads in flight. */
+        if (move_.aligned && move_.source_count <= 2) {
+            done = whole_passes<4, 2>();
+        } else if (move_.aligned && move_.source_count <= 4) {
+            done = whole_passes<2, 4>();
+        }
+        rest(done);
+    }
+
+  private:
+    static constexpr uint64_t row_bytes = uint64_t{GPUCOLL_MOVE_THREADS} * GPUCOLL_VECTOR_BYTES;
+    static_assert(GPUCOLL_MOVE_THREADS == GPUCOLL_MOVE_MANY_THREADS, "both sizes share the code");
+
+    GPUCOLL_MEMBER uint64_t source(uint32_t i) const
+    {
+        return arguments_.addresses[move_.first_address + i];
+    }
+
+    GPUCOLL_MEMBER uint64_t destination(uint32_t i) const
+    {
+        return source(move_.source_count + i);
+    }
+
+    /* One vector from each of `rows` rows, with the loads of `batch` sources in flight together. */
+    template <int rows, int batch, typename Access>
+    GPUCOLL_MEMBER void vectors(uint64_t offset, Access access) const
+    {
+        Vector result[rows] = {};
+
+        GPUCOLL_NO_UNROLL
+        for (uint32_t first = 0; first < move_.source_count; first += batch) {
+            Vector loaded[batch][rows] = {};
+            GPUCOLL_UNROLL
+            for (uint32_t i = 0; i < batch; i++) {
+                GPUCOLL_UNROLL
+                for (int row = 0; row < rows; row++) {
+                    if (first + i < move_.source_count) {
+                        loaded[i][row] = access.load(source(first + i) + offset + row * row_bytes);
+                    }
+                }
+            }
+            GPUCOLL_UNROLL
+            for (uint32_t i = 0; i < batch; i++) {
+                if (first + i == 0) {
+                    memcpy(result, loaded[0], sizeof result);
+                } else if (first + i < move_.source_count) {
+                    combine(arguments_.reduction, result, loaded[i]);
+                }
+            }
+        }
+        GPUCOLL_NO_UNROLL
+        for (uint32_t i = 0; i < move_.destination_count; i++) {
+            GPUCOLL_UNROLL
+            for (int row = 0; row < rows; row++) {
+                access.store(destination(i) + offset + row * row_bytes, result[row]);
+            }
+        }
+    }
+
+    /* Returns where the last pass that all blocks could fill ended. */
+    template <int rows, int batch>
+    GPUCOLL_MEMBER uint64_t whole_passes() const
+    {
+        const uint64_t pass_bytes = rows * row_bytes * blocks_;
+        const uint64_t mine = rows * row_bytes * block_ + thread_index() * sizeof(Vector);
+        uint64_t start = 0;
+
+        for (; start + pass_bytes <= move_.bytes; start += pass_bytes) {
+            vectors<rows, batch>(start + mine, WholeVectors{});
+        }
+        return start;
+    }
+
+    GPUCOLL_MEMBER void rest(uint64_t start) const
+    {
+        const uint64_t mine = block_ * row_bytes + thread_index() * sizeof(Vector);
+
+        for (uint64_t at = start + mine; at < move_.bytes; at += blocks_ * row_bytes) {
+            const uint32_t bytes = data_bytes(move_.bytes - at, arguments_.reduction.padding);
+            if (move_.aligned && bytes == whole_vector) {
+                vectors<1, 8>(at, WholeVectors{});
+            } else {
+                vectors<1, 4>(at, AnyBytes{bytes});
+            }
+        }
+    }
+
+    const Arguments &arguments_;
+    gpucoll_bound_move_t move_;
+    uint32_t block_;
+    uint32_t blocks_;
+};
+
+GPUCOLL_ENTRY(gpucoll_move, gpucoll_move_arguments_t, GPUCOLL_MOVE_THREADS, 1)
+{
+    Mover(arguments).run();
+    depart(arguments.frame, true);
+}
+
+GPUCOLL_ENTRY(gpucoll_move_many, gpucoll_move_many_arguments_t, GPUCOLL_MOVE_MANY_THREADS, 1)
+{
+    Mover(arguments).run();
+    depart(arguments.frame, true);
+}
+
+} // namespace gpucoll
+
+#endif

@@ -1,0 +1,52 @@
+/* The LL protocol's unit: one vector, each word beside a flag that says it has arrived. */
+#ifndef GPUCOLL_KERNELS_PACKET_CUH
+#define GPUCOLL_KERNELS_PACKET_CUH
+
+#include "kernels/frame.cuh"
+
+namespace gpucoll
+{
+
+GPUCOLL_INLINE uint32_t flag_of(const gpucoll_frame_t &frame, uint64_t sequence)
+{
+    return static_cast<uint32_t>(sequence) & frame.flag_mask;
+}
+
+GPUCOLL_INLINE void send_packet(uint64_t address, Vector v, uint32_t flag)
+{
+    const uint64_t high = uint64_t{flag} << 32;
+    store_flagged(address, high | v.word[0], high | v.word[1]);
+    store_flagged(address + GPUCOLL_PACKET_BYTES / 2, high | v.word[2], high | v.word[3]);
+}
+
+/* Looks once. `v` means something only if the packet has arrived. */
+GPUCOLL_INLINE bool peek_packet(uint64_t address, uint32_t flag, Vector &v)
+{
+    uint64_t flagged[4];
+    bool arrived = true;
+
+    load_flagged(address, flagged[0], flagged[1]);
+    load_flagged(address + GPUCOLL_PACKET_BYTES / 2, flagged[2], flagged[3]);
+    GPUCOLL_UNROLL
+    for (int i = 0; i < 4; i++) {
+        v.word[i] = static_cast<uint32_t>(flagged[i]);
+        arrived &= flagged[i] >> 32 == flag;
+    }
+    return arrived;
+}
+
+GPUCOLL_INLINE bool await_packet(const gpucoll_frame_t &frame, uint64_t address, uint32_t flag,
+                                 Vector &v)
+{
+    Patience patience;
+    while (!peek_packet(address, flag, v)) {
+        if (!patience.lasts(frame)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+} // namespace gpucoll
+
+#endif

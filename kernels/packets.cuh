@@ -1,0 +1,96 @@
+/*
+ * A move by flagged packets: every rank pushes its input into every lane, its own too, then reduces
+ * what its lane holds in rank order. The second half reads only the lane, so after a pause it can
+ * run again from its start, even in place.
+ */
+#ifndef GPUCOLL_KERNELS_PACKETS_CUH
+#define GPUCOLL_KERNELS_PACKETS_CUH
+
+#include "kernels/buffer.cuh"
+#include "kernels/combine.cuh"
+#include "kernels/packet.cuh"
+
+namespace gpucoll
+{
+
+GPUCOLL_INLINE uint32_t vector_count(const gpucoll_packets_arguments_t &move)
+{
+    return (move.bytes + GPUCOLL_VECTOR_BYTES - 1) / GPUCOLL_VECTOR_BYTES;
+}
+
+GPUCOLL_INLINE uint64_t packet_offset(const gpucoll_packets_arguments_t &move, uint32_t sender,
+                                      uint32_t vector)
+{
+    return GPUCOLL_LANE_PACKET_OFFSET +
+           (uint64_t{sender} * vector_count(move) + vector) * GPUCOLL_PACKET_BYTES;
+}
+
+GPUCOLL_INLINE void push_vector(const gpucoll_packets_arguments_t &move, uint32_t vector,
+                                uint32_t flag)
+{
+    const uint32_t at = vector * GPUCOLL_VECTOR_BYTES;
+    const Vector v =
+        load_buffer(move.input + at, data_bytes(move.bytes - at, move.reduction.padding));
+
+    for (uint32_t peer = 0; peer < move.size; peer++) {
+        send_packet(move.lanes[peer] + packet_offset(move, move.rank, vector), v, flag);
+    }
+}
+
+GPUCOLL_INLINE bool reduce_vector(const gpucoll_packets_arguments_t &move, uint32_t vector,
+                                  uint32_t flag)
+{
+    constexpr uint32_t batch = 4;
+    const uint64_t lane = move.lanes[move.rank];
+    Vector result{};
+
+    for (uint32_t first = 0; first < move.size; first += batch) {
+        Vector received[batch];
+        Patience patience;
+        for (;;) {
+            bool arrived = true;
+            GPUCOLL_UNROLL
+            for (uint32_t i = 0; i < batch; i++) {
+                const uint32_t sender = first + i < move.size ? first + i : first;
+                arrived &= peek_packet(lane + packet_offset(move, sender, vector), flag, received[i]);
+            }
+            if (arrived) {
+                break;
+            }
+            if (!patience.lasts(move.frame)) {
+                return false;
+            }
+        }
+        GPUCOLL_UNROLL
+        for (uint32_t i = 0; i < batch; i++) {
+            if (first + i < move.size) {
+                result = first + i == 0 ? received[i] : combined(move.reduction, result, received[i]);
+            }
+        }
+    }
+    const uint32_t at = vector * GPUCOLL_VECTOR_BYTES;
+    store_buffer(move.output + at, data_bytes(move.bytes - at, move.reduction.padding), result);
+    return true;
+}
+
+GPUCOLL_ENTRY(gpucoll_packets, gpucoll_packets_arguments_t, GPUCOLL_PACKETS_THREADS, 1)
+{
+    const uint32_t flag = flag_of(arguments.frame, first_sequence(arguments.frame));
+    const uint32_t mine = block_index() * GPUCOLL_PACKETS_THREADS + thread_index();
+    const uint32_t stride = block_count() * GPUCOLL_PACKETS_THREADS;
+    bool finished = true;
+
+    if (arguments.frame.resume == 0) {
+        for (uint32_t vector = mine; vector < vector_count(arguments); vector += stride) {
+            push_vector(arguments, vector, flag);
+        }
+    }
+    for (uint32_t vector = mine; finished && vector < vector_count(arguments); vector += stride) {
+        finished = reduce_vector(arguments, vector, flag);
+    }
+    depart(arguments.frame, finished);
+}
+
+} // namespace gpucoll
+
+#endif

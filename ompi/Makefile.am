@@ -1,0 +1,24 @@
+common_sources = \
+    ompi/mca/common/gpucoll/common_gpucoll.h \
+    ompi/mca/common/gpucoll/common_gpucoll_agree.c \
+    ompi/mca/common/gpucoll/common_gpucoll_compat.c \
+    ompi/mca/common/gpucoll/common_gpucoll_compat.h \
+    ompi/mca/common/gpucoll/common_gpucoll_help.c \
+    ompi/mca/common/gpucoll/common_gpucoll_layout.c \
+    ompi/mca/common/gpucoll/common_gpucoll_load.c \
+    ompi/mca/common/gpucoll/common_gpucoll_members.c \
+    ompi/mca/common/gpucoll/common_gpucoll_reduction.c
+
+coll_sources = \
+    ompi/mca/coll/gpucoll/coll_gpucoll.h \
+    ompi/mca/coll/gpucoll/coll_gpucoll_allreduce.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_component.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_module.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_parameters.c
+
+component_LTLIBRARIES += components/mca_coll_gpucoll.la
+components_mca_coll_gpucoll_la_SOURCES = $(coll_sources) $(common_sources)
+components_mca_coll_gpucoll_la_LDFLAGS = $(COMPONENT_LDFLAGS)
+components_mca_coll_gpucoll_la_LIBADD = opal/libgpucoll.la $(OMPI_LIBS) -ldl
+
+dist_component_DATA = ompi/mca/common/gpucoll/help-mpi-common-gpucoll.txt

@@ -1,0 +1,65 @@
+#include "ompi/mca/coll/gpucoll/coll_gpucoll.h"
+
+#include "ompi/mca/coll/base/base.h"
+
+GPUCOLL_EXPORT extern const mca_common_gpucoll_coll_component_t mca_coll_gpucoll_component;
+
+static bool engine_is_open;
+static int job_rank;
+
+static int component_register(void)
+{
+    mca_common_gpucoll_find_help();
+    const bool usable = mca_common_gpucoll_check_open_mpi();
+
+    if (usable) {
+        mca_coll_gpucoll_register_parameters(&mca_coll_gpucoll_component.collm_version);
+    }
+    /* A debug build's lists differ too, and cannot be touched. */
+    if (OBJ_CLASS(opal_list_t)->cls_sizeof == sizeof(opal_list_t)) {
+        mca_common_gpucoll_widen_selection(&ompi_coll_base_framework,
+                                           mca_coll_gpucoll_parameters.behind);
+    }
+    return usable ? OMPI_SUCCESS : OMPI_ERR_NOT_AVAILABLE;
+}
+
+static int component_open(void)
+{
+    gpucoll_settings_t *settings = &mca_coll_gpucoll_parameters.settings;
+
+    /* A rank that outlives a failure must not have its buffers written by peers that it gave up on. */
+    settings->map_buffers &= !mca_common_gpucoll_fault_tolerance_is_on();
+    job_rank = (int)OPAL_PROC_MY_NAME.vpid;
+    gpucoll_engine_open();
+    engine_is_open = true;
+    return mca_common_gpucoll_publish(settings);
+}
+
+static int component_close(void)
+{
+    if (engine_is_open) {
+        gpucoll_report_print(stderr, job_rank);
+        mca_common_gpucoll_forget_layouts();
+        mca_common_gpucoll_forget_peers();
+        gpucoll_engine_close();
+        engine_is_open = false;
+    }
+    return OMPI_SUCCESS;
+}
+
+static int component_init_query(bool progress_threads, bool mpi_threads)
+{
+    (void)progress_threads;
+    (void)mpi_threads;
+    return OMPI_SUCCESS;
+}
+
+const mca_common_gpucoll_coll_component_t mca_coll_gpucoll_component = {
+    .collm_version = {MCA_COMMON_GPUCOLL_COLL_VERSION, .mca_component_name = "gpucoll",
+                      MCA_BASE_MAKE_VERSION(component, GPUCOLL_VERSION_MAJOR, GPUCOLL_VERSION_MINOR,
+                                            GPUCOLL_VERSION_PATCH),
+                      .mca_register_component_params = component_register,
+                      .mca_open_component = component_open, .mca_close_component = component_close},
+    .collm_init_query = component_init_query,
+    .collm_comm_query = mca_coll_gpucoll_comm_query,
+};

@@ -1,0 +1,78 @@
+/* Every parameter of the component. */
+#include "ompi/mca/coll/gpucoll/coll_gpucoll.h"
+
+#include "opal/util/show_help.h"
+
+#include "kernels/lane.h"
+
+mca_coll_gpucoll_parameters_t mca_coll_gpucoll_parameters;
+
+#define AT(field) (&mca_coll_gpucoll_parameters.field)
+#define ALGORITHM(name, text) {GPUCOLL_ALGORITHM_##name, text},
+#define PROTOCOL(name, text) {GPUCOLL_PROTOCOL_##name, text},
+
+static const mca_base_var_enum_value_t algorithms[] = {GPUCOLL_ALGORITHMS(ALGORITHM){0, NULL}};
+static const mca_base_var_enum_value_t protocols[] = {GPUCOLL_PROTOCOLS(PROTOCOL){0, NULL}};
+
+static const struct parameter {
+    const char *name;
+    mca_base_var_type_t type;
+    void *storage;
+    const mca_base_var_enum_value_t *choices;
+    const char *description;
+} parameters[] = {
+    {"algorithm", MCA_BASE_VAR_TYPE_INT, AT(settings.preferences.algorithm), algorithms,
+     "The algorithm for collectives on GPU memory; auto picks by a cost model"},
+    {"protocol", MCA_BASE_VAR_TYPE_INT, AT(settings.preferences.protocol), protocols,
+     "How data is signalled: ll by flagged packets, simple by fences; auto picks by a cost model"},
+    {"channels", MCA_BASE_VAR_TYPE_INT, AT(settings.preferences.channels), NULL,
+     "The most thread blocks that a ring or tree uses; 0 is up to 32, by size"},
+    {"share_gpu", MCA_BASE_VAR_TYPE_BOOL, AT(settings.preferences.share_gpu), NULL,
+     "Let one kernel serve all ranks of a GPU; 0 makes them act as if each had its own"},
+    {"map_buffers", MCA_BASE_VAR_TYPE_BOOL, AT(settings.map_buffers), NULL,
+     "Let peers map the program's GPU buffers; 0 sends all data through gpucoll's own scratch"},
+    {"strict", MCA_BASE_VAR_TYPE_BOOL, AT(settings.strict), NULL,
+     "Make host staging of GPU data, or a forced choice that cannot be met, an error"},
+    {"report", MCA_BASE_VAR_TYPE_BOOL, AT(report), NULL,
+     "At finalize, print a row for each operation and the path that it took"},
+    {"priority", MCA_BASE_VAR_TYPE_INT, AT(priority), NULL,
+     "Components of lower priority see only host memory; below 0, new communicators do without us"},
+    {"behind", MCA_BASE_VAR_TYPE_STRING, AT(behind), NULL,
+     "With --mca coll gpucoll, the coll components to use behind it, as a list or ^list"},
+};
+
+/* OPAL reports a value that is no choice, with those that are, and leaves the default. */
+static void register_parameter(const mca_base_component_t *component,
+                               const struct parameter *parameter)
+{
+    /* Only the priority is read anew for each communicator. */
+    const bool settable = parameter->storage == AT(priority);
+    mca_base_var_enum_t *choices = NULL;
+
+    if (parameter->choices != NULL) {
+        mca_base_var_enum_create(parameter->name, parameter->choices, &choices);
+    }
+    mca_base_component_var_register(
+        component, parameter->name, parameter->description, parameter->type, choices, 0,
+        settable ? MCA_BASE_VAR_FLAG_SETTABLE : 0, OPAL_INFO_LVL_3,
+        settable ? MCA_BASE_VAR_SCOPE_ALL_EQ : MCA_BASE_VAR_SCOPE_READONLY, parameter->storage);
+    if (choices != NULL) {
+        OBJ_RELEASE(choices);
+    }
+}
+
+void mca_coll_gpucoll_register_parameters(const mca_base_component_t *component)
+{
+    int *channels = AT(settings.preferences.channels);
+
+    mca_coll_gpucoll_parameters =
+        (mca_coll_gpucoll_parameters_t){.settings = GPUCOLL_DEFAULT_SETTINGS, .priority = 100};
+    for (size_t i = 0; i < sizeof parameters / sizeof parameters[0]; i++) {
+        register_parameter(component, &parameters[i]);
+    }
+    if (*channels < 0 || *channels > GPUCOLL_MAX_CHANNELS) {
+        opal_show_help(MCA_COMMON_GPUCOLL_HELP, "bad-number", true, "coll_gpucoll_channels",
+                       *channels, 0, GPUCOLL_MAX_CHANNELS);
+        *channels = 0;
+    }
+}

@@ -1,0 +1,69 @@
+/* What gpucoll's components need of Open MPI, in the engine's terms. */
+#ifndef MCA_COMMON_GPUCOLL_H
+#define MCA_COMMON_GPUCOLL_H
+
+#include "ompi/mca/common/gpucoll/common_gpucoll_compat.h"
+
+#include "ompi/datatype/ompi_datatype.h"
+#include "ompi/op/op.h"
+#include "opal/mca/base/base.h"
+
+#include "opal/mca/common/gpucoll/engine/engine.h"
+
+#define MCA_COMMON_GPUCOLL_HELP "help-mpi-common-gpucoll.txt"
+
+/* Loading; for a component's register function. */
+
+/* Whether this Open MPI is the one built against. If not it says so, and nothing else is safe. */
+bool mca_common_gpucoll_check_open_mpi(void);
+
+/*
+ * Makes `--mca <framework> gpucoll` mean gpucoll in front of the stock components: those that the
+ * selection `behind` names, or if it is empty those that the parameter files allow.
+ */
+void mca_common_gpucoll_widen_selection(mca_base_framework_t *framework, const char *behind);
+
+/* Messages. */
+
+/* Lets opal_show_help find our text, which lies beside the component. */
+void mca_common_gpucoll_find_help(void);
+
+/* Shows what went wrong, if anything did, and returns the MPI error class. */
+int mca_common_gpucoll_conclude(const gpucoll_result_t *result, const char *operation,
+                                ompi_communicator_t *comm);
+
+/* Membership. */
+
+/* From a component's open function: tells the job what this process is. */
+int mca_common_gpucoll_publish(const gpucoll_settings_t *settings);
+void mca_common_gpucoll_forget_peers(void);
+
+/* Fills in all but the messenger. False if the stock components can have the communicator. */
+bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *roster);
+
+bool mca_common_gpucoll_asserts_host_memory(ompi_communicator_t *comm);
+
+/* Point-to-point tags that Open MPI leaves unused, and that no wildcard matches. */
+enum { MCA_COMMON_GPUCOLL_TAG_BLOCKING = -3 };
+
+/* Carries a team's agreements. Starts zeroed but for the communicator and the tag. */
+typedef struct mca_common_gpucoll_messenger {
+    ompi_communicator_t *comm;
+    int tag;
+    int distance; /* to this round's partners; 0 between agreements */
+    ompi_request_t *requests[2];
+    uint64_t received[GPUCOLL_AGREEMENT_VALUES];
+} mca_common_gpucoll_messenger_t;
+
+gpucoll_status_t mca_common_gpucoll_agree(void *messenger, uint64_t *values);
+
+/* Datatypes and ops. */
+
+/* The layout is flattened once, and lives as long as the datatype. */
+int mca_common_gpucoll_block(const void *buffer, uint64_t count, ompi_datatype_t *datatype,
+                             gpucoll_block_t *block);
+void mca_common_gpucoll_forget_layouts(void);
+
+gpucoll_reduction_t mca_common_gpucoll_reduction(ompi_op_t *op, ompi_datatype_t *datatype);
+
+#endif

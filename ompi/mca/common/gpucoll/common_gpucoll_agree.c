@@ -1,0 +1,60 @@
+/*
+ * A maximum over a communicator, by dissemination: in each round a rank hears from one twice as far
+ * off. It uses point-to-point messages alone, so it takes no place among the program's collectives.
+ */
+#include "ompi/mca/common/gpucoll/common_gpucoll.h"
+
+#include <sys/param.h>
+
+#include "ompi/mca/pml/pml.h"
+#include "ompi/request/request.h"
+
+static gpucoll_status_t status_of(int error)
+{
+    return error == OMPI_SUCCESS
+               ? GPUCOLL_OK
+               : gpucoll_fail(GPUCOLL_ERR_HOST, "a message between ranks failed with error %d", error);
+}
+
+static gpucoll_status_t start_round(mca_common_gpucoll_messenger_t *messenger, uint64_t *values)
+{
+    ompi_communicator_t *comm = messenger->comm;
+    const int rank = ompi_comm_rank(comm);
+    const int size = ompi_comm_size(comm);
+
+    GPUCOLL_TRY(status_of(MCA_PML_CALL(irecv(messenger->received, GPUCOLL_AGREEMENT_VALUES,
+                                             MPI_UINT64_T, (rank + size - messenger->distance) % size,
+                                             messenger->tag, comm, &messenger->requests[0]))));
+    return status_of(MCA_PML_CALL(isend(values, GPUCOLL_AGREEMENT_VALUES, MPI_UINT64_T,
+                                        (rank + messenger->distance) % size, messenger->tag,
+                                        MCA_PML_BASE_SEND_STANDARD, comm, &messenger->requests[1])));
+}
+
+static gpucoll_status_t finish_round(mca_common_gpucoll_messenger_t *messenger, uint64_t *values)
+{
+    if (!REQUEST_COMPLETE(messenger->requests[0]) || !REQUEST_COMPLETE(messenger->requests[1])) {
+        return GPUCOLL_BUSY;
+    }
+    GPUCOLL_TRY(status_of(ompi_request_wait_all(2, messenger->requests, MPI_STATUSES_IGNORE)));
+    for (int i = 0; i < GPUCOLL_AGREEMENT_VALUES; i++) {
+        values[i] = MAX(values[i], messenger->received[i]);
+    }
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t mca_common_gpucoll_agree(void *state, uint64_t *values)
+{
+    mca_common_gpucoll_messenger_t *messenger = state;
+
+    for (;;) {
+        if (messenger->distance > 0) {
+            GPUCOLL_TRY(finish_round(messenger, values));
+        }
+        messenger->distance = MAX(1, 2 * messenger->distance);
+        if (messenger->distance >= ompi_comm_size(messenger->comm)) {
+            messenger->distance = 0;
+            return GPUCOLL_OK;
+        }
+        GPUCOLL_TRY(start_round(messenger, values));
+    }
+}

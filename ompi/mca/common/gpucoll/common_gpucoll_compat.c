@@ -1,0 +1,92 @@
+#include "ompi/mca/common/gpucoll/common_gpucoll_compat.h"
+
+#include <stdio.h>
+
+#include "ompi/runtime/params.h"
+#include "opal/util/info_subscriber.h"
+
+/*
+ * Data that only one release has is weak. Under the other release the component then still loads,
+ * and can say that it was built for another.
+ */
+#if OMPI_MAJOR_VERSION == 4
+
+#include "opal/mca/pmix/pmix.h"
+
+#pragma weak opal_pmix
+#pragma weak opal_value_t_class
+#define MODEX_GLOBAL OPAL_PMIX_GLOBAL
+#define MODEX_UINT64 OPAL_UINT64
+
+bool mca_common_gpucoll_info_get(ompi_communicator_t *comm, const char *key, char *value)
+{
+    int found = 0;
+
+    if (comm->super.s_info != NULL) {
+        opal_info_get(comm->super.s_info, key, MPI_MAX_INFO_VAL, value, &found);
+    }
+    return found != 0;
+}
+
+#else
+
+#include "opal/mca/pmix/pmix-internal.h"
+
+#define MODEX_GLOBAL PMIX_GLOBAL
+#define MODEX_UINT64 PMIX_UINT64
+
+bool mca_common_gpucoll_info_get(ompi_communicator_t *comm, const char *key, char *value)
+{
+    opal_cstring_t *text = NULL;
+    int found = 0;
+
+    if (comm->super.s_info != NULL) {
+        opal_info_get(comm->super.s_info, key, &text, &found);
+    }
+    if (found != 0) {
+        snprintf(value, MPI_MAX_INFO_VAL + 1, "%s", text->string);
+        OBJ_RELEASE(text);
+    }
+    return found != 0;
+}
+
+#endif
+
+#if defined(OPAL_ENABLE_FT_MPI) && OPAL_ENABLE_FT_MPI
+#pragma weak ompi_ftmpi_enabled
+#define FAULT_TOLERANCE ompi_ftmpi_enabled
+#else
+#define FAULT_TOLERANCE false
+#endif
+
+bool mca_common_gpucoll_fault_tolerance_is_on(void)
+{
+    return FAULT_TOLERANCE;
+}
+
+int mca_common_gpucoll_modex_send(const char *key, uint64_t value)
+{
+    int error;
+
+    OPAL_MODEX_SEND_VALUE(error, MODEX_GLOBAL, (char *)key, &value, MODEX_UINT64);
+    return error;
+}
+
+bool mca_common_gpucoll_modex_is_complete(void)
+{
+    return opal_pmix_collect_all_data && !opal_pmix_base_async_modex;
+}
+
+uint64_t mca_common_gpucoll_modex_receive(const char *key, opal_process_name_t name)
+{
+    uint64_t value = 0;
+    uint64_t *place = &value;
+    int error;
+
+    if (mca_common_gpucoll_modex_is_complete()) {
+        OPAL_MODEX_RECV_VALUE_OPTIONAL(error, key, &name, &place, MODEX_UINT64);
+    } else {
+        OPAL_MODEX_RECV_VALUE(error, key, &name, &place, MODEX_UINT64);
+    }
+    return error == OPAL_SUCCESS ? value : 0;
+}

@@ -1,0 +1,32 @@
+/* Everything that differs between the Open MPI releases that gpucoll builds against. */
+#ifndef MCA_COMMON_GPUCOLL_COMPAT_H
+#define MCA_COMMON_GPUCOLL_COMPAT_H
+
+#include "ompi_config.h"
+
+#include "ompi/communicator/communicator.h"
+#include "ompi/mca/coll/coll.h"
+
+#if OMPI_MAJOR_VERSION == 4
+typedef mca_coll_base_component_2_0_0_t mca_common_gpucoll_coll_component_t;
+#define MCA_COMMON_GPUCOLL_COLL_VERSION MCA_COLL_BASE_VERSION_2_0_0
+#else
+typedef mca_coll_base_component_2_4_0_t mca_common_gpucoll_coll_component_t;
+#define MCA_COMMON_GPUCOLL_COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
+#endif
+
+/* Only from a component's open function. */
+int mca_common_gpucoll_modex_send(const char *key, uint64_t value);
+
+/* Whether values of processes on other nodes can be had without asking the network. */
+bool mca_common_gpucoll_modex_is_complete(void);
+
+/* 0 if the process sent none. */
+uint64_t mca_common_gpucoll_modex_receive(const char *key, opal_process_name_t name);
+
+/* `value` has room for MPI_MAX_INFO_VAL characters and the terminator. */
+bool mca_common_gpucoll_info_get(ompi_communicator_t *comm, const char *key, char *value);
+
+bool mca_common_gpucoll_fault_tolerance_is_on(void);
+
+#endif

@@ -1,0 +1,63 @@
+/* Turns the engine's statuses into MPI error classes and help messages. */
+#include "ompi/mca/common/gpucoll/common_gpucoll.h"
+
+#include <dlfcn.h>
+#include <libgen.h>
+#include <string.h>
+
+#include "opal/util/show_help.h"
+
+static const struct {
+    int error_class;
+    const char *topic;
+} errors[] = {
+    [GPUCOLL_ERR_UNREACHABLE] = {MPI_ERR_OTHER, "unreachable"},
+    [GPUCOLL_ERR_NO_MEMORY] = {MPI_ERR_NO_MEM, "no-memory"},
+    [GPUCOLL_ERR_NO_IMAGE] = {MPI_ERR_UNSUPPORTED_OPERATION, "no-kernel-image"},
+    [GPUCOLL_ERR_CUDA] = {MPI_ERR_OTHER, "cuda"},
+    [GPUCOLL_ERR_SYSTEM] = {MPI_ERR_OTHER, "system"},
+    [GPUCOLL_ERR_BUFFER] = {MPI_ERR_BUFFER, "buffer"},
+    [GPUCOLL_ERR_MISMATCH] = {MPI_ERR_NOT_SAME, "mismatch"},
+    [GPUCOLL_ERR_STRICT] = {MPI_ERR_UNSUPPORTED_OPERATION, "strict"},
+    [GPUCOLL_ERR_HOST] = {MPI_ERR_INTERN, "stock"},
+};
+
+void mca_common_gpucoll_find_help(void)
+{
+    Dl_info self;
+    char path[PATH_MAX];
+
+    if (dladdr(errors, &self) != 0) {
+        snprintf(path, sizeof path, "%s", self.dli_fname);
+        opal_show_help_add_dir(dirname(path));
+    }
+}
+
+static void show(gpucoll_status_t status, const char *consequence, const gpucoll_result_t *result,
+                 const char *operation, ompi_communicator_t *comm)
+{
+    char name[MPI_MAX_OBJECT_NAME];
+    int length = 0;
+
+    PMPI_Comm_get_name(comm, name, &length);
+    opal_show_help(MCA_COMMON_GPUCOLL_HELP, errors[status].topic, true, operation,
+                   length > 0 ? name : "a communicator",
+                   consequence, result->explanation);
+}
+
+int mca_common_gpucoll_conclude(const gpucoll_result_t *result, const char *operation,
+                                ompi_communicator_t *comm)
+{
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+
+    if (result->status != GPUCOLL_OK) {
+        /* Every rank shows it, since any may be the first to abort. mpirun prints it once. */
+        show(result->status, "failed", result, operation, comm);
+        return errors[result->status].error_class;
+    }
+    if (result->obstacle != GPUCOLL_OK && ompi_comm_rank(comm) == 0 &&
+        !atomic_flag_test_and_set(&warned)) {
+        show(result->obstacle, "was staged through the host, which is slow", result, operation, comm);
+    }
+    return MPI_SUCCESS;
+}

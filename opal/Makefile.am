@@ -1,0 +1,94 @@
+plan_sources = \
+    opal/mca/common/gpucoll/plan/algorithm.h \
+    opal/mca/common/gpucoll/plan/bounce.c \
+    opal/mca/common/gpucoll/plan/cost.c \
+    opal/mca/common/gpucoll/plan/direct.c \
+    opal/mca/common/gpucoll/plan/packets.c \
+    opal/mca/common/gpucoll/plan/plan.c \
+    opal/mca/common/gpucoll/plan/plan.h \
+    opal/mca/common/gpucoll/plan/ring.c \
+    opal/mca/common/gpucoll/plan/schedule.c \
+    opal/mca/common/gpucoll/plan/schedule.h \
+    opal/mca/common/gpucoll/plan/shape.h \
+    opal/mca/common/gpucoll/plan/share.c \
+    opal/mca/common/gpucoll/plan/steps.c \
+    opal/mca/common/gpucoll/plan/tree.c
+
+engine_sources = \
+    opal/mca/common/gpucoll/cuda/context.c \
+    opal/mca/common/gpucoll/cuda/context.h \
+    opal/mca/common/gpucoll/cuda/driver.c \
+    opal/mca/common/gpucoll/cuda/driver.h \
+    opal/mca/common/gpucoll/cuda/fatbin.c \
+    opal/mca/common/gpucoll/cuda/pointer.c \
+    opal/mca/common/gpucoll/cuda/pointer.h \
+    opal/mca/common/gpucoll/cuda/queue.c \
+    opal/mca/common/gpucoll/cuda/queue.h \
+    opal/mca/common/gpucoll/engine/attach.c \
+    opal/mca/common/gpucoll/engine/ballot.c \
+    opal/mca/common/gpucoll/engine/classify.c \
+    opal/mca/common/gpucoll/engine/copy.c \
+    opal/mca/common/gpucoll/engine/engine.c \
+    opal/mca/common/gpucoll/engine/engine.h \
+    opal/mca/common/gpucoll/engine/execute.c \
+    opal/mca/common/gpucoll/engine/launch.c \
+    opal/mca/common/gpucoll/engine/layout.c \
+    opal/mca/common/gpucoll/engine/layout.h \
+    opal/mca/common/gpucoll/engine/machine.c \
+    opal/mca/common/gpucoll/engine/op.h \
+    opal/mca/common/gpucoll/engine/order.c \
+    opal/mca/common/gpucoll/engine/planning.c \
+    opal/mca/common/gpucoll/engine/prepare.c \
+    opal/mca/common/gpucoll/engine/progress.c \
+    opal/mca/common/gpucoll/engine/replay.c \
+    opal/mca/common/gpucoll/engine/staging.c \
+    opal/mca/common/gpucoll/memory/arena.c \
+    opal/mca/common/gpucoll/memory/arena.h \
+    opal/mca/common/gpucoll/memory/export.c \
+    opal/mca/common/gpucoll/memory/export.h \
+    opal/mca/common/gpucoll/memory/import.c \
+    opal/mca/common/gpucoll/memory/import.h \
+    opal/mca/common/gpucoll/memory/region.h \
+    opal/mca/common/gpucoll/memory/segment.c \
+    opal/mca/common/gpucoll/memory/segment.h \
+    opal/mca/common/gpucoll/memory/service.c \
+    opal/mca/common/gpucoll/memory/service.h \
+    opal/mca/common/gpucoll/memory/view.c \
+    opal/mca/common/gpucoll/memory/view.h \
+    opal/mca/common/gpucoll/memory/wire.c \
+    opal/mca/common/gpucoll/memory/wire.h \
+    opal/mca/common/gpucoll/observe/report.c \
+    opal/mca/common/gpucoll/observe/report.h \
+    opal/mca/common/gpucoll/observe/status.c \
+    opal/mca/common/gpucoll/observe/status.h \
+    opal/mca/common/gpucoll/team/board.c \
+    opal/mca/common/gpucoll/team/board.h \
+    opal/mca/common/gpucoll/team/team.c \
+    opal/mca/common/gpucoll/team/team.h \
+    opal/mca/gpuproxy/gpuproxy.h \
+    opal/mca/gpuproxy/base/base.h \
+    opal/mca/gpuproxy/base/gpuproxy_base_frame.c
+
+# On its own, so that the schedule checker needs neither Open MPI nor CUDA.
+noinst_LTLIBRARIES += opal/libplan.la
+opal_libplan_la_SOURCES = $(plan_sources)
+
+lib_LTLIBRARIES += opal/libgpucoll.la
+opal_libgpucoll_la_SOURCES = $(engine_sources)
+opal_libgpucoll_la_CPPFLAGS = $(AM_CPPFLAGS) -DGPUCOLL_FATBIN='"kernels/kernels.fatbin"' \
+    -DGPUCOLL_CUDA_ARCHS='"$(CUDA_ARCHS)"'
+opal_libgpucoll_la_LDFLAGS = -release $(VERSION) $(PLUGIN_LDFLAGS)
+opal_libgpucoll_la_LIBADD = opal/libplan.la $(OMPI_LIBS) -ldl
+
+# Named through a variable, so that Automake still writes the rule itself.
+fatbin_object = opal/mca/common/gpucoll/cuda/libgpucoll_la-fatbin.lo
+$(fatbin_object): kernels/kernels.fatbin
+
+component_LTLIBRARIES += components/mca_gpuproxy_ipc.la
+components_mca_gpuproxy_ipc_la_SOURCES = opal/mca/gpuproxy/ipc/gpuproxy_ipc.c
+components_mca_gpuproxy_ipc_la_LDFLAGS = $(COMPONENT_LDFLAGS)
+components_mca_gpuproxy_ipc_la_LIBADD = opal/libgpucoll.la
+
+# Installing a component links it again, against the installed library.
+install_components = install-componentLTLIBRARIES
+$(install_components): install-libLTLIBRARIES

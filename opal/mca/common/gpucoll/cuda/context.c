@@ -1,0 +1,208 @@
+#include "opal/mca/common/gpucoll/cuda/context.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FREE_MEMORY_PER_MAPPED_BYTE = 8 };
+
+extern const unsigned char gpucoll_fatbin[];
+
+static const struct {
+    const char *name;
+    unsigned threads;
+} kernels[] = {
+#define KERNEL_ROW(name, entry, arguments, threads) {#entry, threads},
+    GPUCOLL_KERNELS(KERNEL_ROW)
+#undef KERNEL_ROW
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic(gpucoll_context_t *) contexts; /* only ever pushed to, so read without the lock */
+
+gpucoll_visit_t gpucoll_context_enter(const gpucoll_context_t *context)
+{
+    gpucoll_visit_t visit = {.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    CUcontext current = NULL;
+
+    gpucoll_driver.cuThreadExchangeStreamCaptureMode(&visit.capture_mode);
+    gpucoll_driver.cuCtxGetCurrent(&current);
+    visit.pushed = current != context->handle &&
+                   gpucoll_driver.cuCtxPushCurrent(context->handle) == CUDA_SUCCESS;
+    return visit;
+}
+
+void gpucoll_context_leave(gpucoll_visit_t visit)
+{
+    if (visit.pushed) {
+        gpucoll_driver.cuCtxPopCurrent(NULL);
+    }
+    gpucoll_driver.cuThreadExchangeStreamCaptureMode(&visit.capture_mode);
+}
+
+bool gpucoll_context_lives(const gpucoll_context_t *context)
+{
+    return gpucoll_allocation_lives((uint64_t)context->witness, context->witness_id);
+}
+
+static gpucoll_status_t describe(gpucoll_context_t *context)
+{
+    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+    void *value = &context->witness_id;
+    uint64_t uuid[2];
+    size_t free_bytes;
+    size_t total_bytes;
+
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuDeviceGetUuid, (CUuuid *)uuid, context->device));
+    context->gpu = (uuid[0] ^ uuid[1]) != 0 ? uuid[0] ^ uuid[1] : 1;
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuDeviceGetAttribute, &context->sm_count,
+                             CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, context->device));
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemGetInfo, &free_bytes, &total_bytes));
+    context->mapping_budget = free_bytes / FREE_MEMORY_PER_MAPPED_BYTE;
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemHostAlloc, &context->witness, 1, 0));
+    return GPUCOLL_CUDA(cuPointerGetAttributes, 1, &name, &value, (uint64_t)context->witness);
+}
+
+static gpucoll_context_t *find(unsigned long long id)
+{
+    gpucoll_context_t *context = contexts;
+
+    while (context != NULL && context->id != id) {
+        context = context->next;
+    }
+    return context;
+}
+
+static gpucoll_status_t add(CUcontext handle, unsigned long long id, int ordinal,
+                            gpucoll_context_t **added)
+{
+    gpucoll_context_t record = {
+        .next = contexts, .handle = handle, .id = id, .module_status = GPUCOLL_BUSY};
+
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuDeviceGet, &record.device, ordinal));
+    const gpucoll_visit_t visit = gpucoll_context_enter(&record);
+    const gpucoll_status_t status = describe(&record);
+    gpucoll_context_leave(visit);
+    GPUCOLL_TRY(status);
+
+    gpucoll_context_t *context = malloc(sizeof *context);
+    if (context == NULL) {
+        return gpucoll_fail_no_memory();
+    }
+    *context = record;
+    contexts = context;
+    *added = context;
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t find_or_add(CUcontext handle, int ordinal, gpucoll_context_t **context)
+{
+    gpucoll_status_t status = GPUCOLL_OK;
+    unsigned long long id;
+
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuCtxGetId, handle, &id));
+    *context = find(id);
+    if (*context == NULL) {
+        pthread_mutex_lock(&lock);
+        *context = find(id);
+        if (*context == NULL) {
+            status = add(handle, id, ordinal, context);
+        }
+        pthread_mutex_unlock(&lock);
+    }
+    return status;
+}
+
+/* Retaining revives a primary context after a reset. A record keeps one reference to it. */
+static gpucoll_status_t find_primary(int ordinal, gpucoll_context_t **context)
+{
+    CUdevice device;
+    CUcontext handle;
+    bool spare_reference = true;
+
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuDeviceGet, &device, ordinal));
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuDevicePrimaryCtxRetain, &handle, device));
+    const gpucoll_status_t status = find_or_add(handle, ordinal, context);
+    if (status == GPUCOLL_OK) {
+        pthread_mutex_lock(&lock);
+        spare_reference = (*context)->holds_primary;
+        (*context)->holds_primary = true;
+        pthread_mutex_unlock(&lock);
+    }
+    if (spare_reference) {
+        gpucoll_driver.cuDevicePrimaryCtxRelease(device);
+    }
+    return status;
+}
+
+gpucoll_status_t gpucoll_context_of(const gpucoll_allocation_t *allocation,
+                                    gpucoll_context_t **context)
+{
+    return allocation->context != NULL
+               ? find_or_add(allocation->context, allocation->ordinal, context)
+               : find_primary(allocation->ordinal, context);
+}
+
+static gpucoll_status_t load_module(gpucoll_context_t *context)
+{
+    if (context->module == NULL) {
+        GPUCOLL_TRY(GPUCOLL_CUDA(cuModuleLoadData, &context->module, gpucoll_fatbin));
+    }
+    /* Getting a function loads it now, so that no launch waits to load it lazily. */
+    for (int kernel = 0; kernel < GPUCOLL_KERNEL_COUNT; kernel++) {
+        GPUCOLL_TRY(GPUCOLL_CUDA(cuModuleGetFunction, &context->kernels[kernel], context->module,
+                                 kernels[kernel].name));
+    }
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_context_load_kernels(gpucoll_context_t *context)
+{
+    int major = 0;
+    int minor = 0;
+
+    pthread_mutex_lock(&lock);
+    if (context->module_status != GPUCOLL_OK && context->module_status != GPUCOLL_ERR_NO_IMAGE) {
+        context->module_status = load_module(context);
+    }
+    const gpucoll_status_t status = context->module_status;
+    pthread_mutex_unlock(&lock);
+    if (status != GPUCOLL_ERR_NO_IMAGE) {
+        return status;
+    }
+    gpucoll_driver.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                                        context->device);
+    gpucoll_driver.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                                        context->device);
+    return gpucoll_fail(status,
+                        "the driver can load none of gpucoll's kernel images (" GPUCOLL_CUDA_ARCHS
+                        ") on a GPU of architecture %d%d",
+                        major, minor);
+}
+
+gpucoll_status_t gpucoll_context_launch(const gpucoll_context_t *context, gpucoll_kernel_t kernel,
+                                        unsigned blocks, CUstream stream, void *arguments)
+{
+    return GPUCOLL_CUDA(cuLaunchKernel, context->kernels[kernel], blocks, 1, 1,
+                        kernels[kernel].threads, 1, 1, 0, stream, &arguments, NULL);
+}
+
+void gpucoll_contexts_close(void)
+{
+    for (gpucoll_context_t *context; (context = contexts) != NULL; free(context)) {
+        contexts = context->next;
+        if (!gpucoll_context_lives(context)) {
+            continue;
+        }
+        const gpucoll_visit_t visit = gpucoll_context_enter(context);
+        if (context->module != NULL) {
+            gpucoll_driver.cuModuleUnload(context->module);
+        }
+        gpucoll_driver.cuMemFreeHost(context->witness);
+        gpucoll_context_leave(visit);
+        if (context->holds_primary) {
+            gpucoll_driver.cuDevicePrimaryCtxRelease(context->device);
+        }
+    }
+}

@@ -1,0 +1,52 @@
+/*
+ * What we know of each of the program's contexts. A context that was reset or destroyed took our
+ * resources with it: its record stays, dead, and a new one is made. Safe on any thread.
+ */
+#ifndef GPUCOLL_CUDA_CONTEXT_H
+#define GPUCOLL_CUDA_CONTEXT_H
+
+#include "kernels/arguments.h"
+#include "opal/mca/common/gpucoll/cuda/pointer.h"
+
+typedef struct gpucoll_context {
+    struct gpucoll_context *next;
+    CUcontext handle;
+    unsigned long long id;
+    CUdevice device;
+    bool holds_primary;
+    uint64_t gpu; /* names the GPU alike in all processes; never 0 */
+    int sm_count;
+    uint64_t mapping_budget; /* bytes of peers' memory that may stay mapped between calls */
+
+    /* A destroyed context's handle must not be passed to the driver, so we ask about this. */
+    void *witness;
+    uint64_t witness_id;
+
+    CUmodule module;
+    CUfunction kernels[GPUCOLL_KERNEL_COUNT];
+    gpucoll_status_t module_status; /* GPUCOLL_BUSY until tried */
+} gpucoll_context_t;
+
+/* The calling thread's state, put back on leaving. */
+typedef struct gpucoll_visit {
+    CUstreamCaptureMode capture_mode;
+    bool pushed;
+} gpucoll_visit_t;
+
+/* The allocation's context, or its device's primary one. Valid until gpucoll_contexts_close. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_context_of(const gpucoll_allocation_t *allocation,
+                                                   gpucoll_context_t **context);
+GPUCOLL_EXPORT bool gpucoll_context_lives(const gpucoll_context_t *context);
+
+/* Makes it current, and keeps our calls from breaking a graph capture on another thread. */
+GPUCOLL_EXPORT gpucoll_visit_t gpucoll_context_enter(const gpucoll_context_t *context);
+GPUCOLL_EXPORT void gpucoll_context_leave(gpucoll_visit_t visit);
+
+/* These two need the context entered. */
+gpucoll_status_t gpucoll_context_load_kernels(gpucoll_context_t *context);
+gpucoll_status_t gpucoll_context_launch(const gpucoll_context_t *context, gpucoll_kernel_t kernel,
+                                        unsigned blocks, CUstream stream, void *arguments);
+
+void gpucoll_contexts_close(void);
+
+#endif

@@ -1,0 +1,80 @@
+/* The CUDA driver, loaded at run time and never initialised by us. */
+#ifndef GPUCOLL_CUDA_DRIVER_H
+#define GPUCOLL_CUDA_DRIVER_H
+
+#include <cuda.h>
+#include <stdbool.h>
+
+#include "opal/mca/common/gpucoll/observe/status.h"
+
+/* cuda.h turns these into their versioned names. All exist from CUDA 12.0 on. */
+#define GPUCOLL_DRIVER_CALLS(X)                                                                    \
+    X(cuCtxGetCurrent)                                                                             \
+    X(cuCtxGetId)                                                                                  \
+    X(cuCtxGetStreamPriorityRange)                                                                 \
+    X(cuCtxPopCurrent) \
+    X(cuCtxPushCurrent)                                                                             \
+    X(cuDeviceGet)                                                                                 \
+    X(cuDeviceGetAttribute)                                                                        \
+    X(cuDeviceGetUuid)                                                                             \
+    X(cuDevicePrimaryCtxRelease)                                                                   \
+    X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuEventCreate)                                                                               \
+    X(cuEventDestroy)                                                                              \
+    X(cuEventQuery)                                                                                \
+    X(cuEventRecord)                                                                               \
+    X(cuGetErrorName)                                                                              \
+    X(cuIpcCloseMemHandle)                                                                         \
+    X(cuIpcGetMemHandle)                                                                           \
+    X(cuIpcOpenMemHandle)                                                                          \
+    X(cuLaunchKernel)                                                                              \
+    X(cuMemAddressFree)                                                                            \
+    X(cuMemAddressReserve)                                                                         \
+    X(cuMemAlloc)                                                                                  \
+    X(cuMemExportToShareableHandle)                                                                \
+    X(cuMemFree)                                                                                   \
+    X(cuMemFreeHost)                                                                               \
+    X(cuMemGetInfo)                                                                                \
+    X(cuMemHostAlloc)                                                                              \
+    X(cuMemHostGetDevicePointer)                                                                   \
+    X(cuMemHostRegister)                                                                           \
+    X(cuMemHostUnregister)                                                                         \
+    X(cuMemImportFromShareableHandle)                                                              \
+    X(cuMemMap)                                                                                    \
+    X(cuMemRelease)                                                                                \
+    X(cuMemRetainAllocationHandle)                                                                 \
+    X(cuMemSetAccess)                                                                              \
+    X(cuMemUnmap)                                                                                  \
+    X(cuMemcpy2DAsync)                                                                             \
+    X(cuMemcpyAsync)                                                                               \
+    X(cuMemsetD8Async)                                                                             \
+    X(cuModuleGetFunction)                                                                         \
+    X(cuModuleLoadData)                                                                            \
+    X(cuModuleUnload)                                                                              \
+    X(cuPointerGetAttributes)                                                                      \
+    X(cuStreamCreateWithPriority)                                                                  \
+    X(cuStreamDestroy)                                                                             \
+    X(cuStreamIsCapturing) \
+    X(cuStreamQuery)                                                                               \
+    X(cuStreamSynchronize)                                                                         \
+    X(cuStreamWriteValue64)                                                                        \
+    X(cuThreadExchangeStreamCaptureMode)
+
+typedef struct gpucoll_driver {
+#define GPUCOLL_DRIVER_FIELD(name) __typeof__(name) *(name);
+    GPUCOLL_DRIVER_CALLS(GPUCOLL_DRIVER_FIELD)
+#undef GPUCOLL_DRIVER_FIELD
+} gpucoll_driver_t;
+
+/* All NULL until gpucoll_driver_load has returned true. */
+GPUCOLL_EXPORT extern gpucoll_driver_t gpucoll_driver;
+
+/* Whether this node has a driver with every call above. */
+GPUCOLL_EXPORT bool gpucoll_driver_load(void);
+
+/* CUDA_ERROR_NOT_READY is GPUCOLL_BUSY; any other error is explained by naming the call. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_driver_status(CUresult result, const char *call);
+
+#define GPUCOLL_CUDA(call, ...) gpucoll_driver_status(gpucoll_driver.call(__VA_ARGS__), #call)
+
+#endif

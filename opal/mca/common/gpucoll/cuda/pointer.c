@@ -1,0 +1,94 @@
+#include "opal/mca/common/gpucoll/cuda/pointer.h"
+
+#include <stddef.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Memory with no context is a pool's or VMM's. The range of the latter is its reservation. */
+static void classify_contextless(uint64_t address, gpucoll_allocation_t *allocation)
+{
+    CUmemoryPool pool = NULL;
+    uint64_t handle_types = 0;
+    uint64_t base = 0;
+    size_t bytes = 0;
+    CUpointer_attribute names[] = {
+        CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
+        CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
+    void *values[] = {&pool, &handle_types, &base, &bytes};
+
+    if (gpucoll_driver.cuPointerGetAttributes(COUNT(names), names, values, address) !=
+            CUDA_SUCCESS ||
+        pool != NULL || bytes == 0) {
+        return;
+    }
+    allocation->base = base;
+    allocation->bytes = bytes;
+    if ((handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) != 0) {
+        allocation->kind = GPUCOLL_MEMORY_VMM;
+    }
+}
+
+void gpucoll_pointer_classify(uint64_t address, gpucoll_allocation_t *allocation)
+{
+    static CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                          CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                          CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                                          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                          CU_POINTER_ATTRIBUTE_CONTEXT,
+                                          CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                                          CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                                          CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    gpucoll_allocation_t found = {.kind = GPUCOLL_MEMORY_HOST};
+    unsigned type = 0;
+    unsigned managed = 0;
+    unsigned ipc_capable = 0;
+    void *values[] = {&type,          &managed,  &ipc_capable, &found.ordinal,
+                      &found.context, &found.id, &found.base,  &found.bytes};
+
+    /* Before the program's cuInit the query fails, and rightly: all memory is the host's. */
+    if (gpucoll_driver.cuPointerGetAttributes == NULL ||
+        gpucoll_driver.cuPointerGetAttributes(COUNT(names), names, values, address) !=
+            CUDA_SUCCESS ||
+        (type != CU_MEMORYTYPE_DEVICE && managed == 0)) {
+        *allocation = (gpucoll_allocation_t){.kind = GPUCOLL_MEMORY_HOST};
+        return;
+    }
+    found.kind = ipc_capable != 0 && managed == 0 ? GPUCOLL_MEMORY_IPC : GPUCOLL_MEMORY_PRIVATE;
+    if (found.context == NULL && managed == 0) {
+        classify_contextless(address, &found);
+    }
+    *allocation = found;
+}
+
+uint64_t gpucoll_span_classify(uint64_t address, uint64_t bytes, gpucoll_allocation_t *allocation)
+{
+    gpucoll_pointer_classify(address, allocation);
+    if (allocation->kind == GPUCOLL_MEMORY_HOST) {
+        return bytes;
+    }
+    uint64_t end = allocation->base + allocation->bytes;
+    while (end - address < bytes && allocation->context == NULL) {
+        gpucoll_allocation_t next;
+        CUmemGenericAllocationHandle handle;
+
+        gpucoll_pointer_classify(end, &next);
+        if (next.kind == GPUCOLL_MEMORY_HOST || next.base + next.bytes <= end ||
+            gpucoll_driver.cuMemRetainAllocationHandle(&handle, (void *)end) != CUDA_SUCCESS) {
+            break;
+        }
+        gpucoll_driver.cuMemRelease(handle);
+        allocation->kind = GPUCOLL_MEMORY_PRIVATE;
+        end = next.base + next.bytes;
+    }
+    return end - address < bytes ? end - address : bytes;
+}
+
+bool gpucoll_allocation_lives(uint64_t address, uint64_t id)
+{
+    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+    uint64_t found = 0;
+    void *value = &found;
+
+    return gpucoll_driver.cuPointerGetAttributes(1, &name, &value, address) == CUDA_SUCCESS &&
+           found == id;
+}

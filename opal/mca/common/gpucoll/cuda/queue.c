@@ -1,0 +1,128 @@
+#include "opal/mca/common/gpucoll/cuda/queue.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static gpucoll_queue_t *idle;
+
+static void destroy(gpucoll_queue_t *queue)
+{
+    if (gpucoll_context_lives(queue->context)) {
+        const gpucoll_visit_t visit = gpucoll_context_enter(queue->context);
+        if (queue->stream != NULL) {
+            gpucoll_driver.cuStreamSynchronize(queue->stream);
+            gpucoll_driver.cuStreamDestroy(queue->stream);
+        }
+        if (queue->event != NULL) {
+            gpucoll_driver.cuEventDestroy(queue->event);
+        }
+        if (queue->control != 0) {
+            gpucoll_driver.cuMemFree(queue->control);
+        }
+        if (queue->mailbox != NULL) {
+            gpucoll_driver.cuMemFreeHost((void *)queue->mailbox);
+        }
+        if (queue->staging != NULL) {
+            gpucoll_driver.cuMemFreeHost(queue->staging);
+        }
+        gpucoll_context_leave(visit);
+    }
+    free(queue);
+}
+
+/* At the highest priority, a collective's blocks go ahead of a long kernel's remaining ones. */
+static gpucoll_status_t create_stream(gpucoll_queue_t *queue)
+{
+    int lowest;
+    int highest;
+
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuCtxGetStreamPriorityRange, &lowest, &highest));
+    GPUCOLL_TRY(
+        GPUCOLL_CUDA(cuStreamCreateWithPriority, &queue->stream, CU_STREAM_NON_BLOCKING, highest));
+    return GPUCOLL_CUDA(cuEventCreate, &queue->event, CU_EVENT_DISABLE_TIMING);
+}
+
+static gpucoll_status_t create(gpucoll_context_t *context, gpucoll_queue_t **created)
+{
+    gpucoll_queue_t *queue = calloc(1, sizeof *queue);
+
+    if (queue == NULL) {
+        return gpucoll_fail_no_memory();
+    }
+    queue->context = context;
+    const gpucoll_visit_t visit = gpucoll_context_enter(context);
+    const gpucoll_status_t status = create_stream(queue);
+    gpucoll_context_leave(visit);
+    if (status != GPUCOLL_OK) {
+        destroy(queue);
+        return status;
+    }
+    *created = queue;
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_queue_take(gpucoll_context_t *context, gpucoll_queue_t **queue)
+{
+    pthread_mutex_lock(&lock);
+    gpucoll_queue_t **link = &idle;
+    while (*link != NULL && (*link)->context != context) {
+        link = &(*link)->next;
+    }
+    gpucoll_queue_t *found = *link;
+    if (found != NULL) {
+        *link = found->next;
+        *queue = found;
+    }
+    pthread_mutex_unlock(&lock);
+    return found != NULL ? GPUCOLL_OK : create(context, queue);
+}
+
+void gpucoll_queue_give_back(gpucoll_queue_t *queue)
+{
+    pthread_mutex_lock(&lock);
+    queue->next = idle;
+    idle = queue;
+    pthread_mutex_unlock(&lock);
+}
+
+gpucoll_status_t gpucoll_queue_clear(const gpucoll_queue_t *queue, CUdeviceptr address, size_t bytes)
+{
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemsetD8Async, address, 0, bytes, queue->stream));
+    return GPUCOLL_CUDA(cuStreamSynchronize, queue->stream);
+}
+
+gpucoll_status_t gpucoll_queue_equip(gpucoll_queue_t *queue)
+{
+    void *mailbox;
+
+    if (queue->mailbox != NULL) {
+        return GPUCOLL_OK;
+    }
+    GPUCOLL_TRY(gpucoll_context_load_kernels(queue->context));
+    if (queue->control == 0) {
+        GPUCOLL_TRY(GPUCOLL_CUDA(cuMemAlloc, &queue->control, sizeof(gpucoll_control_t)));
+    }
+    GPUCOLL_TRY(gpucoll_queue_clear(queue, queue->control, sizeof(gpucoll_control_t)));
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemHostAlloc, &mailbox, sizeof(gpucoll_mailbox_t),
+                             CU_MEMHOSTALLOC_DEVICEMAP));
+    queue->mailbox = mailbox;
+    queue->mailbox->abort = 0;
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_queue_staging(gpucoll_queue_t *queue, void **staging)
+{
+    if (queue->staging == NULL) {
+        GPUCOLL_TRY(GPUCOLL_CUDA(cuMemHostAlloc, &queue->staging, GPUCOLL_STAGING_BYTES, 0));
+    }
+    *staging = queue->staging;
+    return GPUCOLL_OK;
+}
+
+void gpucoll_queues_close(void)
+{
+    for (gpucoll_queue_t *queue; (queue = idle) != NULL; destroy(queue)) {
+        idle = queue->next;
+    }
+}

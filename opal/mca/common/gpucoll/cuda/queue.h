@@ -1,0 +1,39 @@
+/*
+ * A queue is what one operation needs to drive a GPU: a non-blocking stream, and the words through
+ * which its kernels report. Idle ones are kept for reuse. Safe on any thread; all but taking and
+ * giving back need the queue's context entered.
+ */
+#ifndef GPUCOLL_CUDA_QUEUE_H
+#define GPUCOLL_CUDA_QUEUE_H
+
+#include "opal/mca/common/gpucoll/cuda/context.h"
+
+enum { GPUCOLL_STAGING_BYTES = 4 << 20 };
+
+typedef struct gpucoll_queue {
+    struct gpucoll_queue *next;
+    gpucoll_context_t *context;
+    CUstream stream;
+    CUevent event;
+
+    /* Made by gpucoll_queue_equip. */
+    CUdeviceptr control;
+    volatile gpucoll_mailbox_t *mailbox;
+
+    void *staging; /* pinned; made by gpucoll_queue_staging */
+} gpucoll_queue_t;
+
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_queue_take(gpucoll_context_t *context,
+                                                   gpucoll_queue_t **queue);
+GPUCOLL_EXPORT void gpucoll_queue_give_back(gpucoll_queue_t *queue);
+
+/* Readies it to launch kernels. */
+gpucoll_status_t gpucoll_queue_equip(gpucoll_queue_t *queue);
+gpucoll_status_t gpucoll_queue_staging(gpucoll_queue_t *queue, void **staging);
+
+/* Returns once the memory is zero. */
+gpucoll_status_t gpucoll_queue_clear(const gpucoll_queue_t *queue, CUdeviceptr address, size_t bytes);
+
+void gpucoll_queues_close(void);
+
+#endif

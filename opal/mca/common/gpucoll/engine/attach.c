@@ -1,0 +1,131 @@
+/* Gives the places of a schedule their addresses in this rank's context. */
+#include "opal/mca/common/gpucoll/engine/op.h"
+
+static bool is_own(const gpucoll_op_t *op, gpucoll_place_t place)
+{
+    return place.rank == op->track->team.roster.rank;
+}
+
+/* Even our own lane needs mapping if it is in host memory. */
+static bool needs_mapping(const gpucoll_op_t *op, gpucoll_place_t place)
+{
+    return !is_own(op, place) || (place.space == GPUCOLL_LANE && op->lane->context == NULL);
+}
+
+static gpucoll_status_t attach_place(gpucoll_op_t *op, gpucoll_place_t place)
+{
+    gpucoll_peer_t *peer = &op->track->peers[place.rank];
+    gpuproxy_remote_t *remote = &peer->remotes[place.space];
+
+    if (remote->handle != NULL || !needs_mapping(op, place)) {
+        return GPUCOLL_OK;
+    }
+    if (peer->endpoint == NULL) {
+        const gpuproxy_address_t address = {
+            gpucoll_board_seat(&op->track->team.board, place.rank)->process, true};
+        GPUCOLL_TRY(gpuproxy_base_connect(&address, &peer->endpoint));
+    }
+    const gpuproxy_key_t key =
+        place.space == GPUCOLL_LANE ? peer->lane : peer->vote.regions[place.space];
+    op->attached = true;
+    return peer->endpoint->module->attach(peer->endpoint, op->context, key, remote) == GPUCOLL_OK
+               ? GPUCOLL_OK
+               : GPUCOLL_ERR_UNREACHABLE;
+}
+
+static gpucoll_status_t attach_lane(gpucoll_op_t *op, int rank)
+{
+    return rank < 0 ? GPUCOLL_OK : attach_place(op, (gpucoll_place_t){rank, GPUCOLL_LANE, 0});
+}
+
+static gpucoll_status_t attach_all_lanes(gpucoll_op_t *op)
+{
+    for (int rank = 0; rank < op->track->shape.size; rank++) {
+        GPUCOLL_TRY(attach_lane(op, rank));
+    }
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t attach_links(gpucoll_op_t *op, const gpucoll_program_t *program)
+{
+    for (uint32_t route = 0; route < program->route_count; route++) {
+        for (int link = 0; link < GPUCOLL_MAX_LINKS; link++) {
+            GPUCOLL_TRY(attach_lane(op, program->routes[route].from[link].rank));
+            GPUCOLL_TRY(attach_lane(op, program->routes[route].to[link].rank));
+        }
+    }
+    return attach_lane(op, op->track->team.roster.rank);
+}
+
+static gpucoll_status_t attach_stage(gpucoll_op_t *op, const gpucoll_stage_t *stage)
+{
+    const gpucoll_schedule_t *schedule = &op->track->schedule;
+
+    if (stage->kind == GPUCOLL_STAGE_STEPS) {
+        return attach_links(op, &schedule->program);
+    }
+    if (stage->protocol == GPUCOLL_PROTOCOL_LL) {
+        return attach_all_lanes(op);
+    }
+    for (uint32_t i = 0; i < stage->move_count; i++) {
+        const gpucoll_move_t *move = &schedule->moves[stage->first_move + i];
+        for (uint32_t j = 0; j < move->source_count + move->destination_count; j++) {
+            GPUCOLL_TRY(attach_place(op, schedule->places[move->first_place + j]));
+        }
+    }
+    return GPUCOLL_OK;
+}
+
+/* The first pass is the fullest, so it names all that later ones do. */
+gpucoll_status_t gpucoll_op_attach(gpucoll_op_t *op)
+{
+    const gpucoll_schedule_t *schedule = &op->track->schedule;
+
+    for (uint32_t stage = 0; stage < schedule->stage_count; stage++) {
+        if (gpucoll_stage_launches(op, &schedule->stages[stage])) {
+            GPUCOLL_TRY(attach_stage(op, &schedule->stages[stage]));
+        }
+    }
+    return op->kept ? attach_all_lanes(op) : GPUCOLL_OK;
+}
+
+void gpucoll_op_detach(gpucoll_op_t *op)
+{
+    for (int rank = 0; op->attached && rank < op->track->shape.size; rank++) {
+        gpucoll_peer_t *peer = &op->track->peers[rank];
+        for (int space = 0; space <= GPUCOLL_LANE; space++) {
+            if (peer->remotes[space].handle != NULL) {
+                peer->endpoint->module->detach(&peer->remotes[space]);
+                peer->remotes[space].handle = NULL;
+            }
+        }
+    }
+    op->attached = false;
+}
+
+uint64_t gpucoll_op_address(const gpucoll_op_t *op, gpucoll_place_t place)
+{
+    if (needs_mapping(op, place)) {
+        return op->track->peers[place.rank].remotes[place.space].mapped + place.offset;
+    }
+    return place.offset + (place.space == GPUCOLL_LANE ? op->lane->region.address
+                                                       : op->call->sides[place.space].address);
+}
+
+static bool is_host_buffer(const gpucoll_op_t *op, gpucoll_place_t place)
+{
+    return is_own(op, place) && place.space != GPUCOLL_LANE &&
+           op->vote.reach[place.space] == GPUCOLL_REACH_HOST;
+}
+
+/* A host buffer appears only in a stage that copies it to or from the lane, which the CPU does. */
+bool gpucoll_stage_launches(const gpucoll_op_t *op, const gpucoll_stage_t *stage)
+{
+    const gpucoll_schedule_t *schedule = &op->track->schedule;
+
+    if (stage->move_count == 0) {
+        return stage->kind == GPUCOLL_STAGE_STEPS;
+    }
+    const gpucoll_place_t *places = &schedule->places[schedule->moves[stage->first_move].first_place];
+    return !is_host_buffer(op, places[0]) && !is_host_buffer(op, places[1]);
+}

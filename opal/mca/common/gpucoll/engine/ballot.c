@@ -1,0 +1,159 @@
+/* No rank picks a path from what it alone sees: all read the same votes, and decide alike. */
+#include "opal/mca/common/gpucoll/engine/op.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+_Static_assert(sizeof(gpucoll_vote_t) <= GPUCOLL_RECORD_BYTES, "a vote fits a record");
+
+/* Below this a round of messages would cost about as much as the call. */
+enum { BYTES_WORTH_MESSAGES = 256 << 10 };
+
+/* A minimum travels as the maximum of complements. */
+enum { FAILURE, ANY_GPU, MOST_BYTES, FEWEST_BYTES, LARGEST_ELEMENT, SMALLEST_ELEMENT };
+
+static const gpucoll_vote_t *vote_of(const gpucoll_board_t *board, int rank)
+{
+    return (const gpucoll_vote_t *)gpucoll_board_record(board, rank)->body;
+}
+
+static uint64_t element_key(const gpucoll_vote_t *vote)
+{
+    return (uint64_t)vote->element_bytes << 32 | vote->element_extent;
+}
+
+static gpucoll_state_t fail(gpucoll_op_t *op, gpucoll_status_t status)
+{
+    gpucoll_op_record(op, status);
+    return GPUCOLL_STATE_DONE;
+}
+
+static gpucoll_state_t leave_to_stock(gpucoll_op_t *op)
+{
+    return gpucoll_staging_choose(op, GPUCOLL_STAGING_NONE, "host memory", true);
+}
+
+/* The other ranks may be making the stock call itself, so this rank must make the same one. */
+static gpucoll_state_t go_alone(gpucoll_op_t *op, bool allowed)
+{
+    if (op->result->status != GPUCOLL_OK) {
+        return GPUCOLL_STATE_DONE;
+    }
+    if (op->context == NULL) {
+        return leave_to_stock(op);
+    }
+    op->result->alone = true;
+    return gpucoll_staging_choose(op, GPUCOLL_STAGING_WHOLE, op->track->team.roster.why_no_board,
+                                  allowed);
+}
+
+gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
+{
+    gpucoll_team_t *team = &op->track->team;
+    const gpucoll_vote_t *vote = &op->vote;
+
+    if (team->roster.ballot == GPUCOLL_BALLOT_BOARD) {
+        gpucoll_board_post(&team->board, op->result->status, op->result->explanation, vote,
+                           sizeof *vote);
+        return GPUCOLL_STATE_VOTING;
+    }
+    if (team->roster.ballot == GPUCOLL_BALLOT_NONE || vote->bytes < BYTES_WORTH_MESSAGES) {
+        return go_alone(op, team->roster.ballot == GPUCOLL_BALLOT_MESSAGES);
+    }
+    team->values[FAILURE] = op->result->status;
+    team->values[ANY_GPU] = vote->gpu != 0;
+    team->values[MOST_BYTES] = vote->bytes;
+    team->values[FEWEST_BYTES] = ~vote->bytes;
+    team->values[LARGEST_ELEMENT] = element_key(vote);
+    team->values[SMALLEST_ELEMENT] = ~element_key(vote);
+    return GPUCOLL_STATE_POLLING;
+}
+
+gpucoll_state_t gpucoll_ballot_poll(gpucoll_op_t *op)
+{
+    gpucoll_team_t *team = &op->track->team;
+    const uint64_t *values = team->values;
+    const gpucoll_status_t status = team->roster.agree(team->roster.messenger, team->values);
+
+    if (status != GPUCOLL_OK) {
+        return status == GPUCOLL_BUSY ? GPUCOLL_STATE_POLLING : fail(op, status);
+    }
+    if (values[FAILURE] != GPUCOLL_OK) {
+        return fail(op, gpucoll_fail((gpucoll_status_t)values[FAILURE], "another rank failed"));
+    }
+    if (values[ANY_GPU] == 0) {
+        return leave_to_stock(op);
+    }
+    if (values[MOST_BYTES] != ~values[FEWEST_BYTES]) {
+        return fail(op, gpucoll_fail(GPUCOLL_ERR_MISMATCH,
+                                     "one rank passed %" PRIu64 " bytes and another %" PRIu64,
+                                     ~values[FEWEST_BYTES], values[MOST_BYTES]));
+    }
+    const bool windows =
+        values[LARGEST_ELEMENT] == ~values[SMALLEST_ELEMENT] && values[LARGEST_ELEMENT] != 0;
+    return gpucoll_staging_choose(op, windows ? GPUCOLL_STAGING_WINDOWS : GPUCOLL_STAGING_WHOLE,
+                                  team->roster.why_no_board, false);
+}
+
+static bool any_gpu(const gpucoll_board_t *board)
+{
+    for (int rank = 0; rank < board->size; rank++) {
+        if (vote_of(board, rank)->gpu != 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* NULL if kernels can run this rank's part beside rank 0's. */
+static const char *why_staged(const gpucoll_vote_t *vote, const gpucoll_vote_t *first)
+{
+    if (vote->reduction.op == GPUCOLL_OPERATOR_NONE) {
+        return "user-defined op";
+    }
+    if (vote->reduction.type == GPUCOLL_TYPE_NONE) {
+        return "no kernel for the type";
+    }
+    if (memcmp(&vote->reduction, &first->reduction, sizeof vote->reduction) != 0) {
+        return "ranks differ in type or op";
+    }
+    return vote->scattered ? "buffers in several contexts" : NULL;
+}
+
+gpucoll_state_t gpucoll_ballot_count(gpucoll_op_t *op)
+{
+    gpucoll_track_t *track = op->track;
+    const gpucoll_board_t *board = &track->team.board;
+    const gpucoll_vote_t *first = vote_of(board, 0);
+    const gpucoll_status_t verdict = gpucoll_board_verdict(board);
+    const char *why = NULL;
+
+    if (verdict != GPUCOLL_OK) {
+        return fail(op, verdict);
+    }
+    if (!any_gpu(board)) {
+        return leave_to_stock(op);
+    }
+    op->staging = first->element_bytes != 0 ? GPUCOLL_STAGING_WINDOWS : GPUCOLL_STAGING_WHOLE;
+    for (int rank = 0; rank < board->size; rank++) {
+        const gpucoll_vote_t *vote = vote_of(board, rank);
+        if (vote->bytes != first->bytes) {
+            return fail(op, gpucoll_fail(GPUCOLL_ERR_MISMATCH,
+                                         "rank 0 passed %" PRIu64 " bytes and rank %d %" PRIu64,
+                                         first->bytes, rank, vote->bytes));
+        }
+        if (element_key(vote) != element_key(first)) {
+            op->staging = GPUCOLL_STAGING_WHOLE;
+        }
+        why = why != NULL ? why : why_staged(vote, first);
+        track->peers[rank].vote = *vote;
+    }
+    if (why != NULL) {
+        return gpucoll_staging_choose(op, op->staging, why, false);
+    }
+    if (track->settings->preferences.algorithm == GPUCOLL_ALGORITHM_HOST) {
+        return gpucoll_staging_choose(op, op->staging, "forced", false);
+    }
+    op->access = track->gpus_cannot_map ? GPUCOLL_ACCESS_HOST_LANES : GPUCOLL_ACCESS_BUFFERS;
+    return gpucoll_prepare_begin(op);
+}

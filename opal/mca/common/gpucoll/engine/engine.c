@@ -1,0 +1,67 @@
+/* The life of the engine and of its tracks. */
+#include "opal/mca/common/gpucoll/engine/op.h"
+
+#include <stdlib.h>
+
+#include "opal/mca/common/gpucoll/memory/import.h"
+#include "opal/mca/common/gpucoll/memory/service.h"
+
+static int openings;
+
+void gpucoll_engine_open(void)
+{
+    if (openings++ == 0) {
+        gpucoll_driver_load();
+        gpuproxy_base_open();
+    }
+}
+
+void gpucoll_engine_close(void)
+{
+    if (--openings > 0) {
+        return;
+    }
+    gpucoll_progress_stop();
+    gpucoll_service_stop();
+    gpuproxy_base_close();
+    gpucoll_queues_close();
+    gpucoll_imports_close();
+    gpucoll_arena_close();
+    gpucoll_contexts_close();
+}
+
+gpucoll_track_t *gpucoll_track_create(const gpucoll_roster_t *roster,
+                                      const gpucoll_settings_t *settings)
+{
+    gpucoll_track_t *track = calloc(1, sizeof *track);
+
+    if (track == NULL) {
+        return NULL;
+    }
+    track->settings = settings;
+    gpucoll_team_init(&track->team, roster);
+    if (roster->ballot == GPUCOLL_BALLOT_BOARD) {
+        track->peers = calloc((size_t)roster->size, sizeof *track->peers);
+        track->members = calloc((size_t)roster->size, sizeof *track->members);
+        if (track->peers == NULL || track->members == NULL) {
+            gpucoll_track_destroy(track);
+            return NULL;
+        }
+    }
+    return track;
+}
+
+void gpucoll_track_destroy(gpucoll_track_t *track)
+{
+    for (int rank = 0; track->peers != NULL && rank < track->team.roster.size; rank++) {
+        gpuproxy_endpoint_t *endpoint = track->peers[rank].endpoint;
+        if (endpoint != NULL) {
+            endpoint->module->disconnect(endpoint);
+        }
+    }
+    gpucoll_schedule_destroy(&track->schedule);
+    gpucoll_team_destroy(&track->team);
+    free(track->members);
+    free(track->peers);
+    free(track);
+}

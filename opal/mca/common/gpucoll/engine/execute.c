@@ -1,0 +1,151 @@
+/* Runs a standard call's stages: launches each, relaunches it while it pauses, and meets. */
+#include "opal/mca/common/gpucoll/engine/op.h"
+
+#include <string.h>
+
+/* A kernel that faults writes no outcome, so now and then we ask the driver. */
+enum { POLLS_BETWEEN_CHECKS = 1 << 14 };
+
+static const gpucoll_stage_t *current_stage(const gpucoll_op_t *op)
+{
+    return &op->track->schedule.stages[op->stage];
+}
+
+static bool is_last_pass(const gpucoll_op_t *op)
+{
+    return op->pass + 1 == op->track->choice.passes;
+}
+
+static gpucoll_status_t launch(gpucoll_op_t *op, bool resume)
+{
+    const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
+
+    op->queue->mailbox->outcome = GPUCOLL_OUTCOME_RUNNING;
+    op->queue->mailbox->abort = 0;
+    op->polls = 0;
+    const gpucoll_status_t status =
+        gpucoll_launch_stage(op, current_stage(op), op->queue->stream, resume);
+    gpucoll_context_leave(visit);
+    return status;
+}
+
+static unsigned char *host_address(const gpucoll_op_t *op, gpucoll_place_t place)
+{
+    return (place.space == GPUCOLL_LANE ? (unsigned char *)op->lane->segment.memory
+                                        : (unsigned char *)op->call->sides[place.space].address) +
+           place.offset;
+}
+
+static void copy_on_cpu(const gpucoll_op_t *op, const gpucoll_move_t *move)
+{
+    const gpucoll_place_t *places = &op->track->schedule.places[move->first_place];
+    const unsigned char *from = host_address(op, places[0]);
+    unsigned char *to = host_address(op, places[1]);
+    const unsigned padding = op->call->reduction.padding;
+
+    if (padding == 0) {
+        memcpy(to, from, move->bytes);
+        return;
+    }
+    for (uint64_t i = 0; i < move->bytes; i++) {
+        if ((padding >> i % GPUCOLL_VECTOR_BYTES & 1) == 0) {
+            to[i] = from[i];
+        }
+    }
+}
+
+/* Returns whether a kernel is now running. After a failure, stages only pass the word on. */
+static bool begin_stage(gpucoll_op_t *op)
+{
+    gpucoll_op_record(op, gpucoll_op_schedule(op, op->pass));
+    const gpucoll_stage_t *stage = current_stage(op);
+
+    if (op->result->status != GPUCOLL_OK) {
+        return false;
+    }
+    if (gpucoll_stage_launches(op, stage)) {
+        gpucoll_op_record(op, launch(op, false));
+        return op->result->status == GPUCOLL_OK;
+    }
+    for (uint32_t i = 0; i < stage->move_count; i++) {
+        copy_on_cpu(op, &op->track->schedule.moves[stage->first_move + i]);
+    }
+    return false;
+}
+
+/* Returns whether there is another stage. */
+static bool step_to_next_stage(gpucoll_op_t *op)
+{
+    if (++op->stage < op->track->schedule.stage_count) {
+        return true;
+    }
+    op->stage = 0;
+    return ++op->pass < op->track->choice.passes;
+}
+
+static gpucoll_state_t meet(gpucoll_op_t *op)
+{
+    /* A mapping that is not kept must be gone before its owner's call returns. */
+    if (is_last_pass(op) && op->stage + 1 == op->track->schedule.stage_count) {
+        gpucoll_op_detach(op);
+    }
+    gpucoll_board_post(&op->track->team.board, op->result->status, op->result->explanation, NULL, 0);
+    return GPUCOLL_STATE_MEETING;
+}
+
+gpucoll_state_t gpucoll_execute_begin(gpucoll_op_t *op)
+{
+    do {
+        if (begin_stage(op)) {
+            return GPUCOLL_STATE_RUNNING;
+        }
+        if (current_stage(op)->meet) {
+            return meet(op);
+        }
+    } while (step_to_next_stage(op));
+    return GPUCOLL_STATE_DONE;
+}
+
+static gpucoll_state_t go_past_stage(gpucoll_op_t *op)
+{
+    return step_to_next_stage(op) ? gpucoll_execute_begin(op) : GPUCOLL_STATE_DONE;
+}
+
+static gpucoll_status_t check_on_kernel(gpucoll_op_t *op)
+{
+    if (++op->polls % POLLS_BETWEEN_CHECKS != 0) {
+        return GPUCOLL_BUSY;
+    }
+    op->queue->mailbox->abort = gpucoll_board_peer_failed(&op->track->team.board);
+    const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
+    const gpucoll_status_t status = GPUCOLL_CUDA(cuStreamQuery, op->queue->stream);
+    gpucoll_context_leave(visit);
+    return status == GPUCOLL_OK ? GPUCOLL_BUSY : status;
+}
+
+gpucoll_state_t gpucoll_execute_poll(gpucoll_op_t *op)
+{
+    const uint32_t outcome = __atomic_load_n(&op->queue->mailbox->outcome, __ATOMIC_ACQUIRE);
+    gpucoll_status_t status = GPUCOLL_OK;
+
+    if (outcome == GPUCOLL_OUTCOME_RUNNING) {
+        status = check_on_kernel(op);
+    } else if (outcome == GPUCOLL_OUTCOME_PAUSED &&
+               !gpucoll_board_peer_failed(&op->track->team.board)) {
+        status = launch(op, true);
+        status = status == GPUCOLL_OK ? GPUCOLL_BUSY : status;
+    }
+    if (status == GPUCOLL_BUSY) {
+        return GPUCOLL_STATE_RUNNING;
+    }
+    gpucoll_op_record(op, status);
+    return current_stage(op)->meet ? meet(op) : go_past_stage(op);
+}
+
+gpucoll_state_t gpucoll_execute_after_meeting(gpucoll_op_t *op)
+{
+    const gpucoll_status_t verdict = gpucoll_board_verdict(&op->track->team.board);
+
+    gpucoll_op_record(op, verdict);
+    return verdict == GPUCOLL_OK ? go_past_stage(op) : GPUCOLL_STATE_DONE;
+}

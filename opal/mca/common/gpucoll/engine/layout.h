@@ -1,0 +1,59 @@
+/* Where the bytes of one element of a datatype lie, in the order in which they are sent. */
+#ifndef GPUCOLL_ENGINE_LAYOUT_H
+#define GPUCOLL_ENGINE_LAYOUT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "opal/mca/common/gpucoll/observe/status.h"
+
+/* Equally long rows, equally far apart. */
+typedef struct gpucoll_run {
+    int64_t offset;
+    uint64_t packed; /* bytes that come before it */
+    uint64_t bytes;  /* of a row */
+    uint64_t rows;
+    int64_t pitch;
+} gpucoll_run_t;
+
+/* Starts zeroed but for the extent. */
+typedef struct gpucoll_layout {
+    int64_t extent; /* from one element to the next */
+    uint64_t size;
+    int64_t low; /* the first byte of an element, and the one after its last */
+    int64_t high;
+    gpucoll_run_t *runs;
+    size_t run_count;
+    size_t run_capacity;
+} gpucoll_layout_t;
+
+/* A piece of a user's buffer. */
+typedef struct gpucoll_block {
+    uint64_t address;
+    uint64_t bytes;                 /* of data: a whole number of elements */
+    const gpucoll_layout_t *layout; /* NULL: contiguous */
+} gpucoll_block_t;
+
+typedef struct gpucoll_span {
+    uint64_t address;
+    uint64_t bytes;
+} gpucoll_span_t;
+
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_layout_append(gpucoll_layout_t *layout, int64_t offset,
+                                                      uint64_t bytes);
+GPUCOLL_EXPORT void gpucoll_layout_destroy(gpucoll_layout_t *layout);
+
+/* From a block's lowest byte to its highest. */
+gpucoll_span_t gpucoll_block_span(const gpucoll_block_t *block);
+
+/*
+ * Visits `bytes` of a block's data, from `start` on, as runs in no particular order. A run's offset
+ * counts from the block's address and its `packed` from `start`; its rows are `packed_pitch` apart
+ * in the packed data. Stops at the first failure.
+ */
+typedef gpucoll_status_t (*gpucoll_run_visitor_t)(void *state, const gpucoll_run_t *run,
+                                                  uint64_t packed_pitch);
+gpucoll_status_t gpucoll_block_walk(const gpucoll_block_t *block, uint64_t start, uint64_t bytes,
+                                    gpucoll_run_visitor_t visit, void *state);
+
+#endif

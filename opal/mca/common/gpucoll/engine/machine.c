@@ -1,0 +1,98 @@
+/*
+ * The one state machine. A state is something to wait for; when that has come, its function does
+ * what follows and names the next state.
+ *
+ * A rank that fails goes on to the next round and posts the failure there, so all ranks end a call
+ * in the same round, and only when none can still write another's buffers.
+ */
+#include "opal/mca/common/gpucoll/engine/op.h"
+
+#include <stdio.h>
+
+void gpucoll_op_record(gpucoll_op_t *op, gpucoll_status_t status)
+{
+    if (status != GPUCOLL_OK && op->result->status == GPUCOLL_OK) {
+        op->result->status = status;
+        snprintf(op->result->explanation, GPUCOLL_MESSAGE_BYTES, "%s", gpucoll_explanation());
+    }
+}
+
+void gpucoll_op_start(gpucoll_op_t *op, gpucoll_track_t *track, const gpucoll_call_t *call,
+                      gpucoll_result_t *result)
+{
+    *op = (gpucoll_op_t){.call = call, .track = track, .result = result};
+    result->status = GPUCOLL_OK;
+    result->obstacle = GPUCOLL_OK;
+    result->alone = false;
+    gpucoll_op_record(op, gpucoll_op_classify(op));
+    if (op->context != NULL) {
+        gpucoll_op_record(op, gpucoll_op_order(op));
+    }
+}
+
+static gpucoll_state_t after_ordering(gpucoll_op_t *op)
+{
+    const gpucoll_status_t status = gpucoll_op_test_order(op);
+
+    if (status == GPUCOLL_BUSY) {
+        return GPUCOLL_STATE_ORDERING;
+    }
+    gpucoll_op_record(op, status);
+    return op->track->team.state == GPUCOLL_TEAM_FORMED ? gpucoll_ballot_cast(op)
+                                                        : GPUCOLL_STATE_FORMING;
+}
+
+static gpucoll_state_t after_forming(gpucoll_op_t *op)
+{
+    const gpucoll_status_t status = gpucoll_team_form(&op->track->team);
+
+    if (status == GPUCOLL_BUSY) {
+        return GPUCOLL_STATE_FORMING;
+    }
+    gpucoll_op_record(op, status);
+    return status == GPUCOLL_OK ? gpucoll_ballot_cast(op) : GPUCOLL_STATE_DONE;
+}
+
+static gpucoll_state_t stay_ready(gpucoll_op_t *op)
+{
+    return op->kept ? GPUCOLL_STATE_READY : gpucoll_execute_begin(op);
+}
+
+static const struct {
+    gpucoll_state_t (*go_on)(gpucoll_op_t *op);
+    enum { NOTHING, BOARD, MPI } needs;
+} states[] = {
+    [GPUCOLL_STATE_ORDERING] = {after_ordering, NOTHING},
+    [GPUCOLL_STATE_FORMING] = {after_forming, MPI},
+    [GPUCOLL_STATE_VOTING] = {gpucoll_ballot_count, BOARD},
+    [GPUCOLL_STATE_POLLING] = {gpucoll_ballot_poll, MPI},
+    [GPUCOLL_STATE_LEASING] = {gpucoll_prepare_after_leasing, BOARD},
+    [GPUCOLL_STATE_CONFIRMING] = {gpucoll_prepare_after_confirming, BOARD},
+    [GPUCOLL_STATE_READY] = {stay_ready, NOTHING},
+    [GPUCOLL_STATE_RUNNING] = {gpucoll_execute_poll, NOTHING},
+    [GPUCOLL_STATE_MEETING] = {gpucoll_execute_after_meeting, BOARD},
+    [GPUCOLL_STATE_STAGING] = {gpucoll_staging_run, MPI},
+};
+
+bool gpucoll_op_advance(gpucoll_op_t *op, bool inside_mpi)
+{
+    bool moved = false;
+
+    while (op->state != GPUCOLL_STATE_DONE) {
+        const gpucoll_state_t state = op->state;
+
+        if ((states[state].needs == MPI && !inside_mpi) ||
+            (states[state].needs == BOARD && !gpucoll_board_is_complete(&op->track->team.board))) {
+            break;
+        }
+        op->state = states[state].go_on(op);
+        if (op->state == state) {
+            break;
+        }
+        moved = true;
+    }
+    if (op->state == GPUCOLL_STATE_DONE) {
+        gpucoll_op_release(op);
+    }
+    return moved;
+}

@@ -1,0 +1,185 @@
+/* The engine's private state, and the parts of its one state machine (machine.c). */
+#ifndef GPUCOLL_ENGINE_OP_H
+#define GPUCOLL_ENGINE_OP_H
+
+#include "opal/mca/common/gpucoll/engine/engine.h"
+#include "opal/mca/common/gpucoll/memory/arena.h"
+#include "opal/mca/common/gpucoll/plan/plan.h"
+#include "opal/mca/gpuproxy/base/base.h"
+
+/* A rank's description of its call. What an all-host call needs lies in the first cache line. */
+typedef struct gpucoll_vote {
+    uint8_t reach[GPUCOLL_SIDES]; /* gpucoll_reach_t */
+    uint8_t collective;
+    bool scattered; /* over contexts, or over host and GPU, so that no kernel reaches it all */
+    gpucoll_reduction_t reduction;
+    uint64_t gpu; /* 0 if it has only host memory */
+    uint64_t bytes;
+    uint64_t span;          /* what kernels cover, padding included */
+    uint32_t element_bytes; /* 0 if the call cannot be staged in windows */
+    uint32_t element_extent;
+    uint32_t sm_count;
+    gpucoll_region_t regions[GPUCOLL_SIDES];
+} gpucoll_vote_t;
+
+typedef struct gpucoll_lease {
+    gpucoll_region_t lane;
+    uint64_t mark;
+} gpucoll_lease_t;
+
+/* What peers may map. A call steps down when any rank fails to. */
+typedef enum gpucoll_access {
+    GPUCOLL_ACCESS_BUFFERS,
+    GPUCOLL_ACCESS_LANES,
+    GPUCOLL_ACCESS_HOST_LANES,
+} gpucoll_access_t;
+
+typedef struct gpucoll_peer {
+    gpucoll_vote_t vote;
+    gpucoll_region_t lane;
+    gpuproxy_endpoint_t *endpoint;
+    gpuproxy_remote_t remotes[GPUCOLL_LANE + 1]; /* by space, while attached */
+} gpucoll_peer_t;
+
+struct gpucoll_track {
+    gpucoll_team_t team;
+    const gpucoll_settings_t *settings;
+    bool gpus_cannot_map;
+
+    /* Of the call at its head. A repeated call finds its plan still here. */
+    gpucoll_peer_t *peers;
+    gpucoll_member_t *members;
+    gpucoll_shape_t shape;
+    gpucoll_choice_t choice;
+    gpucoll_schedule_t schedule;
+    uint64_t scheduled_pass;
+
+    const gpucoll_op_t *head; /* progress.c */
+};
+
+typedef enum gpucoll_state {
+    GPUCOLL_STATE_ORDERING,   /* behind the legacy default stream */
+    GPUCOLL_STATE_FORMING,    /* the team, on its first call */
+    GPUCOLL_STATE_VOTING,     /* on the board */
+    GPUCOLL_STATE_POLLING,    /* by messages */
+    GPUCOLL_STATE_LEASING,    /* lanes */
+    GPUCOLL_STATE_CONFIRMING, /* that every rank could map what it needs */
+    GPUCOLL_STATE_READY,
+    GPUCOLL_STATE_RUNNING, /* a stage's kernel */
+    GPUCOLL_STATE_MEETING, /* after a stage */
+    GPUCOLL_STATE_STAGING, /* through the stock component */
+    GPUCOLL_STATE_DONE,
+} gpucoll_state_t;
+
+typedef enum gpucoll_staging {
+    GPUCOLL_STAGING_NONE,    /* the stock call as it was made */
+    GPUCOLL_STAGING_WHOLE,   /* the same call on host copies */
+    GPUCOLL_STAGING_WINDOWS, /* bounded pieces, as all ranks agreed */
+} gpucoll_staging_t;
+
+struct gpucoll_op {
+    const gpucoll_call_t *call;
+    gpucoll_track_t *track;
+    gpucoll_result_t *result;
+    gpucoll_state_t state;
+    bool kept;
+
+    gpucoll_vote_t vote;
+    gpucoll_context_t *context;                 /* where its kernels run; NULL: all is host memory */
+    gpucoll_context_t *contexts[GPUCOLL_SIDES]; /* of each buffer */
+    gpucoll_queue_t *ordering[GPUCOLL_SIDES];   /* holds an event that the legacy stream must reach */
+
+    gpucoll_access_t access;
+    gpucoll_staging_t staging;
+    gpucoll_queue_t *queue;
+    gpucoll_lane_t *lane;
+    bool attached;
+    uint64_t sequence;
+    uint64_t pass;
+    uint32_t stage;
+    uint32_t polls;
+};
+
+/* machine.c */
+
+void gpucoll_op_start(gpucoll_op_t *op, gpucoll_track_t *track, const gpucoll_call_t *call,
+                      gpucoll_result_t *result);
+/* Goes as far as it can without waiting, and returns whether that was any way at all. */
+bool gpucoll_op_advance(gpucoll_op_t *op, bool inside_mpi);
+/* Keeps the first failure, with its explanation. */
+void gpucoll_op_record(gpucoll_op_t *op, gpucoll_status_t status);
+
+/* progress.c */
+
+void gpucoll_op_wait(gpucoll_op_t *op, gpucoll_state_t state);
+void gpucoll_progress_stop(void);
+
+/* classify.c: fills in the vote and the contexts. */
+gpucoll_status_t gpucoll_op_classify(gpucoll_op_t *op);
+
+/* order.c */
+
+gpucoll_status_t gpucoll_op_order(gpucoll_op_t *op);
+gpucoll_status_t gpucoll_op_test_order(gpucoll_op_t *op);
+
+/* ballot.c: each returns the next state. */
+
+gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_ballot_count(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_ballot_poll(gpucoll_op_t *op);
+
+/* prepare.c: likewise. */
+
+gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_prepare_after_leasing(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_prepare_after_confirming(gpucoll_op_t *op);
+/* Gives back the lane, the queue and the mappings. */
+void gpucoll_op_release(gpucoll_op_t *op);
+
+/* planning.c */
+
+void gpucoll_op_plan(gpucoll_op_t *op);
+gpucoll_status_t gpucoll_op_schedule(gpucoll_op_t *op, uint64_t pass);
+
+/* attach.c */
+
+gpucoll_status_t gpucoll_op_attach(gpucoll_op_t *op);
+void gpucoll_op_detach(gpucoll_op_t *op);
+uint64_t gpucoll_op_address(const gpucoll_op_t *op, gpucoll_place_t place);
+/* Whether a stage has work for this rank's GPU. */
+bool gpucoll_stage_launches(const gpucoll_op_t *op, const gpucoll_stage_t *stage);
+
+/* launch.c: the queue's context must be entered. */
+
+gpucoll_status_t gpucoll_launch_stage(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
+                                      CUstream stream, bool resume);
+gpucoll_status_t gpucoll_launch_barrier(const gpucoll_op_t *op, CUstream stream);
+
+/* execute.c: each returns the next state. */
+
+gpucoll_state_t gpucoll_execute_begin(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_execute_poll(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_execute_after_meeting(gpucoll_op_t *op);
+
+/* staging.c */
+
+/* `why` is static. In strict mode the call fails instead, unless staging is `allowed`. */
+gpucoll_state_t gpucoll_staging_choose(gpucoll_op_t *op, gpucoll_staging_t staging, const char *why,
+                                       bool allowed);
+gpucoll_state_t gpucoll_staging_run(gpucoll_op_t *op);
+
+/* copy.c */
+
+typedef struct gpucoll_copy {
+    const gpucoll_block_t *block;
+    uint64_t start; /* in its packed data */
+    uint64_t bytes;
+    uint64_t host;  /* stands for the block's address, or if `packed` for `start` */
+    bool packed;
+    bool to_host;
+} gpucoll_copy_t;
+
+/* Between a block and host memory. With no queue the CPU copies; with one it is only enqueued. */
+gpucoll_status_t gpucoll_copy(const gpucoll_copy_t *copy, const gpucoll_queue_t *queue);
+
+#endif

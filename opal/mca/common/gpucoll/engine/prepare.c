@@ -1,0 +1,219 @@
+/*
+ * From the ballot to the first launch. Lanes are leased only once all ranks have arrived, and on all
+ * ranks or none, so no call holds one while it waits for a rank that is elsewhere. Then each rank
+ * maps what its schedule names. Nothing has been written yet, so if any fails all can step down.
+ */
+#include "opal/mca/common/gpucoll/engine/op.h"
+
+#include <stdio.h>
+#include <sys/param.h>
+
+static gpucoll_status_t take_queue(gpucoll_op_t *op)
+{
+    return op->queue != NULL ? GPUCOLL_OK : gpucoll_queue_take(op->context, &op->queue);
+}
+
+void gpucoll_op_release(gpucoll_op_t *op)
+{
+    gpucoll_op_detach(op);
+    if (op->lane != NULL) {
+        gpucoll_lane_release(op->lane);
+        op->lane = NULL;
+    }
+    if (op->queue != NULL) {
+        gpucoll_queue_give_back(op->queue);
+        op->queue = NULL;
+    }
+}
+
+static gpucoll_status_t lease(gpucoll_op_t *op)
+{
+    const gpucoll_track_t *track = op->track;
+    gpucoll_lane_need_t need =
+        gpucoll_plan_lane(&track->shape, &track->choice, track->team.roster.rank);
+
+    if (need == GPUCOLL_LANE_NONE && op->kept) {
+        need = track->shape.host_lanes ? GPUCOLL_LANE_ON_HOST : GPUCOLL_LANE_ON_GPU;
+    }
+    if (need == GPUCOLL_LANE_NONE) {
+        return GPUCOLL_OK;
+    }
+    if (need == GPUCOLL_LANE_ON_GPU) {
+        GPUCOLL_TRY(take_queue(op));
+    }
+    return gpucoll_lane_lease(need == GPUCOLL_LANE_ON_GPU ? op->queue : NULL, op->kept, &op->lane);
+}
+
+static gpucoll_state_t post_lease(gpucoll_op_t *op)
+{
+    const gpucoll_status_t status = lease(op);
+    gpucoll_lease_t offer = {0};
+
+    if (op->lane != NULL) {
+        offer = (gpucoll_lease_t){op->lane->region, op->lane->mark};
+    }
+    gpucoll_board_post(&op->track->team.board, status, gpucoll_explanation(), &offer, sizeof offer);
+    return GPUCOLL_STATE_LEASING;
+}
+
+static bool launches_anything(const gpucoll_op_t *op)
+{
+    const gpucoll_schedule_t *schedule = &op->track->schedule;
+
+    for (uint32_t stage = 0; stage < schedule->stage_count; stage++) {
+        if (gpucoll_stage_launches(op, &schedule->stages[stage])) {
+            return true;
+        }
+    }
+    return op->kept;
+}
+
+static gpucoll_status_t equip_queue(gpucoll_op_t *op)
+{
+    GPUCOLL_TRY(take_queue(op));
+    if (op->queue->mailbox != NULL && !op->kept) {
+        return GPUCOLL_OK;
+    }
+    const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
+    gpucoll_status_t status = gpucoll_queue_equip(op->queue);
+    if (status == GPUCOLL_OK && op->kept) {
+        status = gpucoll_queue_clear(op->queue, op->queue->control, sizeof(gpucoll_control_t));
+    }
+    gpucoll_context_leave(visit);
+    return status;
+}
+
+static gpucoll_status_t get_ready(gpucoll_op_t *op)
+{
+    GPUCOLL_TRY(gpucoll_op_schedule(op, 0));
+    if (!launches_anything(op)) {
+        return GPUCOLL_OK;
+    }
+    GPUCOLL_TRY(equip_queue(op));
+    return gpucoll_op_attach(op);
+}
+
+static gpucoll_state_t post_confirmation(gpucoll_op_t *op, gpucoll_status_t status)
+{
+    status = status == GPUCOLL_OK ? get_ready(op) : status;
+    gpucoll_board_post(&op->track->team.board, status, gpucoll_explanation(), NULL, 0);
+    return GPUCOLL_STATE_CONFIRMING;
+}
+
+gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op)
+{
+    const gpucoll_track_t *track = op->track;
+    const gpucoll_preferences_t *forced = &track->settings->preferences;
+
+    gpucoll_op_plan(op);
+    if (track->choice.algorithm == GPUCOLL_ALGORITHM_HOST) {
+        return gpucoll_staging_choose(op, op->staging, "host buffers among too many ranks", false);
+    }
+    if (!track->choice.as_preferred && track->settings->strict) {
+        gpucoll_op_record(op, gpucoll_fail(GPUCOLL_ERR_STRICT,
+                                           "algorithm %s with protocol %s cannot run this call",
+                                           gpucoll_algorithm_name(forced->algorithm),
+                                           gpucoll_protocol_name(forced->protocol)));
+        return GPUCOLL_STATE_DONE;
+    }
+    return track->choice.uses_lanes || op->kept ? post_lease(op) : post_confirmation(op, GPUCOLL_OK);
+}
+
+static gpucoll_state_t step_down(gpucoll_op_t *op, gpucoll_status_t cause)
+{
+    gpucoll_result_t *result = op->result;
+
+    snprintf(result->explanation, GPUCOLL_MESSAGE_BYTES, "%s", gpucoll_explanation());
+    gpucoll_op_release(op);
+    if (op->access != GPUCOLL_ACCESS_HOST_LANES &&
+        (cause == GPUCOLL_ERR_UNREACHABLE || cause == GPUCOLL_ERR_NO_MEMORY)) {
+        op->access++;
+        op->track->gpus_cannot_map =
+            op->access == GPUCOLL_ACCESS_HOST_LANES && cause == GPUCOLL_ERR_UNREACHABLE;
+        return gpucoll_prepare_begin(op);
+    }
+    result->obstacle = cause;
+    return gpucoll_staging_choose(
+        op, op->staging, cause == GPUCOLL_ERR_NO_IMAGE ? "no kernel image" : "set-up failed", false);
+}
+
+static gpucoll_status_t wipe_lane(gpucoll_op_t *op)
+{
+    if (op->lane->context == NULL) {
+        return gpucoll_lane_wipe(op->lane, NULL);
+    }
+    const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
+    const gpucoll_status_t status = gpucoll_lane_wipe(op->lane, op->queue);
+    gpucoll_context_leave(visit);
+    return status;
+}
+
+gpucoll_state_t gpucoll_prepare_after_leasing(gpucoll_op_t *op)
+{
+    gpucoll_track_t *track = op->track;
+    const gpucoll_board_t *board = &track->team.board;
+    const uint64_t last_flag = track->settings->flag_mask;
+    const uint64_t span = track->choice.sequence_span;
+    gpucoll_status_t status = gpucoll_board_verdict(board);
+    uint64_t highest = 0;
+
+    if (status == GPUCOLL_BUSY) {
+        gpucoll_op_release(op);
+        return post_lease(op);
+    }
+    if (status != GPUCOLL_OK) {
+        return step_down(op, status);
+    }
+    for (int rank = 0; rank < board->size; rank++) {
+        const gpucoll_lease_t *offer = (const void *)gpucoll_board_record(board, rank)->body;
+        track->peers[rank].lane = offer->lane;
+        highest = MAX(highest, offer->mark);
+    }
+    /* Flags would wrap. Peers launch only after the next round, so there is time to start anew. */
+    const bool wraps = highest + span > last_flag;
+    op->sequence = wraps ? 1 : highest + 1;
+    if (op->lane != NULL) {
+        status = wraps ? wipe_lane(op) : GPUCOLL_OK;
+        /* Nobody counts a kept call's runs, so whoever comes next has to wipe. */
+        op->lane->mark = op->kept || status != GPUCOLL_OK ? last_flag + 1 : op->sequence - 1 + span;
+    }
+    return post_confirmation(op, status);
+}
+
+static const char *transport_of(const gpucoll_track_t *track)
+{
+    for (int rank = 0; track->choice.uses_lanes && rank < track->shape.size; rank++) {
+        if (gpucoll_region_is_segment(track->peers[rank].lane)) {
+            return "shm";
+        }
+    }
+    return "ipc";
+}
+
+static const char *note_on(const gpucoll_op_t *op)
+{
+    const gpucoll_choice_t *choice = &op->track->choice;
+
+    if (!choice->as_preferred) {
+        return "the forced choice cannot run it";
+    }
+    if (op->access == GPUCOLL_ACCESS_HOST_LANES) {
+        return "GPU memory could not be mapped";
+    }
+    return choice->workers > 0 && choice->uses_lanes ? "bounced" : "";
+}
+
+gpucoll_state_t gpucoll_prepare_after_confirming(gpucoll_op_t *op)
+{
+    const gpucoll_track_t *track = op->track;
+    const gpucoll_status_t status = gpucoll_board_verdict(&track->team.board);
+
+    if (status != GPUCOLL_OK) {
+        return step_down(op, status);
+    }
+    op->result->path = (gpucoll_path_t){.algorithm = gpucoll_algorithm_name(track->choice.algorithm),
+                                        .protocol = gpucoll_protocol_name(track->choice.protocol),
+                                        .transport = transport_of(track),
+                                        .note = note_on(op)};
+    return GPUCOLL_STATE_READY;
+}

@@ -1,0 +1,204 @@
+/*
+ * Who drives the state machine. A blocking call drives itself. Submitted calls share one progress
+ * function behind a try-lock: opal_progress calls it, and so does a thread while no MPI call does.
+ */
+#include "opal/mca/common/gpucoll/engine/op.h"
+
+#include <sched.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "opal/runtime/opal_progress.h"
+
+#include "opal/mca/common/gpucoll/memory/service.h"
+
+enum {
+    SPINS_BETWEEN_MPI_PROGRESS = 64,
+    /* A peer that takes this long may be waiting for our service thread, which shares our core. */
+    SPINS_BEFORE_YIELDING = 4096,
+    NAP_NS = 100000,
+    IDLE_NAPS_BEFORE_SLEEP = 100,
+    SPINS_BEFORE_NAP = 200,
+};
+
+typedef struct submission {
+    TAILQ_ENTRY(submission) link;
+    gpucoll_op_t op;
+    gpucoll_result_t result;
+    gpucoll_finished_t finished;
+} submission_t;
+
+TAILQ_HEAD(submissions, submission);
+
+/* Progress can lead back into gpucoll_submit, so arrivals have a lock of their own. */
+static pthread_mutex_t arrival_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct submissions arrivals = TAILQ_HEAD_INITIALIZER(arrivals);
+static pthread_mutex_t progress_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct submissions pending = TAILQ_HEAD_INITIALIZER(pending);
+static atomic_uint unfinished;
+static atomic_bool mpi_was_here;
+
+static struct {
+    pthread_t thread;
+    bool started;
+    atomic_bool asleep;
+    atomic_bool stop;
+    sem_t wake;
+} helper;
+
+void gpucoll_op_wait(gpucoll_op_t *op, gpucoll_state_t state)
+{
+    for (unsigned spins = 1; op->state != state && op->state != GPUCOLL_STATE_DONE; spins++) {
+        if (gpucoll_op_advance(op, true)) {
+            spins = 0;
+        } else if (spins % SPINS_BETWEEN_MPI_PROGRESS == 0) {
+            opal_progress();
+            if (spins >= SPINS_BEFORE_YIELDING && op->state != GPUCOLL_STATE_RUNNING &&
+                op->state != GPUCOLL_STATE_MEETING) {
+                sched_yield();
+            }
+        }
+    }
+}
+
+void gpucoll_run(gpucoll_track_t *track, const gpucoll_call_t *call, gpucoll_result_t *result)
+{
+    gpucoll_op_t op;
+
+    gpucoll_op_start(&op, track, call, result);
+    gpucoll_op_wait(&op, GPUCOLL_STATE_DONE);
+}
+
+/* The list is in order of submission, so the first op that we meet on a free track is its next. */
+static bool advance(submission_t *submission, bool inside_mpi)
+{
+    gpucoll_op_t *op = &submission->op;
+
+    if (op->state == GPUCOLL_STATE_DONE || (op->track->head != NULL && op->track->head != op)) {
+        return false;
+    }
+    const bool moved = gpucoll_op_advance(op, inside_mpi);
+    op->track->head = op->state == GPUCOLL_STATE_DONE ? NULL : op;
+    return moved;
+}
+
+/* Returns how many calls moved on. */
+static int progress(bool inside_mpi)
+{
+    struct submissions done = TAILQ_HEAD_INITIALIZER(done);
+    int moved = 0;
+
+    if (unfinished == 0 || pthread_mutex_trylock(&progress_lock) != 0) {
+        return 0;
+    }
+    pthread_mutex_lock(&arrival_lock);
+    TAILQ_CONCAT(&pending, &arrivals, link);
+    pthread_mutex_unlock(&arrival_lock);
+    for (submission_t *next, *submission = TAILQ_FIRST(&pending); submission != NULL;
+         submission = next) {
+        next = TAILQ_NEXT(submission, link);
+        moved += advance(submission, inside_mpi);
+        if (inside_mpi && submission->op.state == GPUCOLL_STATE_DONE) {
+            TAILQ_REMOVE(&pending, submission, link);
+            TAILQ_INSERT_TAIL(&done, submission, link);
+        }
+    }
+    pthread_mutex_unlock(&progress_lock);
+    for (submission_t *next, *submission = TAILQ_FIRST(&done); submission != NULL;
+         submission = next) {
+        next = TAILQ_NEXT(submission, link);
+        unfinished--;
+        submission->finished(submission->op.call, &submission->result);
+        free(submission);
+    }
+    return moved;
+}
+
+static int progress_inside_mpi(void)
+{
+    if (unfinished == 0) {
+        return 0;
+    }
+    atomic_store_explicit(&mpi_was_here, true, memory_order_relaxed);
+    return progress(true);
+}
+
+static void stand_in_for_mpi(void)
+{
+    for (int spins = 0; spins < SPINS_BEFORE_NAP && !mpi_was_here; spins++) {
+        spins = progress(false) > 0 ? 0 : spins;
+    }
+}
+
+/* It naps a while before it sleeps, so that a loop of calls pays for no wake-up. */
+static void *help(void *unused)
+{
+    int idle_naps = 0;
+
+    while (!helper.stop) {
+        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+        if (atomic_exchange(&mpi_was_here, false)) {
+            idle_naps = 0;
+        } else if (unfinished > 0) {
+            stand_in_for_mpi();
+        } else if (++idle_naps >= IDLE_NAPS_BEFORE_SLEEP) {
+            helper.asleep = true;
+            if (unfinished == 0) {
+                sem_wait(&helper.wake);
+            }
+            helper.asleep = false;
+        }
+    }
+    return unused;
+}
+
+/* Needs arrival_lock. */
+static gpucoll_status_t start_helper(void)
+{
+    if (!helper.started) {
+        helper.stop = false;
+        sem_init(&helper.wake, 0, 0);
+        GPUCOLL_TRY(gpucoll_thread_start(&helper.thread, help, "gpucoll-helper"));
+        helper.started = true;
+        opal_progress_register(progress_inside_mpi);
+    }
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_submit(gpucoll_track_t *track, const gpucoll_call_t *call,
+                                gpucoll_finished_t finished)
+{
+    pthread_mutex_lock(&arrival_lock);
+    const gpucoll_status_t status = start_helper();
+    pthread_mutex_unlock(&arrival_lock);
+    GPUCOLL_TRY(status);
+
+    submission_t *submission = malloc(sizeof *submission);
+    if (submission == NULL) {
+        return gpucoll_fail_no_memory();
+    }
+    submission->finished = finished;
+    gpucoll_op_start(&submission->op, track, call, &submission->result);
+    pthread_mutex_lock(&arrival_lock);
+    TAILQ_INSERT_TAIL(&arrivals, submission, link);
+    unfinished++;
+    pthread_mutex_unlock(&arrival_lock);
+    progress_inside_mpi();
+    if (unfinished > 0 && atomic_exchange(&helper.asleep, false)) {
+        sem_post(&helper.wake);
+    }
+    return GPUCOLL_OK;
+}
+
+void gpucoll_progress_stop(void)
+{
+    if (helper.started) {
+        opal_progress_unregister(progress_inside_mpi);
+        helper.stop = true;
+        sem_post(&helper.wake);
+        pthread_join(helper.thread, NULL);
+        sem_destroy(&helper.wake);
+        helper.started = false;
+    }
+}

@@ -1,0 +1,87 @@
+#include "opal/mca/common/gpucoll/memory/export.h"
+
+#include <stdlib.h>
+
+#include "opal/mca/common/gpucoll/cuda/context.h"
+
+typedef struct loan {
+    struct loan *next;
+    gpucoll_process_t importer;
+    gpucoll_region_t region;
+} loan_t;
+
+static loan_t *loans;
+
+static gpucoll_status_t remember(gpucoll_process_t importer, gpucoll_region_t region)
+{
+    for (const loan_t *loan = loans; loan != NULL; loan = loan->next) {
+        if (loan->importer == importer && loan->region.id == region.id) {
+            return GPUCOLL_OK;
+        }
+    }
+    loan_t *loan = malloc(sizeof *loan);
+    if (loan == NULL) {
+        return gpucoll_fail_no_memory();
+    }
+    *loan = (loan_t){loans, importer, region};
+    loans = loan;
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t export_vmm(uint64_t base, int *descriptor)
+{
+    CUmemGenericAllocationHandle handle;
+
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemRetainAllocationHandle, &handle, (void *)base));
+    const gpucoll_status_t status = GPUCOLL_CUDA(cuMemExportToShareableHandle, descriptor, handle,
+                                                 CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    gpucoll_driver.cuMemRelease(handle);
+    return status;
+}
+
+gpucoll_status_t gpucoll_export_grant(gpucoll_process_t importer, gpucoll_region_t region,
+                                      gpucoll_grant_t *grant, int *descriptor)
+{
+    gpucoll_allocation_t allocation;
+    gpucoll_context_t *context;
+
+    gpucoll_pointer_classify(region.address, &allocation);
+    if (allocation.id != region.id ||
+        (allocation.kind != GPUCOLL_MEMORY_IPC && allocation.kind != GPUCOLL_MEMORY_VMM)) {
+        return GPUCOLL_ERR_UNREACHABLE;
+    }
+    GPUCOLL_TRY(gpucoll_context_of(&allocation, &context));
+    GPUCOLL_TRY(remember(importer, region));
+    *grant = (gpucoll_grant_t){
+        .kind = allocation.kind, .base = allocation.base, .bytes = allocation.bytes};
+
+    const gpucoll_visit_t visit = gpucoll_context_enter(context);
+    const gpucoll_status_t status =
+        allocation.kind == GPUCOLL_MEMORY_IPC
+            ? GPUCOLL_CUDA(cuIpcGetMemHandle, &grant->handle, allocation.base)
+            : export_vmm(allocation.base, descriptor);
+    gpucoll_context_leave(visit);
+    return status;
+}
+
+bool gpucoll_exports_exist(void)
+{
+    return loans != NULL;
+}
+
+void gpucoll_exports_recall(bool all)
+{
+    for (loan_t **link = &loans; *link != NULL;) {
+        loan_t *loan = *link;
+
+        if (!all && gpucoll_allocation_lives(loan->region.address, loan->region.id)) {
+            link = &loan->next;
+            continue;
+        }
+        /* An importer that cannot be told has exited, and its mappings with it. */
+        gpucoll_wire_tell(loan->importer, &(gpucoll_message_t){.kind = GPUCOLL_MESSAGE_DROP,
+                                                               .region = loan->region});
+        *link = loan->next;
+        free(loan);
+    }
+}

@@ -1,0 +1,216 @@
+#include "opal/mca/common/gpucoll/memory/import.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+#include <unistd.h>
+
+#include "opal/mca/common/gpucoll/memory/view.h"
+
+enum { BUCKET_BITS = 10, MAX_IMPORTS = 4096 };
+
+struct gpucoll_import {
+    LIST_ENTRY(gpucoll_import) in_bucket;
+    TAILQ_ENTRY(gpucoll_import) by_age;
+    gpucoll_process_t owner;
+    uint64_t id;
+    uint64_t owner_base;
+    gpucoll_view_t view;
+    unsigned users;
+    bool doomed; /* closed as soon as it is idle */
+};
+
+LIST_HEAD(bucket, gpucoll_import);
+
+/* Opening and closing take long, and the driver cannot hold two views of one address range. */
+static pthread_mutex_t change_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* For what follows; never held across a driver call, so a hit waits for nothing. */
+static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct bucket buckets[1 << BUCKET_BITS];
+static TAILQ_HEAD(, gpucoll_import) imports = TAILQ_HEAD_INITIALIZER(imports);
+static uint64_t mapped_bytes;
+static unsigned import_count;
+
+static struct bucket *bucket_of(gpucoll_process_t owner, uint64_t id)
+{
+    return &buckets[(owner + id) % (1 << BUCKET_BITS)];
+}
+
+static uint64_t gpu_bytes(const gpucoll_import_t *import)
+{
+    return import->view.kind == GPUCOLL_MEMORY_HOST ? 0 : import->view.bytes;
+}
+
+static gpucoll_import_t *find_and_use(const gpucoll_context_t *context, gpucoll_process_t owner,
+                                      uint64_t id)
+{
+    gpucoll_import_t *import;
+
+    pthread_mutex_lock(&table_lock);
+    LIST_FOREACH (import, bucket_of(owner, id), in_bucket) {
+        if (import->id == id && import->owner == owner && import->view.context == context) {
+            import->users++;
+            TAILQ_REMOVE(&imports, import, by_age);
+            TAILQ_INSERT_TAIL(&imports, import, by_age);
+            break;
+        }
+    }
+    pthread_mutex_unlock(&table_lock);
+    return import;
+}
+
+static bool over_budget(const gpucoll_import_t *import)
+{
+    return mapped_bytes > import->view.context->mapping_budget || import_count > MAX_IMPORTS;
+}
+
+/* Doomed ones go first, so that they push no useful mapping out. */
+static gpucoll_import_t *take_surplus(void)
+{
+    gpucoll_import_t *chosen = NULL;
+    gpucoll_import_t *import;
+
+    pthread_mutex_lock(&table_lock);
+    TAILQ_FOREACH (import, &imports, by_age) {
+        if (import->users == 0 && import->doomed) {
+            chosen = import;
+            break;
+        }
+        if (import->users == 0 && chosen == NULL && over_budget(import)) {
+            chosen = import;
+        }
+    }
+    if (chosen != NULL) {
+        LIST_REMOVE(chosen, in_bucket);
+        TAILQ_REMOVE(&imports, chosen, by_age);
+        mapped_bytes -= gpucoll_import_is_kept(chosen->view.context, gpu_bytes(chosen))
+                            ? gpu_bytes(chosen)
+                            : 0;
+        import_count--;
+    }
+    pthread_mutex_unlock(&table_lock);
+    return chosen;
+}
+
+/* Needs change_lock. */
+static void close_surplus(void)
+{
+    for (gpucoll_import_t *import; (import = take_surplus()) != NULL; free(import)) {
+        gpucoll_view_close(&import->view);
+    }
+}
+
+static void lock_and_close_surplus(void)
+{
+    pthread_mutex_lock(&change_lock);
+    close_surplus();
+    pthread_mutex_unlock(&change_lock);
+}
+
+/* What the owner had at these addresses was freed, even if it has not told us yet. */
+static void doom_overlapping(gpucoll_process_t owner, uint64_t id, const gpucoll_grant_t *grant)
+{
+    gpucoll_import_t *import;
+
+    pthread_mutex_lock(&table_lock);
+    TAILQ_FOREACH (import, &imports, by_age) {
+        import->doomed |= import->owner == owner && import->id != id &&
+                          import->owner_base < grant->base + grant->bytes &&
+                          grant->base < import->owner_base + import->view.bytes;
+    }
+    pthread_mutex_unlock(&table_lock);
+}
+
+/* Needs change_lock, and takes over the descriptor. */
+static gpucoll_status_t add(gpucoll_context_t *context, gpucoll_process_t owner, uint64_t id,
+                            const gpucoll_grant_t *grant, int descriptor, gpucoll_import_t **added)
+{
+    gpucoll_view_t view;
+
+    doom_overlapping(owner, id, grant);
+    close_surplus();
+    GPUCOLL_TRY(gpucoll_view_open(&view, context, grant, descriptor));
+    gpucoll_import_t *import = malloc(sizeof *import);
+    if (import == NULL) {
+        gpucoll_view_close(&view);
+        return gpucoll_fail_no_memory();
+    }
+    *import = (gpucoll_import_t){
+        .owner = owner, .id = id, .owner_base = grant->base, .view = view, .users = 1};
+    import->doomed = !gpucoll_import_is_kept(context, gpu_bytes(import));
+
+    pthread_mutex_lock(&table_lock);
+    LIST_INSERT_HEAD(bucket_of(owner, id), import, in_bucket);
+    TAILQ_INSERT_TAIL(&imports, import, by_age);
+    mapped_bytes += import->doomed ? 0 : gpu_bytes(import);
+    import_count++;
+    pthread_mutex_unlock(&table_lock);
+    *added = import;
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t fetch(gpucoll_context_t *context, gpucoll_process_t owner,
+                              gpucoll_region_t region, gpucoll_import_t **import)
+{
+    gpucoll_status_t status = GPUCOLL_OK;
+    gpucoll_grant_t grant;
+    int descriptor;
+
+    GPUCOLL_TRY(gpucoll_wire_request(owner, region, &grant, &descriptor));
+    pthread_mutex_lock(&change_lock);
+    *import = find_and_use(context, owner, region.id);
+    if (*import == NULL) {
+        status = add(context, owner, region.id, &grant, descriptor, import);
+    } else if (descriptor >= 0) {
+        close(descriptor);
+    }
+    pthread_mutex_unlock(&change_lock);
+    return status;
+}
+
+gpucoll_status_t gpucoll_import_acquire(gpucoll_context_t *context, gpucoll_process_t owner,
+                                        gpucoll_region_t region, gpucoll_import_t **import,
+                                        uint64_t *address)
+{
+    gpucoll_import_t *found = find_and_use(context, owner, region.id);
+
+    if (found == NULL) {
+        GPUCOLL_TRY(fetch(context, owner, region, &found));
+    }
+    *import = found;
+    *address = found->view.address + (region.address - found->owner_base);
+    return GPUCOLL_OK;
+}
+
+void gpucoll_import_release(gpucoll_import_t *import)
+{
+    pthread_mutex_lock(&table_lock);
+    const bool surplus = --import->users == 0 && (import->doomed || over_budget(import));
+    pthread_mutex_unlock(&table_lock);
+    if (surplus) {
+        lock_and_close_surplus();
+    }
+}
+
+void gpucoll_import_drop(gpucoll_process_t owner, uint64_t id)
+{
+    gpucoll_import_t *import;
+
+    pthread_mutex_lock(&table_lock);
+    LIST_FOREACH (import, bucket_of(owner, id), in_bucket) {
+        import->doomed |= import->owner == owner && import->id == id;
+    }
+    pthread_mutex_unlock(&table_lock);
+    lock_and_close_surplus();
+}
+
+void gpucoll_imports_close(void)
+{
+    gpucoll_import_t *import;
+
+    TAILQ_FOREACH (import, &imports, by_age) {
+        import->doomed = true;
+    }
+    lock_and_close_surplus();
+}

@@ -1,0 +1,31 @@
+/*
+ * The importer's side of sharing: a cache of mappings, keyed by allocation id because addresses are
+ * reused. Idle mappings stay within the context's budget, oldest out first. Safe on any thread.
+ */
+#ifndef GPUCOLL_MEMORY_IMPORT_H
+#define GPUCOLL_MEMORY_IMPORT_H
+
+#include "opal/mca/common/gpucoll/cuda/context.h"
+#include "opal/mca/common/gpucoll/memory/region.h"
+
+typedef struct gpucoll_import gpucoll_import_t;
+
+/* Gives the region's address in `context`, valid until the import is released. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_import_acquire(gpucoll_context_t *context,
+                                                       gpucoll_process_t owner,
+                                                       gpucoll_region_t region,
+                                                       gpucoll_import_t **import, uint64_t *address);
+GPUCOLL_EXPORT void gpucoll_import_release(gpucoll_import_t *import);
+
+/* Whether an allocation of this size stays mapped between calls. */
+static inline bool gpucoll_import_is_kept(const gpucoll_context_t *context, uint64_t bytes)
+{
+    return bytes <= context->mapping_budget / 4;
+}
+
+/* The owner freed it. */
+void gpucoll_import_drop(gpucoll_process_t owner, uint64_t id);
+
+void gpucoll_imports_close(void);
+
+#endif

@@ -1,0 +1,23 @@
+/*
+ * The service thread answers peers while this rank does something else: it grants memory, drops
+ * mappings that their owners freed, and watches for freed exports. With none it sleeps.
+ */
+#ifndef GPUCOLL_MEMORY_SERVICE_H
+#define GPUCOLL_MEMORY_SERVICE_H
+
+#include <pthread.h>
+
+#include "opal/mca/common/gpucoll/memory/wire.h"
+
+/* Runs on the service thread. */
+typedef void (*gpucoll_note_handler_t)(gpucoll_process_t sender, const gpucoll_note_t *note);
+
+/* Starts the thread if it is not running. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_service_start(gpucoll_process_t *self);
+GPUCOLL_EXPORT void gpucoll_service_on_note(gpucoll_note_handler_t handler);
+void gpucoll_service_stop(void);
+
+/* A thread of ours, which leaves all signals to the program's threads. */
+gpucoll_status_t gpucoll_thread_start(pthread_t *thread, void *(*body)(void *), const char *name);
+
+#endif

@@ -1,0 +1,94 @@
+#include "opal/mca/common/gpucoll/memory/view.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "opal/mca/common/gpucoll/memory/segment.h"
+
+static gpucoll_status_t open_segment(gpucoll_view_t *view, int descriptor)
+{
+    GPUCOLL_TRY(gpucoll_segment_map(descriptor, view->bytes, &view->host));
+    gpucoll_status_t status =
+        GPUCOLL_CUDA(cuMemHostRegister, view->host, view->bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (status == GPUCOLL_OK) {
+        status = GPUCOLL_CUDA(cuMemHostGetDevicePointer, &view->address, view->host, 0);
+        if (status == GPUCOLL_OK) {
+            return GPUCOLL_OK;
+        }
+        gpucoll_driver.cuMemHostUnregister(view->host);
+    }
+    munmap(view->host, view->bytes);
+    return status;
+}
+
+static gpucoll_status_t map_handle(gpucoll_view_t *view, CUmemGenericAllocationHandle handle)
+{
+    const CUmemAccessDesc access = {
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = view->context->device},
+        .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemAddressReserve, &view->address, view->bytes, 0, 0, 0));
+    gpucoll_status_t status = GPUCOLL_CUDA(cuMemMap, view->address, view->bytes, 0, handle, 0);
+    if (status == GPUCOLL_OK) {
+        status = GPUCOLL_CUDA(cuMemSetAccess, view->address, view->bytes, &access, 1);
+        if (status == GPUCOLL_OK) {
+            return GPUCOLL_OK;
+        }
+        gpucoll_driver.cuMemUnmap(view->address, view->bytes);
+    }
+    gpucoll_driver.cuMemAddressFree(view->address, view->bytes);
+    return status;
+}
+
+static gpucoll_status_t open_vmm(gpucoll_view_t *view, int descriptor)
+{
+    CUmemGenericAllocationHandle handle;
+    gpucoll_status_t status =
+        GPUCOLL_CUDA(cuMemImportFromShareableHandle, &handle, (void *)(uintptr_t)descriptor,
+                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+
+    close(descriptor);
+    GPUCOLL_TRY(status);
+    status = map_handle(view, handle);
+    gpucoll_driver.cuMemRelease(handle);
+    return status;
+}
+
+gpucoll_status_t gpucoll_view_open(gpucoll_view_t *view, gpucoll_context_t *context,
+                                   const gpucoll_grant_t *grant, int descriptor)
+{
+    const gpucoll_visit_t visit = gpucoll_context_enter(context);
+    gpucoll_status_t status;
+
+    *view = (gpucoll_view_t){.context = context, .kind = grant->kind, .bytes = grant->bytes};
+    if (grant->kind == GPUCOLL_MEMORY_IPC) {
+        status = GPUCOLL_CUDA(cuIpcOpenMemHandle, &view->address, grant->handle,
+                              CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    } else if (grant->kind == GPUCOLL_MEMORY_VMM) {
+        status = open_vmm(view, descriptor);
+    } else {
+        status = open_segment(view, descriptor);
+    }
+    gpucoll_context_leave(visit);
+    return status;
+}
+
+void gpucoll_view_close(gpucoll_view_t *view)
+{
+    /* Virtual memory mappings belong to the process, and outlive a context. */
+    if (view->kind == GPUCOLL_MEMORY_VMM) {
+        gpucoll_driver.cuMemUnmap(view->address, view->bytes);
+        gpucoll_driver.cuMemAddressFree(view->address, view->bytes);
+    } else if (gpucoll_context_lives(view->context)) {
+        const gpucoll_visit_t visit = gpucoll_context_enter(view->context);
+        if (view->kind == GPUCOLL_MEMORY_IPC) {
+            gpucoll_driver.cuIpcCloseMemHandle(view->address);
+        } else {
+            gpucoll_driver.cuMemHostUnregister(view->host);
+        }
+        gpucoll_context_leave(visit);
+    }
+    if (view->host != NULL) {
+        munmap(view->host, view->bytes);
+    }
+}

@@ -1,0 +1,23 @@
+/* Opening and closing a granted allocation in one context. */
+#ifndef GPUCOLL_MEMORY_VIEW_H
+#define GPUCOLL_MEMORY_VIEW_H
+
+#include "opal/mca/common/gpucoll/cuda/context.h"
+#include "opal/mca/common/gpucoll/memory/wire.h"
+
+typedef struct gpucoll_view {
+    gpucoll_context_t *context;
+    gpucoll_memory_kind_t kind;
+    uint64_t bytes;
+    CUdeviceptr address;
+    void *host; /* a segment's own mapping, pinned */
+} gpucoll_view_t;
+
+/* Takes over the descriptor. */
+gpucoll_status_t gpucoll_view_open(gpucoll_view_t *view, gpucoll_context_t *context,
+                                   const gpucoll_grant_t *grant, int descriptor);
+
+/* May wait for running kernels. */
+void gpucoll_view_close(gpucoll_view_t *view);
+
+#endif

@@ -1,0 +1,63 @@
+/*
+ * Messages between the processes of a node, one to a connection. Sockets have abstract names, which
+ * vanish with the process, and both ends refuse a peer that runs as another user.
+ */
+#ifndef GPUCOLL_MEMORY_WIRE_H
+#define GPUCOLL_MEMORY_WIRE_H
+
+#include "opal/mca/common/gpucoll/cuda/pointer.h"
+#include "opal/mca/common/gpucoll/memory/region.h"
+
+enum { GPUCOLL_NOTE_BYTES = 128 };
+
+typedef enum gpucoll_message_kind {
+    GPUCOLL_MESSAGE_REQUEST, /* for a region; answered by a grant or a refusal */
+    GPUCOLL_MESSAGE_GRANT,
+    GPUCOLL_MESSAGE_REFUSAL,
+    GPUCOLL_MESSAGE_DROP, /* the region was freed */
+    GPUCOLL_MESSAGE_NOTE, /* for a layer above */
+} gpucoll_message_kind_t;
+
+typedef struct gpucoll_grant {
+    gpucoll_memory_kind_t kind; /* all but GPUCOLL_MEMORY_IPC come with a file descriptor */
+    uint64_t base;
+    uint64_t bytes;
+    CUipcMemHandle handle;
+} gpucoll_grant_t;
+
+typedef struct gpucoll_note {
+    uint32_t topic;
+    uint32_t bytes;
+    unsigned char payload[GPUCOLL_NOTE_BYTES];
+} gpucoll_note_t;
+
+typedef struct gpucoll_message {
+    gpucoll_message_kind_t kind;
+    gpucoll_process_t sender;
+    union {
+        gpucoll_region_t region;
+        gpucoll_grant_t grant;
+        gpucoll_note_t note;
+    };
+} gpucoll_message_t;
+
+/* Names this process and listens. The caller closes the socket. */
+gpucoll_status_t gpucoll_wire_listen(int *listener);
+gpucoll_process_t gpucoll_wire_self(void);
+
+/* The caller closes these connections. */
+gpucoll_status_t gpucoll_wire_accept(int listener, int *connection);
+gpucoll_status_t gpucoll_wire_connect(gpucoll_process_t peer, int *connection);
+
+/* A descriptor of -1 is none. The receiver owns the one it gets. */
+gpucoll_status_t gpucoll_wire_send(int connection, gpucoll_message_t *message, int descriptor);
+gpucoll_status_t gpucoll_wire_receive(int connection, gpucoll_message_t *message, int *descriptor);
+
+/* Sends a message that needs no answer. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_wire_tell(gpucoll_process_t peer, gpucoll_message_t *message);
+
+/* Waits for the owner's service thread, so hold no lock that a service thread takes. */
+gpucoll_status_t gpucoll_wire_request(gpucoll_process_t owner, gpucoll_region_t region,
+                                      gpucoll_grant_t *grant, int *descriptor);
+
+#endif

@@ -1,0 +1,43 @@
+/*
+ * Statuses, and the sentence that explains the latest one. Whoever understands a failure words it
+ * once, with gpucoll_fail; the MPI layer shows it. Safe on any thread.
+ */
+#ifndef GPUCOLL_OBSERVE_STATUS_H
+#define GPUCOLL_OBSERVE_STATUS_H
+
+#define GPUCOLL_EXPORT __attribute__((visibility("default")))
+
+typedef enum gpucoll_status {
+    GPUCOLL_OK,
+    GPUCOLL_BUSY,            /* not yet: ask again */
+    GPUCOLL_ERR_UNREACHABLE, /* a peer, or its memory */
+    GPUCOLL_ERR_NO_MEMORY,
+    GPUCOLL_ERR_NO_IMAGE, /* no kernel was built for this GPU */
+    GPUCOLL_ERR_CUDA,
+    GPUCOLL_ERR_SYSTEM,
+    GPUCOLL_ERR_BUFFER,   /* it runs past its allocation */
+    GPUCOLL_ERR_MISMATCH, /* ranks disagree about the call */
+    GPUCOLL_ERR_STRICT,
+    GPUCOLL_ERR_HOST, /* a callback into MPI failed, and knows why */
+} gpucoll_status_t;
+
+enum { GPUCOLL_MESSAGE_BYTES = 256 };
+
+/* Words the failure for the calling thread. */
+GPUCOLL_EXPORT void gpucoll_explain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+GPUCOLL_EXPORT const char *gpucoll_explanation(void);
+
+#define gpucoll_fail(status, ...) (gpucoll_explain(__VA_ARGS__), (status))
+#define gpucoll_fail_system(call) gpucoll_fail(GPUCOLL_ERR_SYSTEM, "%s failed: %m", call)
+#define gpucoll_fail_no_memory() gpucoll_fail(GPUCOLL_ERR_NO_MEMORY, "out of host memory")
+
+/* Returns from a function that has nothing to unwind. */
+#define GPUCOLL_TRY(expression)                                                                    \
+    do {                                                                                           \
+        const gpucoll_status_t tried = (expression);                                               \
+        if (tried != GPUCOLL_OK) {                                                                 \
+            return tried;                                                                          \
+        }                                                                                          \
+    } while (0)
+
+#endif

@@ -1,0 +1,35 @@
+/*
+ * Direct, in LL: each rank pushes its whole input into every lane and reduces what its own holds.
+ * That is one hop, and maps no user buffer. It adds in rank order, as zero-copy does, so both give
+ * the same bits.
+ */
+#include "opal/mca/common/gpucoll/plan/algorithm.h"
+
+bool gpucoll_packets_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
+                         gpucoll_effort_t *effort)
+{
+    const uint64_t packets = howmany(shape->bytes, GPUCOLL_VECTOR_BYTES) * (uint64_t)shape->size;
+
+    if (shape->size > GPUCOLL_MAX_FAN || packets > GPUCOLL_LANE_PACKET_BYTES / GPUCOLL_PACKET_BYTES ||
+        shape->size == 1 || !gpucoll_all_run_kernels(shape)) {
+        return false;
+    }
+    choice->uses_lanes = true;
+    choice->sequence_span = 1;
+    effort->spins = true;
+    effort->hops = 1;
+    effort->link_bytes = (double)shape->bytes * shape->size;
+    return true;
+}
+
+void gpucoll_packets_build(const gpucoll_request_t *request)
+{
+    gpucoll_schedule_t *schedule = request->schedule;
+
+    gpucoll_schedule_add_stage(schedule, GPUCOLL_STAGE_MOVE, GPUCOLL_PROTOCOL_LL, true);
+    gpucoll_schedule_add_move(schedule, request->shape->bytes);
+    for (int rank = 0; rank < request->shape->size; rank++) {
+        gpucoll_schedule_add_source(schedule, (gpucoll_place_t){rank, GPUCOLL_INPUT, 0});
+    }
+    gpucoll_schedule_add_destination(schedule, (gpucoll_place_t){request->rank, GPUCOLL_OUTPUT, 0});
+}

@@ -1,0 +1,65 @@
+/*
+ * One rank's part in one pass of a call: stages that run in order. After a stage that says so, the
+ * ranks meet; all have the same number of stages, and meet after the same ones.
+ */
+#ifndef GPUCOLL_PLAN_SCHEDULE_H
+#define GPUCOLL_PLAN_SCHEDULE_H
+
+#include "kernels/program.h"
+#include "opal/mca/common/gpucoll/plan/shape.h"
+
+enum { GPUCOLL_MAX_STAGES = 3 };
+
+typedef struct gpucoll_place {
+    int rank;
+    gpucoll_space_t space;
+    uint64_t offset;
+} gpucoll_place_t;
+
+/* Reduces its sources in order, and stores the result at every destination. */
+typedef struct gpucoll_move {
+    uint32_t first_place; /* sources, then destinations */
+    uint32_t source_count;
+    uint32_t destination_count;
+    uint64_t bytes;
+} gpucoll_move_t;
+
+typedef enum gpucoll_stage_kind {
+    GPUCOLL_STAGE_MOVE,
+    GPUCOLL_STAGE_STEPS,
+} gpucoll_stage_kind_t;
+
+typedef struct gpucoll_stage {
+    gpucoll_stage_kind_t kind;
+    /* A move stage in LL is one move that every rank makes, each into its own output. */
+    gpucoll_protocol_t protocol;
+    uint32_t first_move;
+    uint32_t move_count; /* no two of them depend on each other */
+    bool meet;
+} gpucoll_stage_t;
+
+/* Starts zeroed, and keeps its arrays from one use to the next. */
+typedef struct gpucoll_schedule {
+    uint32_t stage_count;
+    gpucoll_stage_t stages[GPUCOLL_MAX_STAGES];
+    gpucoll_program_t program; /* of its one steps stage */
+    gpucoll_move_t *moves;
+    gpucoll_place_t *places;
+    uint32_t move_count;
+    uint32_t place_count;
+    uint32_t move_capacity;
+    uint32_t place_capacity;
+    bool out_of_memory; /* building goes on, so that only its end needs a check */
+} gpucoll_schedule_t;
+
+void gpucoll_schedule_clear(gpucoll_schedule_t *schedule);
+void gpucoll_schedule_destroy(gpucoll_schedule_t *schedule);
+
+/* Each adds to the latest stage or move. Sources come before destinations. */
+void gpucoll_schedule_add_stage(gpucoll_schedule_t *schedule, gpucoll_stage_kind_t kind,
+                                gpucoll_protocol_t protocol, bool meet);
+void gpucoll_schedule_add_move(gpucoll_schedule_t *schedule, uint64_t bytes);
+void gpucoll_schedule_add_source(gpucoll_schedule_t *schedule, gpucoll_place_t place);
+void gpucoll_schedule_add_destination(gpucoll_schedule_t *schedule, gpucoll_place_t place);
+
+#endif

@@ -1,0 +1,117 @@
+/*
+ * Double binary tree: chunks are reduced up a tree and the result flows back down it. Channels
+ * alternate between two trees in which the leaves of one are the inner nodes of the other, so every
+ * rank's links carry about as much. A chunk comes down only after it went up: safe in place.
+ *
+ * Nodes are numbered in order, 1 to size, so a node's height is its count of trailing zero bits and
+ * the odd ones are leaves. The second tree shifts the ranks by one.
+ */
+#include "opal/mca/common/gpucoll/plan/algorithm.h"
+
+enum {
+    PARENT,
+    LEFT,
+    RIGHT,
+    /* A deeper node takes its results this many turns later a level, which keeps both ways busy. */
+    LAG_FOR_A_LEVEL = 2,
+};
+
+static uint32_t lowest_bit(uint32_t node)
+{
+    return node & -node;
+}
+
+static uint32_t root_of(uint32_t size)
+{
+    return UINT32_C(1) << (31 - __builtin_clz(size));
+}
+
+/* Nodes past the last are skipped over. */
+static uint32_t parent_of(uint32_t node, uint32_t size)
+{
+    do {
+        node = (node - lowest_bit(node)) | (2 * lowest_bit(node));
+    } while (node > size);
+    return node;
+}
+
+/* 0 if it has none. */
+static uint32_t child_of(uint32_t node, uint32_t link, uint32_t size)
+{
+    uint32_t distance = lowest_bit(node) / 2;
+
+    while (link == RIGHT && node + distance > size) {
+        distance /= 2;
+    }
+    if (distance == 0) {
+        return 0;
+    }
+    return link == LEFT ? node - distance : node + distance;
+}
+
+static uint32_t depth_of(uint32_t node, uint32_t size)
+{
+    uint32_t depth = 0;
+
+    for (; node != root_of(size); node = parent_of(node, size)) {
+        depth++;
+    }
+    return depth;
+}
+
+bool gpucoll_tree_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
+                      gpucoll_effort_t *effort)
+{
+    effort->spins = true;
+    effort->hops = 2.0 * depth_of(1, (uint32_t)shape->size);
+    effort->link_bytes = 2.0 * (double)shape->bytes;
+    return gpucoll_steps_fit(shape, choice, shape->bytes, 1, GPUCOLL_MAX_LINKS);
+}
+
+static void connect(gpucoll_route_t *route, uint32_t link, uint32_t rank, uint32_t far_link)
+{
+    route->from[link] = (gpucoll_link_end_t){(int32_t)rank, far_link};
+    route->to[link] = route->from[link];
+}
+
+static void add_tree(const gpucoll_request_t *request, gpucoll_program_t *program, uint32_t shift)
+{
+    const uint32_t size = (uint32_t)request->shape->size;
+    const uint32_t node = ((uint32_t)request->rank + shift) % size + 1;
+    const uint32_t to_rank = size - shift - 1;
+    gpucoll_route_t *route = gpucoll_steps_add_route(program);
+    gpucoll_phase_t phase = {.steps = 1, .bytes = request->shape->bytes};
+    uint8_t children = 0;
+
+    for (uint32_t link = LEFT; link <= RIGHT; link++) {
+        const uint32_t child = child_of(node, link, size);
+        if (child != 0) {
+            connect(route, link, (child + to_rank) % size, PARENT);
+            children |= 1U << link;
+        }
+    }
+    if (node == root_of(size)) {
+        phase.action = (gpucoll_action_t){
+            .receives = children, .sends = children, .reads_input = true, .writes_output = true};
+        gpucoll_steps_add_phase(program, route, phase);
+        return;
+    }
+    const uint32_t parent = parent_of(node, size);
+    connect(route, PARENT, (parent + to_rank) % size, node < parent ? LEFT : RIGHT);
+
+    phase.action = (gpucoll_action_t){.receives = children, .sends = 1 << PARENT, .reads_input = true};
+    gpucoll_steps_add_phase(program, route, phase);
+    phase.action =
+        (gpucoll_action_t){.receives = 1 << PARENT, .sends = children, .writes_output = true};
+    phase.lag = LAG_FOR_A_LEVEL * depth_of(node, size);
+    gpucoll_steps_add_phase(program, route, phase);
+}
+
+void gpucoll_tree_build(const gpucoll_request_t *request)
+{
+    gpucoll_program_t *program =
+        gpucoll_steps_begin(request, request->shape->bytes, 1, GPUCOLL_MAX_LINKS);
+
+    add_tree(request, program, 0);
+    add_tree(request, program, 1);
+}

@@ -1,0 +1,65 @@
+#include "opal/mca/common/gpucoll/team/board.h"
+
+#include <stdio.h>
+#include <string.h>
+
+void gpucoll_board_post(gpucoll_board_t *board, gpucoll_status_t status, const char *explanation,
+                        const void *body, size_t bytes)
+{
+    gpucoll_seat_t *seat = gpucoll_board_seat(board, board->rank);
+    const unsigned place = ++board->round % 2;
+
+    if (status > GPUCOLL_BUSY) {
+        snprintf(seat->explanations[place], GPUCOLL_MESSAGE_BYTES, "%s", explanation);
+    }
+    if (bytes > 0) {
+        memcpy(seat->records[place].body, body, bytes);
+    }
+    seat->records[place].status = status;
+    atomic_store_explicit(&seat->records[place].round, board->round, memory_order_release);
+    board->seen = 0;
+}
+
+/* Looks at every missing rank each time, so that their cache lines travel side by side. */
+bool gpucoll_board_is_complete(gpucoll_board_t *board)
+{
+    int first_missing = board->size;
+
+    for (int rank = board->size - 1; rank >= board->seen; rank--) {
+        if (atomic_load_explicit(&gpucoll_board_record(board, rank)->round, memory_order_acquire) !=
+            board->round) {
+            first_missing = rank;
+        }
+    }
+    board->seen = first_missing;
+    return first_missing == board->size;
+}
+
+gpucoll_status_t gpucoll_board_verdict(const gpucoll_board_t *board)
+{
+    gpucoll_status_t verdict = GPUCOLL_OK;
+
+    for (int rank = 0; rank < board->size; rank++) {
+        const gpucoll_status_t status = gpucoll_board_record(board, rank)->status;
+        if (status > GPUCOLL_BUSY) {
+            return gpucoll_fail(status, "on rank %d, %s", rank,
+                                gpucoll_board_seat(board, rank)->explanations[board->round % 2]);
+        }
+        verdict = status == GPUCOLL_BUSY ? status : verdict;
+    }
+    return verdict;
+}
+
+bool gpucoll_board_peer_failed(const gpucoll_board_t *board)
+{
+    const unsigned next = board->round + 1;
+
+    for (int rank = 0; rank < board->size; rank++) {
+        const gpucoll_record_t *record = &gpucoll_board_seat(board, rank)->records[next % 2];
+        if (atomic_load_explicit(&record->round, memory_order_acquire) == next &&
+            record->status > GPUCOLL_BUSY) {
+            return true;
+        }
+    }
+    return false;
+}

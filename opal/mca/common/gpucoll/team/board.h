@@ -1,0 +1,58 @@
+/*
+ * Shared memory on which a node's ranks meet in rounds. In a round every rank posts one record and
+ * reads everyone's. Records alternate between two places: nobody posts round n + 2 before all have
+ * posted n + 1, by which time all are done with n.
+ */
+#ifndef GPUCOLL_TEAM_BOARD_H
+#define GPUCOLL_TEAM_BOARD_H
+
+#include <stdatomic.h>
+
+#include "opal/mca/common/gpucoll/memory/segment.h"
+
+enum { GPUCOLL_RECORD_BYTES = 120 };
+
+typedef struct gpucoll_record {
+    _Alignas(128) atomic_uint round;
+    gpucoll_status_t status;
+    _Alignas(8) unsigned char body[GPUCOLL_RECORD_BYTES];
+} gpucoll_record_t;
+
+typedef struct gpucoll_seat {
+    gpucoll_record_t records[2];
+    char explanations[2][GPUCOLL_MESSAGE_BYTES];
+    gpucoll_process_t process;
+} gpucoll_seat_t;
+
+typedef struct gpucoll_board {
+    gpucoll_segment_t segment;
+    int rank;
+    int size;
+    unsigned round;
+    int seen; /* ranks below this have posted the round */
+} gpucoll_board_t;
+
+static inline gpucoll_seat_t *gpucoll_board_seat(const gpucoll_board_t *board, int rank)
+{
+    return (gpucoll_seat_t *)board->segment.memory + rank;
+}
+
+/* Valid from gpucoll_board_is_complete until our next post. */
+static inline const gpucoll_record_t *gpucoll_board_record(const gpucoll_board_t *board, int rank)
+{
+    return &gpucoll_board_seat(board, rank)->records[board->round % 2];
+}
+
+/* Opens the next round. An error takes its explanation along, for all to show. */
+void gpucoll_board_post(gpucoll_board_t *board, gpucoll_status_t status, const char *explanation,
+                        const void *body, size_t bytes);
+
+bool gpucoll_board_is_complete(gpucoll_board_t *board);
+
+/* Of a complete round: the lowest rank's error, explained; else GPUCOLL_BUSY if any rank was. */
+gpucoll_status_t gpucoll_board_verdict(const gpucoll_board_t *board);
+
+/* Whether a peer has already posted an error in the round that we have yet to open. */
+bool gpucoll_board_peer_failed(const gpucoll_board_t *board);
+
+#endif

@@ -1,0 +1,82 @@
+#include "opal/mca/common/gpucoll/team/team.h"
+
+#include "opal/mca/common/gpucoll/memory/service.h"
+
+enum { FAILED, MAY_USE_GPU, OWNER, SEGMENT };
+
+void gpucoll_team_init(gpucoll_team_t *team, const gpucoll_roster_t *roster)
+{
+    *team = (gpucoll_team_t){
+        .roster = *roster,
+        .board = {.rank = roster->rank, .size = roster->size},
+        .state = roster->ballot == GPUCOLL_BALLOT_NONE ? GPUCOLL_TEAM_FORMED : GPUCOLL_TEAM_NEW};
+}
+
+/* Rank 0 makes the board. The others offer zeros, so the maximum is its name. */
+static gpucoll_status_t offer_board(gpucoll_team_t *team)
+{
+    gpucoll_process_t self;
+
+    GPUCOLL_TRY(gpucoll_service_start(&self));
+    if (team->roster.rank == 0) {
+        GPUCOLL_TRY(gpucoll_segment_create(&team->board.segment,
+                                           (size_t)team->roster.size * sizeof(gpucoll_seat_t)));
+        team->values[OWNER] = self;
+        team->values[SEGMENT] = team->board.segment.id;
+    }
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t take_seat(gpucoll_team_t *team)
+{
+    if (team->roster.rank != 0) {
+        GPUCOLL_TRY(gpucoll_segment_attach(&team->board.segment, team->values[OWNER],
+                                           team->values[SEGMENT]));
+    }
+    gpucoll_board_seat(&team->board, team->roster.rank)->process = gpucoll_wire_self();
+    return GPUCOLL_OK;
+}
+
+static void settle(gpucoll_team_t *team)
+{
+    gpucoll_roster_t *roster = &team->roster;
+
+    if (team->values[MAY_USE_GPU] == 0) {
+        roster->ballot = GPUCOLL_BALLOT_NONE;
+        roster->why_no_board = "the communicator asserts host memory";
+    } else if (team->values[FAILED] != 0) {
+        roster->ballot = GPUCOLL_BALLOT_MESSAGES;
+        roster->why_no_board = "a rank could not set up shared memory";
+    }
+    gpucoll_segment_withdraw(&team->board.segment);
+    team->state = GPUCOLL_TEAM_FORMED;
+}
+
+gpucoll_status_t gpucoll_team_form(gpucoll_team_t *team)
+{
+    const gpucoll_roster_t *roster = &team->roster;
+    const bool wants_board = roster->ballot == GPUCOLL_BALLOT_BOARD;
+
+    if (team->state == GPUCOLL_TEAM_NEW) {
+        team->values[MAY_USE_GPU] = !roster->host_only;
+        team->values[FAILED] = wants_board && offer_board(team) != GPUCOLL_OK;
+        team->state = GPUCOLL_TEAM_NAMING;
+    }
+    if (team->state == GPUCOLL_TEAM_NAMING) {
+        GPUCOLL_TRY(roster->agree(roster->messenger, team->values));
+        if (wants_board && team->values[MAY_USE_GPU] != 0 && team->values[FAILED] == 0) {
+            team->values[FAILED] = take_seat(team) != GPUCOLL_OK;
+            team->state = GPUCOLL_TEAM_SEATING;
+        }
+    }
+    if (team->state == GPUCOLL_TEAM_SEATING) {
+        GPUCOLL_TRY(roster->agree(roster->messenger, team->values));
+    }
+    settle(team);
+    return GPUCOLL_OK;
+}
+
+void gpucoll_team_destroy(gpucoll_team_t *team)
+{
+    gpucoll_segment_destroy(&team->board.segment);
+}

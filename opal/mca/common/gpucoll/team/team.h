@@ -1,0 +1,48 @@
+/* Ranks that make calls in one order, and the means by which they agree on each. */
+#ifndef GPUCOLL_TEAM_TEAM_H
+#define GPUCOLL_TEAM_TEAM_H
+
+#include "opal/mca/common/gpucoll/team/board.h"
+
+typedef enum gpucoll_ballot {
+    GPUCOLL_BALLOT_NONE,     /* a member lacks gpucoll, or differs */
+    GPUCOLL_BALLOT_MESSAGES, /* they share no memory */
+    GPUCOLL_BALLOT_BOARD,
+} gpucoll_ballot_t;
+
+enum { GPUCOLL_AGREEMENT_VALUES = 8 };
+
+typedef struct gpucoll_roster {
+    int rank;
+    int size;
+    gpucoll_ballot_t ballot;
+    const char *why_no_board; /* static; for the report */
+    bool host_only;           /* this rank asserts it; if all do, the team takes no ballot */
+
+    /*
+     * Replaces each of GPUCOLL_AGREEMENT_VALUES values by its maximum over the team. It returns
+     * GPUCOLL_BUSY until then, and is called again with the same array, always inside an MPI call.
+     */
+    gpucoll_status_t (*agree)(void *messenger, uint64_t *values);
+    void *messenger;
+} gpucoll_roster_t;
+
+typedef struct gpucoll_team {
+    gpucoll_roster_t roster;
+    gpucoll_board_t board;
+    enum { GPUCOLL_TEAM_NEW, GPUCOLL_TEAM_NAMING, GPUCOLL_TEAM_SEATING, GPUCOLL_TEAM_FORMED } state;
+    uint64_t values[GPUCOLL_AGREEMENT_VALUES];
+} gpucoll_team_t;
+
+void gpucoll_team_init(gpucoll_team_t *team, const gpucoll_roster_t *roster);
+
+/*
+ * Agrees on the ballot and sets up the board; GPUCOLL_BUSY until done. If any rank cannot reach the
+ * board, all fall back to messages. Only inside an MPI call.
+ */
+gpucoll_status_t gpucoll_team_form(gpucoll_team_t *team);
+
+/* Local: the board lives as long as any rank maps it. */
+void gpucoll_team_destroy(gpucoll_team_t *team);
+
+#endif

@@ -1,0 +1,182 @@
+/* Copies, fills and stream memory operations. */
+#include "test/sim/sim.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace
+{
+
+/* Calls `visit` on each piece of a range, as the host reaches it. Unknown memory is pageable. */
+template <typename Visit>
+bool each_piece(uint64_t address, size_t bytes, Visit visit)
+{
+    for (size_t done = 0; done < bytes;) {
+        const auto allocation = sim::find_allocation(address + done);
+        if (!allocation && done == 0) {
+            visit(reinterpret_cast<char *>(address), done, bytes);
+            return true;
+        }
+        if (!allocation || !allocation->accessible ||
+            (done > 0 && allocation->kind != sim::Kind::mapped)) {
+            return false;
+        }
+        const size_t offset = address + done - allocation->base;
+        const size_t piece = std::min(bytes - done, allocation->bytes - offset);
+        visit(allocation->backing ? allocation->backing->data + offset
+                                  : reinterpret_cast<char *>(address + done),
+              done, piece);
+        done += piece;
+    }
+    return true;
+}
+
+bool is_valid(uint64_t address, size_t bytes)
+{
+    return each_piece(address, bytes, [](char *, size_t, size_t) {});
+}
+
+template <typename Visit>
+void visit_or_fault(uint64_t address, size_t bytes, Visit visit)
+{
+    if (!each_piece(address, bytes, visit)) {
+        sim::fault("a copy of memory that was freed meanwhile", address);
+    }
+}
+
+void copy(uint64_t to, uint64_t from, size_t bytes)
+{
+    visit_or_fault(to, bytes, [from](char *target, size_t start, size_t length) {
+        visit_or_fault(from + start, length, [target](char *source, size_t offset, size_t piece) {
+            memmove(target + offset, source, piece);
+        });
+    });
+}
+
+/* A copy of pageable memory returns only when that memory is done with. */
+CUresult submit(sim::Work work, uint64_t to, uint64_t from, CUstream stream)
+{
+    SIM_TRY(sim::enqueue(stream, std::move(work)));
+    return sim::find_allocation(to) && sim::find_allocation(from) ? CUDA_SUCCESS
+                                                                  : cuStreamSynchronize(stream);
+}
+
+template <typename Element>
+CUresult fill(CUdeviceptr address, Element value, size_t count, CUstream stream)
+{
+    if (!is_valid(address, count * sizeof value)) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    return sim::enqueue(stream, [=] {
+        visit_or_fault(address, count * sizeof value, [value](char *data, size_t, size_t bytes) {
+            std::fill_n(reinterpret_cast<Element *>(data), bytes / sizeof value, value);
+        });
+    });
+}
+
+uint64_t start_of(CUmemorytype type, const void *host, CUdeviceptr device)
+{
+    return type == CU_MEMORYTYPE_HOST ? reinterpret_cast<uint64_t>(host) : device;
+}
+
+} // namespace
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
+{
+    SIM_ENTER_CONTEXT();
+    if (!is_valid(to, bytes) || !is_valid(from, bytes)) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    return submit([=] { copy(to, from, bytes); }, to, from, stream);
+}
+
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *rectangle, CUstream stream)
+{
+    const CUDA_MEMCPY2D r = *rectangle;
+    const uint64_t to =
+        start_of(r.dstMemoryType, r.dstHost, r.dstDevice) + r.dstY * r.dstPitch + r.dstXInBytes;
+    const uint64_t from =
+        start_of(r.srcMemoryType, r.srcHost, r.srcDevice) + r.srcY * r.srcPitch + r.srcXInBytes;
+
+    SIM_ENTER_CONTEXT();
+    if (r.Height == 0 || !is_valid(to, (r.Height - 1) * r.dstPitch + r.WidthInBytes) ||
+        !is_valid(from, (r.Height - 1) * r.srcPitch + r.WidthInBytes)) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    const auto copy_rows = [=] {
+        for (size_t row = 0; row < r.Height; row++) {
+            copy(to + row * r.dstPitch, from + row * r.srcPitch, r.WidthInBytes);
+        }
+    };
+    return submit(copy_rows, to, from, stream);
+}
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes)
+{
+    SIM_TRY(cuMemcpyAsync(to, from, bytes, CU_STREAM_LEGACY));
+    return cuStreamSynchronize(CU_STREAM_LEGACY);
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes)
+{
+    return cuMemcpy(to, reinterpret_cast<CUdeviceptr>(from), bytes);
+}
+
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes)
+{
+    return cuMemcpy(reinterpret_cast<CUdeviceptr>(to), from, bytes);
+}
+
+/* Like the real one, it returns before the copy is made. */
+CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes)
+{
+    return cuMemcpyAsync(to, from, bytes, CU_STREAM_LEGACY);
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream)
+{
+    return cuMemcpyAsync(to, reinterpret_cast<CUdeviceptr>(from), bytes, stream);
+}
+
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream)
+{
+    return cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(to), from, bytes, stream);
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
+{
+    return cuMemcpyAsync(to, from, bytes, stream);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t count, CUstream stream)
+{
+    SIM_ENTER_CONTEXT();
+    return fill(address, value, count, stream);
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count, CUstream stream)
+{
+    SIM_ENTER_CONTEXT();
+    return fill(address, value, count, stream);
+}
+
+CUresult cuMemsetD8(CUdeviceptr address, unsigned char value, size_t count)
+{
+    return cuMemsetD8Async(address, value, count, CU_STREAM_LEGACY);
+}
+
+CUresult cuMemsetD32(CUdeviceptr address, unsigned value, size_t count)
+{
+    return cuMemsetD32Async(address, value, count, CU_STREAM_LEGACY);
+}
+
+CUresult cuStreamWriteValue64(CUstream stream, CUdeviceptr address, cuuint64_t value,
+                              unsigned /*flags*/)
+{
+    SIM_ENTER_CONTEXT();
+    return sim::enqueue(stream, [=] {
+        visit_or_fault(address, sizeof value, [value](char *data, size_t, size_t) {
+            __atomic_store_n(reinterpret_cast<cuuint64_t *>(data), value, __ATOMIC_RELEASE);
+        });
+    });
+}

@@ -1,0 +1,208 @@
+/*
+ * Runs a grid on the calling stream's thread. Each GPU thread is a fiber, which gives way at barriers
+ * and in spins. One block is resident for each SM; the rest wait their turn, as on a GPU.
+ */
+#undef _FORTIFY_SOURCE // NOLINT(bugprone-reserved-identifier): its longjmp refuses other stacks
+
+#include "test/sim/sim.h"
+
+#include <algorithm>
+#include <array>
+#include <csetjmp>
+#include <sched.h>
+#include <ucontext.h>
+
+#include "test/sim/thread.h"
+
+namespace
+{
+
+constexpr size_t stack_bytes = 32 << 10;
+
+struct Fiber {
+    std::unique_ptr<char[]> stack{new char[stack_bytes]};
+    jmp_buf place;
+    unsigned index = 0;
+    bool finished = true;
+    bool at_barrier = false;
+};
+
+struct Block {
+    unsigned index = 0;
+    unsigned alive = 0;
+    unsigned waiting = 0;
+    bool votes = true;
+    bool verdict = true;
+    std::vector<std::unique_ptr<Fiber>> fibers;
+};
+
+struct Grid {
+    std::array<Block, sim::sm_count> resident;
+    unsigned blocks = 0;
+    const sim::Work *body = nullptr;
+    jmp_buf scheduler;
+    Block *block = nullptr;
+    Fiber *fiber = nullptr;
+    bool only_spun = false;
+    std::vector<std::shared_ptr<sim::Allocation>> touched;
+};
+
+thread_local Grid *grid __attribute__((tls_model("initial-exec")));
+
+/* swapcontext would make a system call each time, so it only starts a fiber. */
+__attribute__((noinline)) void switch_stacks(jmp_buf from, jmp_buf to)
+{
+    if (_setjmp(from) == 0) {
+        _longjmp(to, 1);
+    }
+}
+
+void give_way()
+{
+    switch_stacks(grid->fiber->place, grid->scheduler);
+}
+
+void fiber_main()
+{
+    for (;;) {
+        give_way();
+        (*grid->body)();
+        grid->fiber->finished = true;
+        grid->block->alive--;
+        grid->only_spun = false;
+    }
+}
+
+__attribute__((noinline)) void start(Fiber *fiber)
+{
+    ucontext_t context;
+
+    getcontext(&context);
+    context.uc_stack = {fiber->stack.get(), 0, stack_bytes};
+    makecontext(&context, fiber_main, 0);
+    grid->fiber = fiber;
+    if (_setjmp(grid->scheduler) == 0) {
+        setcontext(&context);
+    }
+}
+
+void admit(Block &block, unsigned index, unsigned threads)
+{
+    while (block.fibers.size() < threads) {
+        block.fibers.push_back(std::make_unique<Fiber>());
+        start(block.fibers.back().get());
+    }
+    const unsigned first = sim::random_below(threads);
+    const bool backwards = sim::random_below(2) == 1;
+    for (unsigned i = 0; i < threads; i++) {
+        block.fibers[i]->index = (backwards ? first + threads - i : first + i) % threads;
+        block.fibers[i]->finished = false;
+    }
+    block.index = index;
+    block.alive = threads;
+}
+
+void run_once(Block &block)
+{
+    grid->block = &block;
+    for (const auto &fiber : block.fibers) {
+        if (!fiber->finished && !fiber->at_barrier) {
+            grid->fiber = fiber.get();
+            switch_stacks(grid->scheduler, fiber->place);
+        }
+    }
+    if (block.waiting > 0 && block.waiting == block.alive) {
+        for (const auto &fiber : block.fibers) {
+            fiber->at_barrier = false;
+        }
+        block.verdict = block.votes;
+        block.votes = true;
+        block.waiting = 0;
+    }
+}
+
+} // namespace
+
+void sim::run_grid(unsigned blocks, unsigned threads, const Work &thread_body)
+{
+    thread_local const std::unique_ptr<Grid> kept = std::make_unique<Grid>();
+    const unsigned first_block = random_below(blocks);
+    unsigned admitted = 0;
+
+    grid = kept.get();
+    grid->blocks = blocks;
+    grid->body = &thread_body;
+    for (bool busy = true; busy;) {
+        busy = false;
+        grid->only_spun = true;
+        for (Block &block : grid->resident) {
+            if (block.alive == 0 && admitted < blocks) {
+                admit(block, (first_block + admitted++) % blocks, threads);
+            }
+            if (block.alive > 0) {
+                run_once(block);
+                busy = true;
+            }
+        }
+        if (busy && grid->only_spun) {
+            sched_yield();
+        }
+    }
+    grid->touched.clear();
+}
+
+unsigned sim::thread_index()
+{
+    return grid->fiber->index;
+}
+
+unsigned sim::block_index()
+{
+    return grid->block->index;
+}
+
+unsigned sim::block_count()
+{
+    return grid->blocks;
+}
+
+bool sim::block_barrier(bool vote)
+{
+    Block *block = grid->block;
+
+    block->votes &= vote;
+    block->waiting++;
+    grid->fiber->at_barrier = true;
+    grid->only_spun = false;
+    give_way();
+    return block->verdict;
+}
+
+void sim::yield_in_spin()
+{
+    give_way();
+}
+
+void *sim::translate(uint64_t address, size_t bytes)
+{
+    auto &touched = grid->touched;
+    auto found = std::find_if(touched.begin(), touched.end(),
+                              [address](const auto &a) { return address - a->base < a->bytes; });
+
+    if (found == touched.end()) {
+        const auto allocation = find_allocation(address);
+        if (!allocation || !allocation->accessible) {
+            fault("a kernel touched memory that is not mapped", address);
+        }
+        found = touched.insert(found, allocation);
+    }
+    const Allocation &allocation = **found;
+    if (address + bytes > allocation.base + allocation.bytes) {
+        fault("a kernel ran past an allocation", address);
+    }
+    if (address % bytes != 0) {
+        fault("a kernel made a misaligned access", address);
+    }
+    return allocation.backing ? allocation.backing->data + (address - allocation.base)
+                              : reinterpret_cast<void *>(address);
+}

@@ -1,0 +1,5 @@
+/* The product's and the benchmark's kernels, compiled for the CPU. */
+#include "test/sim/kernels/device.cuh"
+
+#include "contrib/bench/kernels.cu" // NOLINT(bugprone-suspicious-include)
+#include "kernels/kernels.cu"       // NOLINT(bugprone-suspicious-include)

@@ -1,0 +1,140 @@
+/* The second form of kernels/device.cuh, which documents it: the same operations on the CPU. */
+#ifndef GPUCOLL_KERNELS_DEVICE_CUH
+#define GPUCOLL_KERNELS_DEVICE_CUH
+
+#include <chrono>
+#include <cstdint>
+
+#include "test/sim/thread.h"
+
+#define GPUCOLL_INLINE static inline
+#define GPUCOLL_MEMBER inline
+#define GPUCOLL_OUTLINE static __attribute__((noinline))
+#define GPUCOLL_UNROLL
+#define GPUCOLL_NO_UNROLL
+#define GPUCOLL_ENTRY(name, type, threads, blocks_on_an_sm)                                        \
+    static void name(const type &arguments);                                                       \
+    static const sim::Kernel name##_kernel(#name, sizeof(type), threads, [](const void *bytes) {   \
+        name(*static_cast<const type *>(bytes));                                                   \
+    });                                                                                            \
+    static void name(const type &arguments)
+
+namespace gpucoll
+{
+
+using sim::block_count;
+using sim::block_index;
+using sim::thread_index;
+
+struct Vector {
+    uint32_t word[4];
+};
+
+template <typename Value>
+GPUCOLL_INLINE Value *reach(uint64_t address, size_t bytes = sizeof(Value))
+{
+    return static_cast<Value *>(sim::translate(address, bytes));
+}
+
+GPUCOLL_INLINE void block_barrier()
+{
+    sim::block_barrier(true);
+}
+
+GPUCOLL_INLINE bool block_agrees(bool vote)
+{
+    return sim::block_barrier(vote);
+}
+
+GPUCOLL_INLINE uint64_t clock_ns()
+{
+    return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+GPUCOLL_INLINE void let_others_run()
+{
+    sim::yield_in_spin();
+}
+
+GPUCOLL_INLINE Vector load_payload(uint64_t address)
+{
+    return *reach<Vector>(address);
+}
+
+GPUCOLL_INLINE void store_payload(uint64_t address, Vector v)
+{
+    *reach<Vector>(address) = v;
+}
+
+GPUCOLL_INLINE uint32_t load_word(uint64_t address)
+{
+    return __atomic_load_n(reach<uint32_t>(address), __ATOMIC_RELAXED);
+}
+
+GPUCOLL_INLINE void store_word(uint64_t address, uint32_t word)
+{
+    *reach<uint32_t>(address) = word;
+}
+
+GPUCOLL_INLINE uint32_t load_byte(uint64_t address)
+{
+    return *reach<uint8_t>(address);
+}
+
+GPUCOLL_INLINE void store_byte(uint64_t address, uint32_t byte)
+{
+    *reach<uint8_t>(address) = static_cast<uint8_t>(byte);
+}
+
+GPUCOLL_INLINE void load_flagged(uint64_t address, uint64_t &first, uint64_t &second)
+{
+    const uint64_t *halves = reach<uint64_t>(address, sizeof(Vector));
+    first = __atomic_load_n(&halves[0], __ATOMIC_RELAXED);
+    second = __atomic_load_n(&halves[1], __ATOMIC_RELAXED);
+}
+
+GPUCOLL_INLINE void store_flagged(uint64_t address, uint64_t first, uint64_t second)
+{
+    auto *halves = reach<uint64_t>(address, sizeof(Vector));
+    __atomic_store_n(&halves[0], first, __ATOMIC_RELAXED);
+    __atomic_store_n(&halves[1], second, __ATOMIC_RELAXED);
+}
+
+GPUCOLL_INLINE uint64_t acquire_counter(uint64_t address)
+{
+    return __atomic_load_n(reach<uint64_t>(address), __ATOMIC_ACQUIRE);
+}
+
+GPUCOLL_INLINE void publish_counter(uint64_t address, uint64_t value)
+{
+    __atomic_store_n(reach<uint64_t>(address), value, __ATOMIC_RELEASE);
+}
+
+GPUCOLL_INLINE void return_credit(uint64_t address, uint64_t value)
+{
+    publish_counter(address, value);
+}
+
+GPUCOLL_INLINE void publish_outcome(uint64_t address, uint32_t outcome)
+{
+    __atomic_store_n(reach<uint32_t>(address), outcome, __ATOMIC_RELEASE);
+}
+
+GPUCOLL_INLINE uint64_t load_control(uint64_t address)
+{
+    return *reach<uint64_t>(address);
+}
+
+GPUCOLL_INLINE void store_control(uint64_t address, uint64_t value)
+{
+    *reach<uint64_t>(address) = value;
+}
+
+GPUCOLL_INLINE uint64_t count_departure(uint64_t address, uint64_t amount)
+{
+    return *reach<uint64_t>(address) += amount;
+}
+
+} // namespace gpucoll
+
+#endif
