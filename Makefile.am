@@ -19,7 +19,7 @@ PLUGIN_LDFLAGS = -Wl,-z,nodelete -Wl,-z,lazy -Wl,-rpath,$(libdir)
 COMPONENT_LDFLAGS = -module -avoid-version $(PLUGIN_LDFLAGS)
 
 # Programs link the toolkit's stub, and find the driver or the simulator when they run.
-CUDA_PROGRAM_LIBS = $(MPI_LIBS) -L$(CUDA_STUBS) -lcuda
+CUDA_PROGRAM_LIBS = $(MPI_LIBS) -L$(CUDA_HOME)/lib64/stubs -lcuda
 
 lib_LTLIBRARIES =
 component_LTLIBRARIES =

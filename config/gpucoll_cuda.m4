@@ -1,4 +1,4 @@
-dnl Finds the CUDA toolkit. Sets NVCC, CUDA_CPPFLAGS, CUDA_STUBS, CUDA_ARCHS and CUDA_GENCODE.
+dnl Finds the CUDA toolkit. Sets NVCC, CUDA_CPPFLAGS, CUDA_HOME, CUDA_ARCHS and CUDA_GENCODE.
 AC_DEFUN([GPUCOLL_CHECK_CUDA], [
     AC_ARG_WITH([cuda], [AS_HELP_STRING([--with-cuda=DIR],
         [the CUDA toolkit, 12.0 or later @<:@default: nvcc on PATH, else /usr/local/cuda@:>@])])
@@ -14,7 +14,7 @@ https://developer.nvidia.com/cuda-downloads, or pass --with-cuda=DIR])])
     dnl Debian's own toolkit has its headers and stubs on the compiler's default paths.
     AS_IF([test "$cuda_home" != /usr], [CUDA_CPPFLAGS="-isystem $cuda_home/include"])
     AC_SUBST([CUDA_CPPFLAGS])
-    AC_SUBST([CUDA_STUBS], [$cuda_home/lib64/stubs])
+    AC_SUBST([CUDA_HOME], [$cuda_home])
 
     CUDA_ARCHS=
     CUDA_GENCODE=

@@ -1,5 +1,5 @@
 dnl Finds Open MPI and its internal headers. Sets MPI_CPPFLAGS and MPI_LIBS for MPI programs,
-dnl OMPI_CPPFLAGS and OMPI_LIBS for components, MPIRUN, and componentdir.
+dnl OMPI_CPPFLAGS and OMPI_LIBS for components, MPI_BINDIR, and componentdir.
 AC_DEFUN([GPUCOLL_CHECK_OPEN_MPI], [
     AC_ARG_WITH([ompi], [AS_HELP_STRING([--with-ompi=DIR],
         [the Open MPI to build for @<:@default: the one whose mpicc is on PATH@:>@])])
@@ -13,7 +13,7 @@ AC_DEFUN([GPUCOLL_CHECK_OPEN_MPI], [
     AS_IF([test -z "$MPICC" || ! "$MPICC" --showme:version >/dev/null 2>&1],
         [AC_MSG_ERROR([found no mpicc of Open MPI; put it on PATH or pass --with-ompi=DIR])])
     ompi_bin=`AS_DIRNAME(["$MPICC"])`
-    AC_SUBST([MPIRUN], [$ompi_bin/mpirun])
+    AC_SUBST([MPI_BINDIR], [$ompi_bin])
     ompi_version=`"$MPICC" --showme:version 2>&1 | sed -n 's/.*Open MPI \([[0-9.]]*\).*/\1/p'`
     AS_CASE([$ompi_version], [4.1.*|5.0.*], [],
         [AC_MSG_ERROR([gpucoll builds for Open MPI 4.1 and 5.0, and $MPICC is $ompi_version])])

@@ -26,3 +26,11 @@ contrib/bench/kernels.fatbin: contrib/bench/kernels.cu contrib/bench/kernels.h c
 
 CLEANFILES += contrib/bench/kernels.fatbin
 EXTRA_DIST += contrib/bench/kernels.cu
+
+# Exports for using the build tree's own components, with nothing installed.
+.PHONY: env.sh
+env.sh: all
+	$(AM_V_GEN)$(srcdir)/contrib/environment '$(abs_builddir)' '$(MPI_BINDIR)' '$(CUDA_HOME)' > $@
+
+CLEANFILES += env.sh
+EXTRA_DIST += contrib/environment

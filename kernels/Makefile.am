@@ -11,6 +11,7 @@ kernel_sources = \
     kernels/packets.cuh \
     kernels/protocol_ll.cuh \
     kernels/protocol_simple.cuh \
+    kernels/short_move.cuh \
     kernels/steps.cuh \
     kernels/arguments.h \
     kernels/lane.h \
@@ -23,3 +24,10 @@ CLEANFILES += kernels/kernels.fatbin
 kernels/kernels.fatbin: $(kernel_sources) config.status
 	$(AM_V_GEN)$(MKDIR_P) kernels && \
 	$(NVCC) $(NVCC_FLAGS) $(CUDA_GENCODE) --threads 0 -fatbin -o $@ $(srcdir)/kernels/kernels.cu
+
+check_DATA = kernels/kernels.ptx
+CLEANFILES += kernels/kernels.ptx
+
+kernels/kernels.ptx: $(kernel_sources) config.status
+	$(AM_V_GEN)$(MKDIR_P) kernels && \
+	$(NVCC) $(NVCC_FLAGS) -arch=$(CUDA_PTX_ARCH) -ptx -o $@ $(srcdir)/kernels/kernels.cu

@@ -11,7 +11,7 @@
 /* X(name, entry point, argument type, threads in a block) */
 #define GPUCOLL_KERNELS(X)                                                                         \
     X(MOVE, gpucoll_move, gpucoll_move_arguments_t, 512)                                           \
-    X(MOVE_MANY, gpucoll_move_many, gpucoll_move_many_arguments_t, 512) \
+    X(SHORT_MOVE, gpucoll_short_move, gpucoll_short_move_arguments_t, 256) \
     X(PACKETS, gpucoll_packets, gpucoll_packets_arguments_t, 256)                                  \
     X(STEPS_LL, gpucoll_steps_ll, gpucoll_steps_arguments_t, 512)                                  \
     X(STEPS_SIMPLE, gpucoll_steps_simple, gpucoll_steps_arguments_t, 512)                          \
@@ -69,25 +69,29 @@ typedef struct gpucoll_bound_move {
     bool aligned; /* whole vectors can be loaded and stored at every address */
 } gpucoll_bound_move_t;
 
-/* A launch costs more the longer its arguments are, so the move kernel comes in two sizes. */
-#define GPUCOLL_MOVE_ARGUMENTS(name, move_capacity, address_capacity)                              \
-    typedef struct name {                                                                          \
-        gpucoll_frame_t frame;                                                                     \
-        gpucoll_reduction_t reduction;                                                             \
-        uint32_t move_count;                                                                       \
-        gpucoll_bound_move_t moves[move_capacity];                                                 \
-        uint64_t addresses[address_capacity];                                                      \
-    } name##_t
+enum { GPUCOLL_MAX_MOVES = 64, GPUCOLL_MAX_ADDRESSES = 2 * GPUCOLL_MAX_FAN };
 
-enum {
-    GPUCOLL_FEW_MOVES = 16,
-    GPUCOLL_FEW_ADDRESSES = 32,
-    GPUCOLL_MANY_MOVES = 64,
-    GPUCOLL_MANY_ADDRESSES = 256,
-};
+typedef struct gpucoll_move_arguments {
+    gpucoll_frame_t frame;
+    gpucoll_reduction_t reduction;
+    uint32_t move_count;
+    gpucoll_bound_move_t moves[GPUCOLL_MAX_MOVES];
+    uint64_t addresses[GPUCOLL_MAX_ADDRESSES];
+} gpucoll_move_arguments_t;
 
-GPUCOLL_MOVE_ARGUMENTS(gpucoll_move_arguments, GPUCOLL_FEW_MOVES, GPUCOLL_FEW_ADDRESSES);
-GPUCOLL_MOVE_ARGUMENTS(gpucoll_move_many_arguments, GPUCOLL_MANY_MOVES, GPUCOLL_MANY_ADDRESSES);
+enum { GPUCOLL_SHORT_FAN = 8, GPUCOLL_SHORT_MOVES = 16, GPUCOLL_SHORT_ADDRESSES = 32 };
+
+/* Moves of whole words, all with the same fan. Each has 2^thread_bits threads, one a vector. */
+typedef struct gpucoll_short_move_arguments {
+    gpucoll_frame_t frame;
+    gpucoll_reduction_t reduction;
+    uint8_t source_count;
+    uint8_t destination_count;
+    uint8_t thread_bits;
+    bool aligned;
+    uint64_t addresses[GPUCOLL_SHORT_ADDRESSES];
+    uint32_t bytes[GPUCOLL_SHORT_MOVES]; /* 0 past the last move */
+} gpucoll_short_move_arguments_t;
 
 typedef struct gpucoll_packets_arguments {
     gpucoll_frame_t frame;

@@ -74,7 +74,7 @@ GPUCOLL_INLINE void store_buffer(uint64_t address, uint32_t bytes, Vector v)
     }
 }
 
-/* The two ways to reach a buffer, for loops that are compiled once for each. */
+/* Ways to reach a buffer, for loops that are compiled once for each. */
 
 struct WholeVectors {
     GPUCOLL_INLINE Vector load(uint64_t address)
@@ -85,6 +85,30 @@ struct WholeVectors {
     GPUCOLL_INLINE void store(uint64_t address, Vector v)
     {
         store_payload(address, v);
+    }
+};
+
+struct WholeWords {
+    uint32_t left; /* bytes to the buffer's end */
+
+    GPUCOLL_MEMBER Vector load(uint64_t address) const
+    {
+        Vector v{};
+        GPUCOLL_UNROLL
+        for (uint64_t i = 0; i < 4; i++) {
+            v.word[i] = 4 * i < left ? load_word(address + 4 * i) : 0;
+        }
+        return v;
+    }
+
+    GPUCOLL_MEMBER void store(uint64_t address, Vector v) const
+    {
+        GPUCOLL_UNROLL
+        for (uint64_t i = 0; i < 4; i++) {
+            if (4 * i < left) {
+                store_word(address + 4 * i, v.word[i]);
+            }
+        }
     }
 };
 

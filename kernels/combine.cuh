@@ -157,6 +157,30 @@ GPUCOLL_INLINE void combine(gpucoll_reduction_t reduction, Vector (&left)[count]
     }
 }
 
+/* Reduces the first `used` vectors in order. It branches once, so the common paths are straight. */
+template <int count>
+GPUCOLL_INLINE Vector fold(gpucoll_reduction_t reduction, const Vector (&vectors)[count], uint32_t used)
+{
+    const auto fold_with = [&vectors, used](auto function) {
+        Vector result = vectors[0];
+        GPUCOLL_UNROLL
+        for (uint32_t i = 1; i < count; i++) {
+            result = i < used ? function(result, vectors[i]) : result;
+        }
+        return result;
+    };
+    const bool sum = reduction.op == GPUCOLL_OPERATOR_SUM;
+
+    if (used == 1 || (sum && reduction.type == GPUCOLL_TYPE_FLOAT)) {
+        return fold_with([](Vector a, Vector b) { return add<float>(a, b); });
+    }
+    if (sum && reduction.type == GPUCOLL_TYPE_DOUBLE) {
+        return fold_with([](Vector a, Vector b) { return add<double>(a, b); });
+    }
+    return fold_with(
+        [reduction](Vector a, Vector b) { return combine_any(reduction.type, reduction.op, a, b); });
+}
+
 GPUCOLL_INLINE Vector combined(gpucoll_reduction_t reduction, Vector left, Vector right)
 {
     Vector result[1] = {left};

@@ -2,4 +2,5 @@
 #include "kernels/barrier.cuh"
 #include "kernels/move.cuh"
 #include "kernels/packets.cuh"
+#include "kernels/short_move.cuh"
 #include "kernels/steps.cuh"

@@ -15,6 +15,7 @@
 enum {
     GPUCOLL_VECTOR_BYTES = 16, /* what one thread moves at a time */
     GPUCOLL_PACKET_BYTES = 32, /* one vector, each of its words beside a flag */
+    GPUCOLL_PACKET_GROUP = 32,
     GPUCOLL_MAX_FAN = 64,      /* sources, or destinations, of one move */
     GPUCOLL_MAX_CHANNELS = 64,
     GPUCOLL_MAX_LINKS = 3, /* a tree's parent and children */

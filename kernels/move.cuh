@@ -14,16 +14,15 @@ namespace gpucoll
 {
 
 /* One block's part in one move. */
-template <typename Arguments>
 class Mover
 {
   public:
-    GPUCOLL_MEMBER explicit Mover(const Arguments &arguments) : arguments_(arguments)
+    GPUCOLL_MEMBER explicit Mover(const gpucoll_move_arguments_t &arguments) : arguments_(arguments)
     {
         uint32_t index = 0;
         uint32_t end = block_count();
 
-        for (uint32_t step = sizeof arguments.moves / sizeof move_ / 2; step > 0; step /= 2) {
+        for (uint32_t step = GPUCOLL_MAX_MOVES / 2; step > 0; step /= 2) {
             if (index + step >= arguments.move_count) {
                 continue;
             }
@@ -53,7 +52,6 @@ class Mover
 
   private:
     static constexpr uint64_t row_bytes = uint64_t{GPUCOLL_MOVE_THREADS} * GPUCOLL_VECTOR_BYTES;
-    static_assert(GPUCOLL_MOVE_THREADS == GPUCOLL_MOVE_MANY_THREADS, "both sizes share the code");
 
     GPUCOLL_MEMBER uint64_t source(uint32_t i) const
     {
@@ -129,19 +127,13 @@ class Mover
         }
     }
 
-    const Arguments &arguments_;
+    const gpucoll_move_arguments_t &arguments_;
     gpucoll_bound_move_t move_;
     uint32_t block_;
     uint32_t blocks_;
 };
 
 GPUCOLL_ENTRY(gpucoll_move, gpucoll_move_arguments_t, GPUCOLL_MOVE_THREADS, 1)
-{
-    Mover(arguments).run();
-    depart(arguments.frame, true);
-}
-
-GPUCOLL_ENTRY(gpucoll_move_many, gpucoll_move_many_arguments_t, GPUCOLL_MOVE_MANY_THREADS, 1)
 {
     Mover(arguments).run();
     depart(arguments.frame, true);

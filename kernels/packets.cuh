@@ -18,11 +18,11 @@ GPUCOLL_INLINE uint32_t vector_count(const gpucoll_packets_arguments_t &move)
     return (move.bytes + GPUCOLL_VECTOR_BYTES - 1) / GPUCOLL_VECTOR_BYTES;
 }
 
-GPUCOLL_INLINE uint64_t packet_offset(const gpucoll_packets_arguments_t &move, uint32_t sender,
+GPUCOLL_INLINE uint64_t offset_in_lane(const gpucoll_packets_arguments_t &move, uint32_t sender,
                                       uint32_t vector)
 {
-    return GPUCOLL_LANE_PACKET_OFFSET +
-           (uint64_t{sender} * vector_count(move) + vector) * GPUCOLL_PACKET_BYTES;
+    const uint32_t groups = (vector_count(move) + GPUCOLL_PACKET_GROUP - 1) / GPUCOLL_PACKET_GROUP;
+    return GPUCOLL_LANE_PACKET_OFFSET + packet_offset(sender * groups * GPUCOLL_PACKET_GROUP + vector);
 }
 
 GPUCOLL_INLINE void push_vector(const gpucoll_packets_arguments_t &move, uint32_t vector,
@@ -33,7 +33,7 @@ GPUCOLL_INLINE void push_vector(const gpucoll_packets_arguments_t &move, uint32_
         load_buffer(move.input + at, data_bytes(move.bytes - at, move.reduction.padding));
 
     for (uint32_t peer = 0; peer < move.size; peer++) {
-        send_packet(move.lanes[peer] + packet_offset(move, move.rank, vector), v, flag);
+        send_packet(move.lanes[peer] + offset_in_lane(move, move.rank, vector), v, flag);
     }
 }
 
@@ -52,7 +52,7 @@ GPUCOLL_INLINE bool reduce_vector(const gpucoll_packets_arguments_t &move, uint3
             GPUCOLL_UNROLL
             for (uint32_t i = 0; i < batch; i++) {
                 const uint32_t sender = first + i < move.size ? first + i : first;
-                arrived &= peek_packet(lane + packet_offset(move, sender, vector), flag, received[i]);
+                arrived &= peek_packet(lane + offset_in_lane(move, sender, vector), flag, received[i]);
             }
             if (arrived) {
                 break;

@@ -21,7 +21,7 @@ struct LowLatency {
     {
         const gpucoll_action_t action = step.action;
         const uint32_t at = thread_index() * GPUCOLL_VECTOR_BYTES;
-        const uint32_t packet = thread_index() * GPUCOLL_PACKET_BYTES;
+        const uint32_t packet = packet_offset(thread_index());
         const bool busy = at < step.bytes;
         const uint32_t bytes = busy ? data_bytes(step.bytes - at, steps.reduction.padding) : 0;
         /* The last threads mind the counters: they are the likeliest to have no packet. */

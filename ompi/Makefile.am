@@ -22,3 +22,8 @@ components_mca_coll_gpucoll_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 components_mca_coll_gpucoll_la_LIBADD = opal/libgpucoll.la $(OMPI_LIBS) -ldl
 
 dist_component_DATA = ompi/mca/common/gpucoll/help-mpi-common-gpucoll.txt
+
+# A component looks for its messages beside itself, in the build tree too.
+noinst_DATA += components/.libs/help-mpi-common-gpucoll.txt
+components/.libs/help-mpi-common-gpucoll.txt: ompi/mca/common/gpucoll/help-mpi-common-gpucoll.txt
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(INSTALL_DATA) $(srcdir)/ompi/mca/common/gpucoll/$(@F) $@

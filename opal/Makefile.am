@@ -35,6 +35,7 @@ engine_sources = \
     opal/mca/common/gpucoll/engine/layout.c \
     opal/mca/common/gpucoll/engine/layout.h \
     opal/mca/common/gpucoll/engine/machine.c \
+    opal/mca/common/gpucoll/engine/moves.c \
     opal/mca/common/gpucoll/engine/op.h \
     opal/mca/common/gpucoll/engine/order.c \
     opal/mca/common/gpucoll/engine/planning.c \

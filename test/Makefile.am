@@ -18,3 +18,53 @@ test_sim_libcuda_la_SOURCES = $(sim_sources)
 test_sim_libcuda_la_CPPFLAGS = -I$(top_srcdir) $(CUDA_CPPFLAGS)
 test_sim_libcuda_la_CXXFLAGS = -std=c++17 -pthread -fvisibility=hidden $(WARNINGS)
 test_sim_libcuda_la_LDFLAGS = -rpath /nowhere -version-number 1 -Wl,-Bsymbolic -Wl,-z,nodelete
+
+support_sources = \
+    test/support/buffers.c \
+    test/support/reference.c \
+    test/support/sums.c \
+    test/support/support.c \
+    test/support/support.h
+
+suite_sources = \
+    test/mpi/ballot.c \
+    test/mpi/cuda_state.c \
+    test/mpi/errors.c \
+    test/mpi/reductions.c \
+    test/mpi/resources.c \
+    test/mpi/staging.c
+
+engine_suite_sources = \
+    test/engine/engine.c \
+    test/engine/gpuproxy.c \
+    test/sim/contract.c
+
+check_PROGRAMS += test/mpi/suite test/mpi/without_driver test/engine/suite test/unit/schedules
+
+test_mpi_suite_SOURCES = $(suite_sources) $(support_sources)
+test_mpi_suite_LDADD = $(CUDA_PROGRAM_LIBS) -ldl
+
+test_mpi_without_driver_SOURCES = test/mpi/without_driver.c
+test_mpi_without_driver_LDADD = $(MPI_LIBS)
+
+test_engine_suite_SOURCES = $(engine_suite_sources) $(support_sources)
+test_engine_suite_LDFLAGS = -no-install
+test_engine_suite_LDADD = opal/libgpucoll.la $(CUDA_PROGRAM_LIBS) -ldl
+
+test_unit_schedules_SOURCES = test/unit/machine.cpp test/unit/machine.h test/unit/schedules.cpp
+test_unit_schedules_CXXFLAGS = -std=c++17 $(WARNINGS)
+test_unit_schedules_LDADD = opal/libplan.la
+
+check_LTLIBRARIES = test/preload/fake_hostname.la test/preload/other_release.la
+test_preload_fake_hostname_la_SOURCES = test/preload/fake_hostname.c
+test_preload_fake_hostname_la_LDFLAGS = -module -avoid-version -rpath /nowhere
+test_preload_other_release_la_SOURCES = test/preload/other_release.c
+test_preload_other_release_la_LDFLAGS = -module -avoid-version -rpath /nowhere
+
+EXTRA_DIST += test/cases.py test/fake-node test/run.py test/site.conf test/unit/ptx_scopes.py
+
+.PHONY: test-programs
+test-programs: env.sh $(check_PROGRAMS) $(check_LTLIBRARIES) $(check_DATA)
+
+check-local: test-programs
+	python3 -B $(srcdir)/test/run.py

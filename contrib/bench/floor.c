@@ -27,6 +27,9 @@ static void meet(void)
             if (bench.simulated) {
                 sched_yield();
             }
+#ifdef __x86_64__
+            __builtin_ia32_pause();
+#endif
         }
     }
 }

@@ -42,6 +42,7 @@ static int describe(allreduce_t *call)
                                                &super->sides[GPUCOLL_OUTPUT]);
 
     super->collective = GPUCOLL_ALLREDUCE;
+    super->synchronizes = true;
     super->in_place = call->send == MPI_IN_PLACE;
     super->sides[GPUCOLL_INPUT] = super->sides[GPUCOLL_OUTPUT];
     super->sides[GPUCOLL_INPUT].address = (uint64_t)(super->in_place ? call->receive : call->send);

@@ -1,7 +1,6 @@
 #include "opal/mca/common/gpucoll/cuda/context.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 

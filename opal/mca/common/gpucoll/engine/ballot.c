@@ -1,4 +1,9 @@
-/* No rank picks a path from what it alone sees: all read the same votes, and decide alike. */
+/*
+ * No rank picks a path from what it alone sees: all read the same votes, and decide alike.
+ *
+ * One kind of vote decides by itself, so its rank need not wait: a short call on host memory alone
+ * goes to the stock component whatever the others have. Ranks with GPU data then follow it there.
+ */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
 #include <inttypes.h>
@@ -6,8 +11,8 @@
 
 _Static_assert(sizeof(gpucoll_vote_t) <= GPUCOLL_RECORD_BYTES, "a vote fits a record");
 
-/* Below this a round of messages would cost about as much as the call. */
-enum { BYTES_WORTH_MESSAGES = 256 << 10 };
+/* Below these a round of messages, or on the board, costs about as much as the call. */
+enum { BYTES_WORTH_MESSAGES = 256 << 10, BYTES_WORTH_WAITING = 4 << 10 };
 
 /* A minimum travels as the maximum of complements. */
 enum { FAILURE, ANY_GPU, MOST_BYTES, FEWEST_BYTES, LARGEST_ELEMENT, SMALLEST_ELEMENT };
@@ -50,12 +55,16 @@ static gpucoll_state_t go_alone(gpucoll_op_t *op, bool allowed)
 gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
 {
     gpucoll_team_t *team = &op->track->team;
-    const gpucoll_vote_t *vote = &op->vote;
+    gpucoll_vote_t *vote = &op->vote;
 
     if (team->roster.ballot == GPUCOLL_BALLOT_BOARD) {
+        /* The stock call keeps it from getting two rounds ahead of a rank that is still reading. */
+        vote->eager = op->context == NULL && op->call->synchronizes &&
+                      vote->bytes < BYTES_WORTH_WAITING && op->result->status == GPUCOLL_OK &&
+                      !op->track->settings->strict;
         gpucoll_board_post(&team->board, op->result->status, op->result->explanation, vote,
                            sizeof *vote);
-        return GPUCOLL_STATE_VOTING;
+        return vote->eager ? leave_to_stock(op) : GPUCOLL_STATE_VOTING;
     }
     if (team->roster.ballot == GPUCOLL_BALLOT_NONE || vote->bytes < BYTES_WORTH_MESSAGES) {
         return go_alone(op, team->roster.ballot == GPUCOLL_BALLOT_MESSAGES);
@@ -120,28 +129,78 @@ static const char *why_staged(const gpucoll_vote_t *vote, const gpucoll_vote_t *
     return vote->scattered ? "buffers in several contexts" : NULL;
 }
 
+static gpucoll_status_t find_fault(const gpucoll_board_t *board)
+{
+    const gpucoll_vote_t *first = vote_of(board, 0);
+
+    GPUCOLL_TRY(gpucoll_board_verdict(board));
+    for (int rank = any_gpu(board) ? 1 : board->size; rank < board->size; rank++) {
+        if (vote_of(board, rank)->bytes != first->bytes) {
+            return gpucoll_fail(GPUCOLL_ERR_MISMATCH,
+                                "rank 0 passed %" PRIu64 " bytes and rank %d %" PRIu64, first->bytes,
+                                rank, vote_of(board, rank)->bytes);
+        }
+    }
+    return GPUCOLL_OK;
+}
+
+static const gpucoll_vote_t *first_eager(const gpucoll_board_t *board)
+{
+    for (int rank = 0; rank < board->size; rank++) {
+        if (vote_of(board, rank)->eager) {
+            return vote_of(board, rank);
+        }
+    }
+    return NULL;
+}
+
+gpucoll_status_t gpucoll_ballot_recount(gpucoll_op_t *op)
+{
+    gpucoll_board_t *board = &op->track->team.board;
+
+    return gpucoll_board_seat(board, 0)->troubled_round == board->round &&
+                   gpucoll_board_is_complete(board)
+               ? find_fault(board)
+               : GPUCOLL_OK;
+}
+
+static gpucoll_state_t fail_together(gpucoll_op_t *op, gpucoll_status_t fault)
+{
+    const gpucoll_board_t *board = &op->track->team.board;
+    const gpucoll_vote_t *eager = first_eager(board);
+
+    gpucoll_op_record(op, fault);
+    if (eager == NULL || eager->bytes % op->call->element_bytes != 0) {
+        return GPUCOLL_STATE_DONE;
+    }
+    gpucoll_board_seat(board, 0)->troubled_round = board->round;
+    op->vote.bytes = eager->bytes;
+    op->staging = GPUCOLL_STAGING_BLANK;
+    return GPUCOLL_STATE_STAGING;
+}
+
 gpucoll_state_t gpucoll_ballot_count(gpucoll_op_t *op)
 {
     gpucoll_track_t *track = op->track;
     const gpucoll_board_t *board = &track->team.board;
     const gpucoll_vote_t *first = vote_of(board, 0);
-    const gpucoll_status_t verdict = gpucoll_board_verdict(board);
+    const gpucoll_status_t fault = find_fault(board);
     const char *why = NULL;
 
-    if (verdict != GPUCOLL_OK) {
-        return fail(op, verdict);
+    if (fault != GPUCOLL_OK) {
+        return fail_together(op, fault);
     }
     if (!any_gpu(board)) {
         return leave_to_stock(op);
     }
+    if (first_eager(board) != NULL) {
+        op->result->alone = true;
+        return gpucoll_staging_choose(op, GPUCOLL_STAGING_WHOLE, "short, and on the host elsewhere",
+                                      true);
+    }
     op->staging = first->element_bytes != 0 ? GPUCOLL_STAGING_WINDOWS : GPUCOLL_STAGING_WHOLE;
     for (int rank = 0; rank < board->size; rank++) {
         const gpucoll_vote_t *vote = vote_of(board, rank);
-        if (vote->bytes != first->bytes) {
-            return fail(op, gpucoll_fail(GPUCOLL_ERR_MISMATCH,
-                                         "rank 0 passed %" PRIu64 " bytes and rank %d %" PRIu64,
-                                         first->bytes, rank, vote->bytes));
-        }
         if (element_key(vote) != element_key(first)) {
             op->staging = GPUCOLL_STAGING_WHOLE;
         }

@@ -9,6 +9,8 @@
 /* Below this, bouncing costs less than mapping and unmapping an allocation too large to keep. */
 enum { BYTES_WORTH_A_PASSING_MAPPING = 256 << 20 };
 
+enum { PAGE_BYTES = 4096 };
+
 typedef struct survey {
     const gpucoll_block_t *block;
     bool absolute;
@@ -131,6 +133,15 @@ static void describe_elements(const gpucoll_call_t *call, gpucoll_vote_t *vote)
     }
 }
 
+/* Asking the driver about host memory is slow, and scalars on a stack lie close together. */
+static bool shares_host_page(const gpucoll_op_t *op)
+{
+    const gpucoll_block_t *sides = op->call->sides;
+
+    return op->context == NULL && sides[GPUCOLL_INPUT].layout == NULL &&
+           sides[GPUCOLL_INPUT].address / PAGE_BYTES == sides[GPUCOLL_OUTPUT].address / PAGE_BYTES;
+}
+
 gpucoll_status_t gpucoll_op_classify(gpucoll_op_t *op)
 {
     const gpucoll_call_t *call = op->call;
@@ -142,7 +153,7 @@ gpucoll_status_t gpucoll_op_classify(gpucoll_op_t *op)
     vote->span = gpucoll_block_span(&call->sides[GPUCOLL_OUTPUT]).bytes;
     describe_elements(call, vote);
     GPUCOLL_TRY(classify_side(op, GPUCOLL_OUTPUT));
-    if (!call->in_place) {
+    if (!call->in_place && !shares_host_page(op)) {
         return classify_side(op, GPUCOLL_INPUT);
     }
     vote->reach[GPUCOLL_INPUT] = vote->reach[GPUCOLL_OUTPUT];

@@ -38,6 +38,7 @@ struct gpucoll_call {
     gpucoll_block_t sides[GPUCOLL_SIDES];
     bool absolute[GPUCOLL_SIDES]; /* its layout holds addresses, in any memory */
     bool in_place;
+    bool synchronizes; /* no rank leaves the stock call before all have entered it */
     gpucoll_reduction_t reduction;
     uint64_t element_bytes;
 

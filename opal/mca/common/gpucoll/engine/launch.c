@@ -1,12 +1,9 @@
 /* Turns a stage into a kernel's arguments. */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
-#include <string.h>
 #include <sys/param.h>
 
-enum { MOVE_ROW_BYTES = GPUCOLL_MOVE_THREADS * GPUCOLL_VECTOR_BYTES };
-
-static gpucoll_frame_t frame_of(const gpucoll_op_t *op, bool resume)
+gpucoll_frame_t gpucoll_launch_frame(const gpucoll_op_t *op, bool resume)
 {
     const gpucoll_track_t *track = op->track;
 
@@ -29,49 +26,11 @@ static uint64_t own_buffer(const gpucoll_op_t *op, gpucoll_space_t side)
     return op->call->sides[side].address;
 }
 
-/* A single worker has its GPU to itself. */
-static uint64_t sms_for_moves(const gpucoll_op_t *op)
-{
-    const gpucoll_track_t *track = op->track;
-    const bool shares = track->choice.workers > 1 && !track->settings->preferences.share_gpu;
-
-    return (uint64_t)(shares ? track->shape.sm_count : op->context->sm_count);
-}
-
-static gpucoll_status_t launch_moves(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
-                                     CUstream stream)
-{
-    const gpucoll_schedule_t *schedule = &op->track->schedule;
-    const gpucoll_move_t *move = &schedule->moves[stage->first_move];
-    const uint32_t address_count = move->source_count + move->destination_count;
-    const unsigned blocks = (unsigned)MIN(howmany(move->bytes, MOVE_ROW_BYTES), sms_for_moves(op));
-    gpucoll_move_many_arguments_t many;
-    uint64_t low_bits = op->call->reduction.padding != 0;
-
-    for (uint32_t i = 0; i < address_count; i++) {
-        many.addresses[i] = gpucoll_op_address(op, schedule->places[move->first_place + i]);
-        low_bits |= many.addresses[i];
-    }
-    many.frame = frame_of(op, false);
-    many.reduction = op->call->reduction;
-    many.move_count = 1;
-    many.moves[0] = (gpucoll_bound_move_t){.bytes = move->bytes,
-                                           .source_count = (uint8_t)move->source_count,
-                                           .destination_count = (uint8_t)move->destination_count,
-                                           .aligned = low_bits % GPUCOLL_VECTOR_BYTES == 0};
-    if (address_count > GPUCOLL_FEW_ADDRESSES) {
-        return gpucoll_context_launch(op->context, GPUCOLL_KERNEL_MOVE_MANY, blocks, stream, &many);
-    }
-    gpucoll_move_arguments_t few = {many.frame, many.reduction, 1, {many.moves[0]}, {0}};
-    memcpy(few.addresses, many.addresses, address_count * sizeof *few.addresses);
-    return gpucoll_context_launch(op->context, GPUCOLL_KERNEL_MOVE, blocks, stream, &few);
-}
-
 static gpucoll_status_t launch_packets(const gpucoll_op_t *op, CUstream stream, bool resume)
 {
     const gpucoll_shape_t *shape = &op->track->shape;
     const uint64_t rows = howmany(shape->bytes, (uint64_t)GPUCOLL_PACKETS_THREADS * GPUCOLL_VECTOR_BYTES);
-    gpucoll_packets_arguments_t arguments = {.frame = frame_of(op, resume),
+    gpucoll_packets_arguments_t arguments = {.frame = gpucoll_launch_frame(op, resume),
                                              .input = own_buffer(op, GPUCOLL_INPUT),
                                              .output = own_buffer(op, GPUCOLL_OUTPUT),
                                              .bytes = (uint32_t)shape->bytes,
@@ -90,7 +49,7 @@ static gpucoll_status_t launch_steps(const gpucoll_op_t *op, const gpucoll_stage
                                      CUstream stream, bool resume)
 {
     const gpucoll_program_t *program = &op->track->schedule.program;
-    gpucoll_steps_arguments_t arguments = {.frame = frame_of(op, resume),
+    gpucoll_steps_arguments_t arguments = {.frame = gpucoll_launch_frame(op, resume),
                                            .input = own_buffer(op, GPUCOLL_INPUT),
                                            .output = own_buffer(op, GPUCOLL_OUTPUT),
                                            .lane = lane_of(op, op->track->team.roster.rank),
@@ -116,14 +75,14 @@ gpucoll_status_t gpucoll_launch_stage(const gpucoll_op_t *op, const gpucoll_stag
         return launch_steps(op, stage, stream, resume);
     }
     return stage->protocol == GPUCOLL_PROTOCOL_LL ? launch_packets(op, stream, resume)
-                                                  : launch_moves(op, stage, stream);
+                                                  : gpucoll_launch_moves(op, stage, stream);
 }
 
 gpucoll_status_t gpucoll_launch_barrier(const gpucoll_op_t *op, CUstream stream)
 {
     const gpucoll_roster_t *roster = &op->track->team.roster;
     gpucoll_barrier_arguments_t arguments = {
-        .frame = frame_of(op, false), .rank = (uint32_t)roster->rank, .size = (uint32_t)roster->size};
+        .frame = gpucoll_launch_frame(op, false), .rank = (uint32_t)roster->rank, .size = (uint32_t)roster->size};
 
     for (int rank = 0; rank < roster->size; rank++) {
         arguments.lanes[rank] = lane_of(op, rank);

@@ -7,11 +7,12 @@
 #include "opal/mca/common/gpucoll/plan/plan.h"
 #include "opal/mca/gpuproxy/base/base.h"
 
-/* A rank's description of its call. What an all-host call needs lies in the first cache line. */
+/* A rank's description of its call. */
 typedef struct gpucoll_vote {
     uint8_t reach[GPUCOLL_SIDES]; /* gpucoll_reach_t */
     uint8_t collective;
     bool scattered; /* over contexts, or over host and GPU, so that no kernel reaches it all */
+    bool eager;     /* it has gone ahead into the stock call */
     gpucoll_reduction_t reduction;
     uint64_t gpu; /* 0 if it has only host memory */
     uint64_t bytes;
@@ -75,6 +76,7 @@ typedef enum gpucoll_staging {
     GPUCOLL_STAGING_NONE,    /* the stock call as it was made */
     GPUCOLL_STAGING_WHOLE,   /* the same call on host copies */
     GPUCOLL_STAGING_WINDOWS, /* bounded pieces, as all ranks agreed */
+    GPUCOLL_STAGING_BLANK,   /* the same call on no data, to release the ranks that went ahead */
 } gpucoll_staging_t;
 
 struct gpucoll_op {
@@ -93,6 +95,7 @@ struct gpucoll_op {
     gpucoll_staging_t staging;
     gpucoll_queue_t *queue;
     gpucoll_lane_t *lane;
+    uint32_t refusals; /* of its leases so far */
     bool attached;
     uint64_t sequence;
     uint64_t pass;
@@ -127,6 +130,8 @@ gpucoll_status_t gpucoll_op_test_order(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_ballot_count(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_ballot_poll(gpucoll_op_t *op);
+/* For a rank that went ahead, once its stock call is over: what the others found wrong. */
+gpucoll_status_t gpucoll_ballot_recount(gpucoll_op_t *op);
 
 /* prepare.c: likewise. */
 
@@ -149,10 +154,13 @@ uint64_t gpucoll_op_address(const gpucoll_op_t *op, gpucoll_place_t place);
 /* Whether a stage has work for this rank's GPU. */
 bool gpucoll_stage_launches(const gpucoll_op_t *op, const gpucoll_stage_t *stage);
 
-/* launch.c: the queue's context must be entered. */
+/* launch.c and moves.c: the queue's context must be entered. */
 
 gpucoll_status_t gpucoll_launch_stage(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
                                       CUstream stream, bool resume);
+gpucoll_status_t gpucoll_launch_moves(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
+                                      CUstream stream);
+gpucoll_frame_t gpucoll_launch_frame(const gpucoll_op_t *op, bool resume);
 gpucoll_status_t gpucoll_launch_barrier(const gpucoll_op_t *op, CUstream stream);
 
 /* execute.c: each returns the next state. */

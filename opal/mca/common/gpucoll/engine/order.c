@@ -13,10 +13,14 @@ static gpucoll_status_t mark_legacy_stream(gpucoll_context_t *context, gpucoll_q
         CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
         return GPUCOLL_OK;
     }
-    const gpucoll_status_t status = GPUCOLL_CUDA(cuStreamQuery, CU_STREAM_LEGACY);
-    if (status != GPUCOLL_BUSY) {
-        return status;
+    /* Querying a legacy stream that was never used takes 4 us; after one event, 0.2 us. */
+    if (context->legacy_stream_used) {
+        const gpucoll_status_t status = GPUCOLL_CUDA(cuStreamQuery, CU_STREAM_LEGACY);
+        if (status != GPUCOLL_BUSY) {
+            return status;
+        }
     }
+    context->legacy_stream_used = true;
     GPUCOLL_TRY(gpucoll_queue_take(context, queue));
     return GPUCOLL_CUDA(cuEventRecord, (*queue)->event, CU_STREAM_LEGACY);
 }

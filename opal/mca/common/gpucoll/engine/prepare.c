@@ -8,6 +8,8 @@
 #include <stdio.h>
 #include <sys/param.h>
 
+enum { MOST_ROUNDS_OUT = 64 };
+
 static gpucoll_status_t take_queue(gpucoll_op_t *op)
 {
     return op->queue != NULL ? GPUCOLL_OK : gpucoll_queue_take(op->context, &op->queue);
@@ -44,9 +46,22 @@ static gpucoll_status_t lease(gpucoll_op_t *op)
     return gpucoll_lane_lease(need == GPUCOLL_LANE_ON_GPU ? op->queue : NULL, op->kept, &op->lane);
 }
 
+/*
+ * Calls that each got a lane on some ranks only would take the same ones again for ever. So a call
+ * that was refused sits out rounds: ever more of them, at random, but the same ones on every rank.
+ */
+static bool sits_out(const gpucoll_op_t *op)
+{
+    const gpucoll_team_t *team = &op->track->team;
+    const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+    const uint64_t mixed = (team->name * golden_ratio + team->board.round) * golden_ratio;
+
+    return ((mixed ^ mixed >> 32) * golden_ratio >> 32) % (1 + MIN(op->refusals, MOST_ROUNDS_OUT)) != 0;
+}
+
 static gpucoll_state_t post_lease(gpucoll_op_t *op)
 {
-    const gpucoll_status_t status = lease(op);
+    const gpucoll_status_t status = sits_out(op) ? GPUCOLL_BUSY : lease(op);
     gpucoll_lease_t offer = {0};
 
     if (op->lane != NULL) {
@@ -159,6 +174,7 @@ gpucoll_state_t gpucoll_prepare_after_leasing(gpucoll_op_t *op)
 
     if (status == GPUCOLL_BUSY) {
         gpucoll_op_release(op);
+        op->refusals++;
         return post_lease(op);
     }
     if (status != GPUCOLL_OK) {

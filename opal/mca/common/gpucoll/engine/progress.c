@@ -16,7 +16,7 @@
 enum {
     SPINS_BETWEEN_MPI_PROGRESS = 64,
     /* A peer that takes this long may be waiting for our service thread, which shares our core. */
-    SPINS_BEFORE_YIELDING = 4096,
+    SPINS_BEFORE_YIELDING = 1024,
     NAP_NS = 100000,
     IDLE_NAPS_BEFORE_SLEEP = 100,
     SPINS_BEFORE_NAP = 200,
@@ -47,12 +47,24 @@ static struct {
     sem_t wake;
 } helper;
 
+/* Leaves the core to its other hardware thread, which may be the rank that we wait for. */
+static void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 void gpucoll_op_wait(gpucoll_op_t *op, gpucoll_state_t state)
 {
     for (unsigned spins = 1; op->state != state && op->state != GPUCOLL_STATE_DONE; spins++) {
         if (gpucoll_op_advance(op, true)) {
             spins = 0;
-        } else if (spins % SPINS_BETWEEN_MPI_PROGRESS == 0) {
+        } else if (spins % SPINS_BETWEEN_MPI_PROGRESS != 0) {
+            relax();
+        } else {
             opal_progress();
             if (spins >= SPINS_BEFORE_YIELDING && op->state != GPUCOLL_STATE_RUNNING &&
                 op->state != GPUCOLL_STATE_MEETING) {

@@ -1,6 +1,7 @@
 /* The host stage: what no kernel runs goes to the stock component, on host copies if need be. */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 
@@ -117,9 +118,31 @@ static gpucoll_status_t stage_all(gpucoll_op_t *op)
     return status;
 }
 
+static gpucoll_status_t stage_blank(const gpucoll_op_t *op)
+{
+    gpucoll_block_t block = op->call->sides[GPUCOLL_OUTPUT];
+
+    block.bytes = op->vote.bytes;
+    const gpucoll_span_t span = gpucoll_block_span(&block);
+    char *room = calloc(GPUCOLL_SIDES, span.bytes);
+    const uint64_t input = (uint64_t)room + block.address - span.address;
+    const gpucoll_staged_t staged = {{input, input + span.bytes}, block.bytes / op->call->element_bytes};
+    const gpucoll_status_t status =
+        room != NULL ? op->call->hand_over(op->call, &staged) : gpucoll_fail_no_memory();
+
+    free(room);
+    return status;
+}
+
 gpucoll_state_t gpucoll_staging_run(gpucoll_op_t *op)
 {
-    gpucoll_op_record(op, op->staging == GPUCOLL_STAGING_NONE ? op->call->hand_over(op->call, NULL)
-                                                              : stage_all(op));
+    if (op->staging == GPUCOLL_STAGING_NONE) {
+        gpucoll_op_record(op, op->call->hand_over(op->call, NULL));
+    } else {
+        gpucoll_op_record(op, op->staging == GPUCOLL_STAGING_BLANK ? stage_blank(op) : stage_all(op));
+    }
+    if (op->vote.eager) {
+        gpucoll_op_record(op, gpucoll_ballot_recount(op));
+    }
     return GPUCOLL_STATE_DONE;
 }

@@ -14,7 +14,7 @@ typedef struct link_model {
     double bytes_per_us;
 } link_model_t;
 
-static const link_model_t between_gpus = {1, 3, 300e3};
+static const link_model_t between_gpus = {1, 2, 300e3};
 static const link_model_t through_host = {3, 6, 20e3};
 
 double gpucoll_cost(const gpucoll_shape_t *shape, gpucoll_protocol_t protocol,
@@ -22,7 +22,8 @@ double gpucoll_cost(const gpucoll_shape_t *shape, gpucoll_protocol_t protocol,
 {
     const link_model_t *link = shape->host_lanes ? &through_host : &between_gpus;
     const bool ll = protocol == GPUCOLL_PROTOCOL_LL;
-    const double wire_bytes = ll ? 2 * effort->link_bytes : effort->link_bytes;
+    /* Half of a packet is flags, and a thread has only one in flight. */
+    const double wire_bytes = ll ? 4 * effort->link_bytes : effort->link_bytes;
     double cost = effort->launches * launch_us + wire_bytes / link->bytes_per_us +
                   effort->hops * (ll ? link->ll_hop_us : link->simple_hop_us) +
                   effort->local_bytes / local_bytes_per_us;

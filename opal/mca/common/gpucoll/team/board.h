@@ -22,6 +22,7 @@ typedef struct gpucoll_seat {
     gpucoll_record_t records[2];
     char explanations[2][GPUCOLL_MESSAGE_BYTES];
     gpucoll_process_t process;
+    atomic_uint troubled_round; /* rank 0's alone is used: the last that found a fault */
 } gpucoll_seat_t;
 
 typedef struct gpucoll_board {

@@ -48,6 +48,7 @@ static void settle(gpucoll_team_t *team)
         roster->ballot = GPUCOLL_BALLOT_MESSAGES;
         roster->why_no_board = "a rank could not set up shared memory";
     }
+    team->name = team->values[OWNER] + team->values[SEGMENT];
     gpucoll_segment_withdraw(&team->board.segment);
     team->state = GPUCOLL_TEAM_FORMED;
 }

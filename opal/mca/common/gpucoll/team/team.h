@@ -32,6 +32,7 @@ typedef struct gpucoll_team {
     gpucoll_board_t board;
     enum { GPUCOLL_TEAM_NEW, GPUCOLL_TEAM_NAMING, GPUCOLL_TEAM_SEATING, GPUCOLL_TEAM_FORMED } state;
     uint64_t values[GPUCOLL_AGREEMENT_VALUES];
+    uint64_t name; /* the same on all its ranks, and no other team's */
 } gpucoll_team_t;
 
 void gpucoll_team_init(gpucoll_team_t *team, const gpucoll_roster_t *roster);

@@ -1,0 +1,132 @@
+/* Gives a stage's moves their addresses, and launches them in the kernel that suits them. */
+#include "opal/mca/common/gpucoll/engine/op.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+enum {
+    ROW_BYTES = GPUCOLL_MOVE_THREADS * GPUCOLL_VECTOR_BYTES,
+    WARP_BITS = 5,
+    SHORT_THREADS = 1 << 17, /* about what a large GPU holds at once */
+};
+
+typedef struct batch {
+    gpucoll_move_arguments_t arguments;
+    uint32_t address_count;
+    uint64_t address_bits; /* of all together, to tell their alignment */
+    uint64_t length_bits;
+    uint64_t longest;
+    uint64_t total_bytes;
+    bool same_fan;
+} batch_t;
+
+static void begin(batch_t *batch, const gpucoll_op_t *op)
+{
+    batch->arguments.frame = gpucoll_launch_frame(op, false);
+    batch->arguments.reduction = op->call->reduction;
+    batch->arguments.move_count = 0;
+    batch->address_count = 0;
+    batch->address_bits = 0;
+    batch->length_bits = 0;
+    batch->longest = 0;
+    batch->total_bytes = 0;
+    batch->same_fan = true;
+}
+
+static void add(batch_t *batch, const gpucoll_op_t *op, const gpucoll_move_t *move)
+{
+    const gpucoll_place_t *places = &op->track->schedule.places[move->first_place];
+    gpucoll_move_arguments_t *arguments = &batch->arguments;
+    gpucoll_bound_move_t *bound = &arguments->moves[arguments->move_count++];
+    uint64_t bits = arguments->reduction.padding != 0;
+
+    *bound = (gpucoll_bound_move_t){.bytes = move->bytes,
+                                    .first_address = (uint16_t)batch->address_count,
+                                    .source_count = (uint8_t)move->source_count,
+                                    .destination_count = (uint8_t)move->destination_count};
+    for (uint32_t i = 0; i < move->source_count + move->destination_count; i++) {
+        arguments->addresses[batch->address_count] = gpucoll_op_address(op, places[i]);
+        bits |= arguments->addresses[batch->address_count++];
+    }
+    bound->aligned = bits % GPUCOLL_VECTOR_BYTES == 0;
+    batch->address_bits |= bits;
+    batch->length_bits |= move->bytes;
+    batch->longest = MAX(batch->longest, move->bytes);
+    batch->total_bytes += move->bytes;
+    batch->same_fan &= bound->source_count == arguments->moves[0].source_count &&
+                       bound->destination_count == arguments->moves[0].destination_count;
+}
+
+static unsigned thread_bits_for(uint64_t bytes)
+{
+    const uint64_t vectors = howmany(bytes, GPUCOLL_VECTOR_BYTES);
+    return vectors <= 1 << WARP_BITS ? WARP_BITS : 64 - (unsigned)__builtin_clzll(vectors - 1);
+}
+
+static bool is_short(const batch_t *batch)
+{
+    const gpucoll_move_arguments_t *arguments = &batch->arguments;
+
+    return batch->same_fan && arguments->moves[0].source_count <= GPUCOLL_SHORT_FAN &&
+           arguments->move_count <= GPUCOLL_SHORT_MOVES &&
+           batch->address_count <= GPUCOLL_SHORT_ADDRESSES &&
+           (batch->address_bits | batch->length_bits) % sizeof(uint32_t) == 0 &&
+           (uint64_t)arguments->move_count << thread_bits_for(batch->longest) <= SHORT_THREADS;
+}
+
+static gpucoll_status_t launch_short(const batch_t *batch, const gpucoll_op_t *op, CUstream stream)
+{
+    const gpucoll_move_arguments_t *all = &batch->arguments;
+    const uint32_t last = all->move_count - 1;
+    gpucoll_short_move_arguments_t arguments = {
+        .frame = all->frame,
+        .reduction = all->reduction,
+        .source_count = all->moves[0].source_count,
+        .destination_count = all->moves[0].destination_count,
+        .thread_bits = (uint8_t)thread_bits_for(batch->longest),
+        .aligned = batch->address_bits % GPUCOLL_VECTOR_BYTES == 0};
+    const uint64_t threads =
+        (last << arguments.thread_bits) + howmany(all->moves[last].bytes, GPUCOLL_VECTOR_BYTES);
+
+    memcpy(arguments.addresses, all->addresses, batch->address_count * sizeof(uint64_t));
+    for (uint32_t i = 0; i <= last; i++) {
+        arguments.bytes[i] = (uint32_t)all->moves[i].bytes;
+    }
+    return gpucoll_context_launch(op->context, GPUCOLL_KERNEL_SHORT_MOVE,
+                                  (unsigned)howmany(threads, GPUCOLL_SHORT_MOVE_THREADS), stream,
+                                  &arguments);
+}
+
+/* Workers that act as if each had its own GPU divide the one they share. */
+static uint64_t sms_for_moves(const gpucoll_op_t *op)
+{
+    const gpucoll_track_t *track = op->track;
+    const bool shares = track->choice.workers > 1 && !track->settings->preferences.share_gpu;
+
+    return (uint64_t)(shares ? track->shape.sm_count : op->context->sm_count);
+}
+
+/* One block an SM, shared out by length. */
+static gpucoll_status_t launch_long(batch_t *batch, const gpucoll_op_t *op, CUstream stream)
+{
+    gpucoll_move_arguments_t *arguments = &batch->arguments;
+    uint64_t blocks = 0;
+
+    for (uint32_t i = 0; i < arguments->move_count; i++) {
+        const uint64_t bytes = arguments->moves[i].bytes;
+        const uint64_t share = sms_for_moves(op) * bytes / batch->total_bytes;
+        arguments->moves[i].first_block = (uint16_t)blocks;
+        blocks += MAX(1, MIN(share, howmany(bytes, ROW_BYTES)));
+    }
+    return gpucoll_context_launch(op->context, GPUCOLL_KERNEL_MOVE, (unsigned)blocks, stream, arguments);
+}
+
+gpucoll_status_t gpucoll_launch_moves(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
+                                      CUstream stream)
+{
+    batch_t batch;
+
+    begin(&batch, op);
+    add(&batch, op, &op->track->schedule.moves[stage->first_move]);
+    return is_short(&batch) ? launch_short(&batch, op, stream) : launch_long(&batch, op, stream);
+}

@@ -1,0 +1,227 @@
+/* The engine below the MPI layer. Stock MPI only carries its agreements. */
+#include "opal/mca/common/gpucoll/engine/engine.h"
+
+#include "test/support/support.h"
+
+static gpucoll_settings_t settings = GPUCOLL_DEFAULT_SETTINGS;
+static int finished_calls;
+
+static const gpucoll_preferences_t every_path[] = {
+    {GPUCOLL_ALGORITHM_DIRECT, GPUCOLL_PROTOCOL_SIMPLE, 0, true},
+    {GPUCOLL_ALGORITHM_DIRECT, GPUCOLL_PROTOCOL_LL, 0, false},
+    {GPUCOLL_ALGORITHM_RING, GPUCOLL_PROTOCOL_LL, 1, false},
+    {GPUCOLL_ALGORITHM_RING, GPUCOLL_PROTOCOL_SIMPLE, 0, false},
+    {GPUCOLL_ALGORITHM_TREE, GPUCOLL_PROTOCOL_LL, 2, false},
+    {GPUCOLL_ALGORITHM_TREE, GPUCOLL_PROTOCOL_SIMPLE, 0, false},
+};
+
+static gpucoll_status_t agree(void *messenger, uint64_t *values)
+{
+    (void)messenger;
+    MPI_Allreduce(MPI_IN_PLACE, values, GPUCOLL_AGREEMENT_VALUES, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD);
+    return GPUCOLL_OK;
+}
+
+static gpucoll_call_t sum_of(const buffer_t *buffer)
+{
+    const gpucoll_block_t block = {.address = (uint64_t)buffer->data, .bytes = buffer->bytes};
+
+    return (gpucoll_call_t){.collective = GPUCOLL_ALLREDUCE,
+                            .sides = {block, block},
+                            .in_place = true,
+                            .reduction = {GPUCOLL_TYPE_INT32, GPUCOLL_OPERATOR_SUM, 0},
+                            .element_bytes = sizeof(int)};
+}
+
+static void run_sum(gpucoll_track_t *track, const buffer_t *buffer, int salt)
+{
+    const gpucoll_call_t call = sum_of(buffer);
+    gpucoll_result_t result;
+
+    ints_fill(buffer, rank, salt);
+    gpucoll_run(track, &call, &result);
+    CHECK(result.status == GPUCOLL_OK);
+    ints_expect_sum(buffer, size, salt);
+}
+
+/* Its first call forms the team, so later ones need no MPI. */
+static gpucoll_track_t *create_track(const buffer_t *buffer)
+{
+    const gpucoll_roster_t roster = {
+        .rank = rank, .size = size, .ballot = GPUCOLL_BALLOT_BOARD, .agree = agree};
+    gpucoll_track_t *track = gpucoll_track_create(&roster, &settings);
+
+    run_sum(track, buffer, 0);
+    return track;
+}
+
+static void on_every_path(int count, void (*check)(gpucoll_track_t *track, const buffer_t *buffer))
+{
+    gpucoll_engine_open();
+    settings.strict = true;
+    for (int i = 0; i <= COUNT(every_path); i++) {
+        const buffer_t buffer = ints_create(i < COUNT(every_path) ? DEVICE : POOL, count);
+
+        settings.preferences = every_path[i % COUNT(every_path)];
+        gpucoll_track_t *track = create_track(&buffer);
+        check(track, &buffer);
+        gpucoll_track_destroy(track);
+        buffer_destroy(&buffer);
+    }
+    gpucoll_engine_close();
+}
+
+static void replay_in_a_graph(gpucoll_track_t *track, const buffer_t *buffer)
+{
+    enum { REPLAYS = 5 };
+    const gpucoll_call_t call = sum_of(buffer);
+    buffer_t rounds[REPLAYS];
+    gpucoll_op_t *replay;
+    CUstream stream;
+    CUgraph graph;
+    CUgraphExec executable;
+
+    for (int i = 0; i < REPLAYS; i++) {
+        rounds[i] = buffer_create(DEVICE, buffer->bytes, 0);
+        ints_fill(&rounds[i], rank, i);
+    }
+    CUDA(cuCtxSynchronize());
+    CHECK(gpucoll_replay_prepare(track, &call, &replay) == GPUCOLL_OK);
+    CUDA(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    CUDA(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK(gpucoll_replay_enqueue(replay, stream) == GPUCOLL_OK);
+    CUDA(cuStreamEndCapture(stream, &graph));
+    CUDA(cuGraphInstantiate(&executable, graph, 0));
+    /* The hosts never meet here, and one is always late. */
+    for (int i = 0; i < REPLAYS; i++) {
+        sleep_ms(rank == i % size ? 5 : 0);
+        CUDA(cuMemcpyAsync((CUdeviceptr)buffer->data, (CUdeviceptr)rounds[i].data, buffer->bytes, stream));
+        CUDA(cuGraphLaunch(executable, stream));
+        CUDA(cuMemcpyAsync((CUdeviceptr)rounds[i].data, (CUdeviceptr)buffer->data, buffer->bytes, stream));
+    }
+    CUDA(cuStreamSynchronize(stream));
+    MPI_Barrier(MPI_COMM_WORLD);
+    gpucoll_replay_release(replay);
+    for (int i = 0; i < REPLAYS; i++) {
+        ints_expect_sum(&rounds[i], size, i);
+        buffer_destroy(&rounds[i]);
+    }
+    CUDA(cuGraphExecDestroy(executable));
+    CUDA(cuGraphDestroy(graph));
+    CUDA(cuStreamDestroy(stream));
+    run_sum(track, buffer, 9);
+}
+
+TEST(graph_replay, WITH_GPU)
+{
+    on_every_path(20001, replay_in_a_graph);
+}
+
+/* Short calls leave a long one's packets in place until the flags come round again. */
+static void alternate_lengths(gpucoll_track_t *track, const buffer_t *buffer)
+{
+    const buffer_t tiny = ints_create(buffer->kind, 1);
+
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < 15; i++) {
+            run_sum(track, &tiny, i);
+        }
+        sleep_ms(rank == 0 ? 2 : 0);
+        run_sum(track, buffer, round + 1);
+    }
+    buffer_destroy(&tiny);
+}
+
+TEST(flags_wrap, WITH_GPU)
+{
+    settings.flag_mask = 15;
+    on_every_path(3001, alternate_lengths);
+}
+
+static void repeat(gpucoll_track_t *track, const buffer_t *buffer)
+{
+    run_sum(track, buffer, 1);
+    run_sum(track, buffer, 2);
+}
+
+TEST(kernels_pause_at_once, WITH_GPU)
+{
+    settings.budget_ns = 1;
+    on_every_path(100001, repeat);
+}
+
+static void count_finished(const gpucoll_call_t *call, const gpucoll_result_t *result)
+{
+    (void)call;
+    CHECK(result->status == GPUCOLL_OK);
+    finished_calls++;
+}
+
+static void wait_inside_mpi(int calls)
+{
+    for (int flag; finished_calls < calls;) {
+        MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &flag, MPI_STATUS_IGNORE);
+    }
+    finished_calls = 0;
+}
+
+static void compute_meanwhile(gpucoll_track_t *track, const buffer_t *buffer)
+{
+    const gpucoll_call_t call = sum_of(buffer);
+    const buffer_t first = {buffer->data, sizeof(int), buffer->kind, 0, 0};
+    int before;
+    int now;
+
+    ints_fill(buffer, rank, 7);
+    CUDA(cuMemcpyDtoH(&before, (CUdeviceptr)first.data, sizeof before));
+    sleep_ms(rank == 1 ? 30 : 0);
+    CHECK(gpucoll_submit(track, &call, count_finished) == GPUCOLL_OK);
+    /* Each of these would wait for ever on a kernel that spun until the late rank came. */
+    do {
+        CUdeviceptr scratch;
+        CUDA(cuMemAlloc(&scratch, 1024));
+        CUDA(cuMemFree(scratch));
+        CUDA(cuCtxSynchronize());
+        sleep_ms(1);
+        CUDA(cuMemcpyDtoH(&now, (CUdeviceptr)first.data, sizeof now));
+    } while (now == before);
+    wait_inside_mpi(1);
+    ints_expect_sum(buffer, size, 7);
+}
+
+TEST(thread_drives_a_pending_call, WITH_GPU)
+{
+    on_every_path(20001, compute_meanwhile);
+}
+
+/* More calls than lanes, started in another order on each rank, two to a track. */
+TEST(leases_cannot_deadlock, WITH_GPU)
+{
+    enum { TRACKS = 6, CALLS = 2 * TRACKS };
+    gpucoll_track_t *tracks[TRACKS];
+    gpucoll_call_t calls[CALLS];
+    buffer_t buffers[CALLS];
+
+    gpucoll_engine_open();
+    settings.preferences = every_path[3];
+    for (int i = 0; i < CALLS; i++) {
+        buffers[i] = ints_create(DEVICE, 30000 + i);
+        calls[i] = sum_of(&buffers[i]);
+        if (i < TRACKS) {
+            tracks[i] = create_track(&buffers[i]);
+        }
+        ints_fill(&buffers[i], rank, i);
+    }
+    for (int i = 0; i < CALLS; i++) {
+        const int track = (rank % 2 == 0 ? i + rank : CALLS - 1 - i) % TRACKS;
+        CHECK(gpucoll_submit(tracks[track], &calls[i / TRACKS * TRACKS + track], count_finished) == GPUCOLL_OK);
+    }
+    wait_inside_mpi(CALLS);
+    for (int i = 0; i < CALLS; i++) {
+        ints_expect_sum(&buffers[i], size, i);
+    }
+    for (int i = 0; i < TRACKS; i++) {
+        gpucoll_track_destroy(tracks[i]);
+    }
+    gpucoll_engine_close();
+}

@@ -1,0 +1,110 @@
+/* Bad calls and failing drivers: all ranks get the same outcome, and the next call works. */
+#include "test/support/support.h"
+
+static void expect_error(int expected, const void *send, void *receive, int count, MPI_Datatype type)
+{
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    const int found = error_class(MPI_Allreduce(send, receive, count, type, MPI_SUM, MPI_COMM_WORLD));
+    if (found != expected) {
+        fail("error class %d, not %d", found, expected);
+    }
+}
+
+static void expect_mismatch(kind_t kind, int count)
+{
+    const buffer_t buffer = ints_create(kind, count + 1);
+
+    ints_fill(&buffer, rank, 1);
+    void *before = buffer_read(&buffer);
+    expect_error(MPI_ERR_NOT_SAME, MPI_IN_PLACE, buffer.data, count + (rank == size - 1), MPI_INT);
+    if (kind == DEVICE) {
+        buffer_expect(&buffer, before);
+    }
+    free(before);
+    check_sum(MPI_COMM_WORLD, kind, count);
+}
+
+TEST(sizes_differ, WITH_GPU)
+{
+    expect_mismatch(DEVICE, 100000);
+}
+
+TEST(sizes_differ_beside_a_host_rank, WITH_GPU)
+{
+    expect_mismatch(rank == 0 ? HOST : DEVICE, 10);
+    expect_mismatch(rank == size - 1 ? HOST : DEVICE, 10);
+}
+
+TEST(count_past_the_allocation, WITH_GPU)
+{
+    const kind_t kinds[] = {DEVICE, POOL, MANAGED, VMM, SPLIT_VMM};
+
+    for (int i = 0; i < COUNT(kinds); i++) {
+        const buffer_t good = ints_create(i == 0 && rank == 0 ? HOST : DEVICE, 100);
+        const buffer_t small = ints_create(kinds[i], 10);
+        char *near_the_end = (char *)small.base + small.reserved - 99 * sizeof(int);
+
+        near_the_end = kinds[i] == VMM || kinds[i] == SPLIT_VMM ? near_the_end : small.data;
+        expect_error(MPI_ERR_BUFFER, MPI_IN_PLACE, rank == 1 ? near_the_end : good.data, 100, MPI_INT);
+        expect_error(MPI_ERR_BUFFER, rank == 1 ? near_the_end : MPI_IN_PLACE, good.data, 100, MPI_INT);
+        check_sum_in(MPI_COMM_WORLD, &good, &good, i);
+    }
+}
+
+TEST(strict_refuses_staging, WITH_GPU)
+{
+    const buffer_t buffer = buffer_create(DEVICE, sizeof(long double), 0);
+
+    expect_error(MPI_ERR_UNSUPPORTED_OPERATION, MPI_IN_PLACE, buffer.data, 1, MPI_LONG_DOUBLE);
+    check_sum(MPI_COMM_WORLD, HOST, 10);
+}
+
+TEST(strict_refuses_the_choice, WITH_GPU)
+{
+    const buffer_t buffer = ints_create(DEVICE, 10);
+
+    expect_error(MPI_ERR_UNSUPPORTED_OPERATION, MPI_IN_PLACE, buffer.data, 10, MPI_INT);
+}
+
+TEST(no_kernel_image, WITH_GPU)
+{
+    make_driver_fail("cuModuleLoadData", CUDA_ERROR_NO_BINARY_FOR_GPU);
+    check_sum(MPI_COMM_WORLD, DEVICE, 5000);
+    check_sum(MPI_COMM_WORLD, DEVICE, 5000);
+}
+
+static void sum_despite(const char *call, CUresult error, int on_rank, kind_t kind)
+{
+    const buffer_t buffer = ints_create(kind, 300000);
+    MPI_Comm comm;
+
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    make_driver_fail(call, rank == on_rank ? error : CUDA_SUCCESS);
+    check_sum_in(comm, &buffer, &buffer, 1);
+    make_driver_fail(call, CUDA_SUCCESS);
+    check_sum_in(comm, &buffer, &buffer, 2);
+    MPI_Comm_free(&comm);
+    buffer_destroy(&buffer);
+}
+
+TEST(set_up_fails_on_one_rank, WITH_GPU)
+{
+    sum_despite("cuMemAlloc", CUDA_ERROR_OUT_OF_MEMORY, 0, DEVICE);
+    sum_despite("cuMemAlloc", CUDA_ERROR_OUT_OF_MEMORY, 1, POOL);
+    sum_despite("cuIpcGetMemHandle", CUDA_ERROR_INVALID_VALUE, 1, DEVICE);
+    sum_despite("cuIpcOpenMemHandle", CUDA_ERROR_INVALID_VALUE, 0, DEVICE);
+    sum_despite("cuMemExportToShareableHandle", CUDA_ERROR_INVALID_VALUE, 1, VMM);
+    sum_despite("cuMemImportFromShareableHandle", CUDA_ERROR_INVALID_VALUE, 0, VMM);
+    sum_despite("cuMemHostRegister", CUDA_ERROR_OUT_OF_MEMORY, 0, rank == 2 ? HOST : DEVICE);
+}
+
+TEST(launch_fails_on_one_rank, WITH_GPU)
+{
+    const buffer_t buffer = ints_create(DEVICE, 300000);
+
+    check_sum_in(MPI_COMM_WORLD, &buffer, &buffer, 1);
+    make_driver_fail("cuLaunchKernel", rank == 0 ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS);
+    expect_error(MPI_ERR_OTHER, MPI_IN_PLACE, buffer.data, 300000, MPI_INT);
+    make_driver_fail("cuLaunchKernel", CUDA_SUCCESS);
+    check_sum_in(MPI_COMM_WORLD, &buffer, &buffer, 2);
+}

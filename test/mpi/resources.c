@@ -1,0 +1,163 @@
+/* Memory stays bounded, results repeat, and sizes are 64-bit. */
+#include "test/support/support.h"
+
+#include <dirent.h>
+
+enum { MIB = 1 << 20 };
+
+/* Owners look for freed buffers every so often; a loaded machine may make them late. */
+static void expect_free_memory(size_t at_least)
+{
+    for (int tries = 0;; tries++) {
+        int enough = free_gpu_bytes() >= at_least;
+        MPI_Allreduce(MPI_IN_PLACE, &enough, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
+        if (enough) {
+            return;
+        }
+        CHECK(tries < 200);
+        sleep_ms(25);
+    }
+}
+
+TEST(freed_buffers_go_away, WITH_GPU)
+{
+    check_sum(MPI_COMM_WORLD, DEVICE, 10);
+    const size_t before = free_gpu_bytes();
+    for (int i = 0; i < 10; i++) {
+        const buffer_t buffer = buffer_create(i % 3 == 2 ? VMM : DEVICE, (size_t)12 * MIB, 0);
+        const buffer_t start = {buffer.data, 4000, buffer.kind, 0, 0};
+
+        ints_fill(&start, rank, i);
+        MPI_Allreduce(MPI_IN_PLACE, start.data, 1000, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+        ints_expect_sum(&start, size, i);
+        buffer_destroy(&buffer);
+    }
+    expect_free_memory(before - (size_t)8 * MIB);
+}
+
+/* Buffers that all stay allocated, and together exceed what may stay mapped. */
+TEST(mappings_are_capped, WITH_GPU)
+{
+    CUdeviceptr buffers[12];
+
+    for (int i = 0; i < COUNT(buffers); i++) {
+        CUDA(cuMemAlloc(&buffers[i], (size_t)40 * MIB));
+    }
+    const size_t before = free_gpu_bytes();
+    for (int i = 0; i < COUNT(buffers); i++) {
+        MPI_Allreduce(MPI_IN_PLACE, (void *)buffers[i], 10, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    }
+    const size_t after = free_gpu_bytes();
+    CHECK(after > before - before / 7);
+    CHECK(rank != 0 || after < before - (size_t)40 * MIB);
+}
+
+TEST(slice_of_a_huge_allocation, WITH_GPU)
+{
+    const size_t huge = free_gpu_bytes() / 24;
+    CUdeviceptr arena;
+
+    CUDA(cuMemAlloc(&arena, huge));
+    const buffer_t slice = {(char *)arena + MIB, 20000, DEVICE, 0, 0};
+    CUDA(cuMemsetD8(arena, GUARD, (size_t)2 * MIB));
+    check_sum_in(MPI_COMM_WORLD, &slice, &slice, 1);
+}
+
+static int open_descriptors(void)
+{
+    DIR *directory = opendir("/proc/self/fd");
+    int count = 0;
+
+    while (readdir(directory) != NULL) {
+        count++;
+    }
+    closedir(directory);
+    return count;
+}
+
+TEST(many_communicators, WITH_GPU)
+{
+    static MPI_Comm alive[500];
+    const buffer_t buffer = ints_create(DEVICE, 2);
+
+    check_sum_in(MPI_COMM_WORLD, &buffer, &buffer, 0);
+    const size_t memory_before = free_gpu_bytes();
+    const int descriptors_before = open_descriptors();
+    for (int i = 0; i < 10000; i++) {
+        MPI_Comm *comm = &alive[i % COUNT(alive)];
+        if (i >= COUNT(alive)) {
+            MPI_Comm_free(comm);
+        }
+        MPI_Comm_dup(MPI_COMM_WORLD, comm);
+        if (i % 100 == 0) {
+            check_sum_in(*comm, &buffer, &buffer, i);
+        } else {
+            MPI_Allreduce(MPI_IN_PLACE, buffer.data, 2, MPI_INT, MPI_BXOR, *comm);
+        }
+    }
+    expect_free_memory(memory_before - (size_t)8 * MIB);
+    CHECK(open_descriptors() < descriptors_before + 10);
+}
+
+TEST(same_bits, WITH_GPU)
+{
+    enum { FLOATS = 30001 };
+    static float values[FLOATS];
+    const buffer_t input = buffer_create(DEVICE, sizeof values, 0);
+    const buffer_t output = buffer_create(DEVICE, sizeof values, 0);
+    uint64_t seed = (uint64_t)rank;
+    float *first = NULL;
+
+    for (int i = 0; i < FLOATS; i++) {
+        values[i] = (float)(int32_t)draw(&seed) / (float)(1 << draw_below(&seed, 30));
+    }
+    buffer_write(&input, values);
+    for (int repeat = 0; repeat < 4; repeat++) {
+        sleep_ms(rank == repeat ? 3 : 0);
+        MPI_Allreduce(input.data, output.data, FLOATS, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+        if (first == NULL) {
+            first = buffer_read(&output);
+            MPI_Bcast(first, FLOATS, MPI_FLOAT, 0, MPI_COMM_WORLD);
+        }
+        buffer_expect(&output, first);
+    }
+    free(first);
+}
+
+TEST(past_four_gibibytes, WITH_GPU)
+{
+    const int count = (1 << 29) + 1001;
+    const size_t probes[] = {0, (size_t)1 << 28, (size_t)1 << 29, (size_t)count - 1};
+    CUdeviceptr data;
+
+    CUDA(cuMemAlloc(&data, (size_t)count * sizeof(int64_t)));
+    CUDA(cuMemsetD8(data, 0, (size_t)count * sizeof(int64_t)));
+    for (int i = 0; i < COUNT(probes); i++) {
+        CUDA(cuMemcpyHtoD(data + probes[i] * sizeof(int64_t), &(int64_t){i + 1}, sizeof(int64_t)));
+    }
+    MPI_Allreduce(MPI_IN_PLACE, (void *)data, count, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
+    for (int i = 0; i < COUNT(probes); i++) {
+        int64_t sum;
+        CUDA(cuMemcpyDtoH(&sum, data + probes[i] * sizeof sum, sizeof sum));
+        CHECK(sum == (int64_t)(i + 1) * size);
+    }
+    CUDA(cuMemFree(data));
+}
+
+/* Every file that we hold must have no name, or it would outlive a SIGKILL. */
+TEST(nothing_has_a_name, WITH_GPU)
+{
+    FILE *maps = fopen("/proc/self/maps", "r");
+    char line[1024];
+    int ours = 0;
+
+    check_sum(MPI_COMM_WORLD, rank == 0 ? HOST : DEVICE, 5000);
+    while (fgets(line, sizeof line, maps) != NULL) {
+        if (strstr(line, " rw-s ") != NULL && strstr(line, "gpucoll") != NULL) {
+            CHECK(strstr(line, "/memfd:") != NULL);
+            ours++;
+        }
+    }
+    fclose(maps);
+    CHECK(ours > 0);
+}

@@ -1,0 +1,120 @@
+#!/usr/bin/env python3
+"""Runs the cases of cases.py against a build, on the GPU if there is one, else on the simulator."""
+
+import argparse
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from cases import CASES
+
+SOURCE = Path(__file__).resolve().parent.parent
+SECONDS_FOR_A_CASE = 240
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="run the cases whose names match")
+    parser.add_argument("--build", type=Path, default=Path.cwd())
+    parser.add_argument("--jobs", type=int, default=max(2, os.cpu_count() // 4))
+    parser.add_argument("--wrap", default="", help="a command to put before each rank's program")
+    parser.add_argument("--timeout", type=int, default=SECONDS_FOR_A_CASE)
+    return parser.parse_args()
+
+
+def build_environment(build):
+    """What `build/env.sh` exports."""
+    listing = subprocess.check_output(["bash", "-c", '. "$0" && env -0', build / "env.sh"], text=True)
+    return dict(line.split("=", 1) for line in listing.split("\0") if line)
+
+
+class Runner:
+    def __init__(self, arguments):
+        self.arguments = arguments
+        self.build = arguments.build.resolve()
+        self.environment = build_environment(self.build)
+        version = subprocess.check_output(["mpirun", "--version"], env=self.environment, text=True)
+        self.major = int(re.search(r"(\d+)\.\d+", version).group(1))
+        self.simulated = "test/sim" in self.environment.get("LD_LIBRARY_PATH", "")
+        self.has = {"alone", "simulator" if self.simulated else "gpu"}
+        self.has |= {"root"} if os.geteuid() == 0 else set()
+        self.has |= {"sessions"} if self.major >= 5 else set()
+
+    def expand(self, text):
+        return str(text).format(source=SOURCE, build=self.build, python=sys.executable)
+
+    def command(self, case):
+        words = [self.expand(word) for word in case.command.split()]
+        if case.ranks == 0:
+            return words
+        command = ["mpirun", "--bind-to", "none", *case.flags.split()]
+        if case.nodes:
+            agent = ["--prtemca", "plm_ssh_agent"] if self.major >= 5 else ["--mca", "plm_rsh_agent"]
+            command += [*agent, str(SOURCE / "test/fake-node"), "--host", "node-a:2,node-b:2"]
+        start = ["-n", str(case.ranks), *shlex.split(self.arguments.wrap)]
+        command += start
+        for word in words:
+            command += [":", *start] if word == ":" else [word]
+        return command
+
+    def environment_for(self, case, scratch):
+        environment = dict(self.environment, TMPDIR=scratch, OMPI_MCA_mpi_yield_when_idle="1")
+        environment["FAKE_HOSTNAME_LIBRARY"] = f"{self.build}/test/preload/.libs/fake_hostname.so"
+        for name, value in {"report": 1, **case.settings}.items():
+            environment[f"OMPI_MCA_coll_gpucoll_{name}"] = str(value)
+        environment.update({name: self.expand(value) for name, value in case.environment.items()})
+        return environment
+
+    def execute(self, case):
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, tempfile.TemporaryFile("w+", errors="replace") as log:
+            process = subprocess.Popen(self.command(case), cwd=self.build, env=self.environment_for(case, scratch),
+                                       stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            try:
+                status = process.wait(self.arguments.timeout)
+            except subprocess.TimeoutExpired:
+                process.terminate()
+                process.wait()
+                status = "a timeout"
+            log.seek(0)
+            return status, log.read()
+
+    def run(self, case):
+        missing = set(case.needs) - self.has
+        if missing:
+            print(f"skip  {case.name} (needs {', '.join(missing)})", flush=True)
+            return "skipped"
+        start = time.monotonic()
+        status, output = self.execute(case)
+        faults = [f"ended with {status}"] if status != case.status else []
+        faults += [f"lacks {p}" for p in case.shows if not re.search(p, output)]
+        faults += [f"has not once {p}" for p in case.once if len(re.findall(p, output)) != 1]
+        faults += [f"has {p}" for p in case.never if re.search(p, output)]
+        details = "".join(f"\n      {fault}" for fault in faults) + f"\n{output[-3000:]}" if faults else ""
+        print(f"{'FAIL' if faults else 'ok  '}  {case.name} ({time.monotonic() - start:.1f} s){details}", flush=True)
+        return "failed" if faults else "passed"
+
+
+def main():
+    arguments = parse_arguments()
+    runner = Runner(arguments)
+    chosen = [case for case in CASES if re.search(arguments.pattern, case.name)]
+    if not chosen:
+        sys.exit(f"no case matches {arguments.pattern}")
+    print("Testing on the", "simulator" if runner.simulated else "GPU", flush=True)
+    alone = [case for case in chosen if "alone" in case.needs and not runner.simulated]
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        outcomes = list(pool.map(runner.run, [case for case in chosen if case not in alone]))
+    outcomes += [runner.run(case) for case in alone]
+    counts = [f"{outcomes.count(kind)} {kind}" for kind in ("passed", "failed", "skipped")]
+    print(", ".join(counts if "skipped" in outcomes else counts[:2]))
+    return int("failed" in outcomes)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

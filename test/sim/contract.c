@@ -1,0 +1,140 @@
+/* What gpucoll assumes of the driver. It runs on the simulator and on the real one alike. */
+#include "test/support/support.h"
+
+#include <stdatomic.h>
+
+typedef struct attributes {
+    unsigned type;
+    unsigned managed;
+    unsigned ipc;
+    CUcontext context;
+    uint64_t id;
+    uint64_t base;
+    size_t bytes;
+    CUmemoryPool pool;
+    uint64_t handle_types;
+    size_t mapping_bytes;
+} attributes_t;
+
+static CUresult ask(const void *address, attributes_t *a)
+{
+    CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, CU_POINTER_ATTRIBUTE_CONTEXT,
+        CU_POINTER_ATTRIBUTE_BUFFER_ID, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+        CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
+    void *values[] = {&a->type, &a->managed, &a->ipc,  &a->context,      &a->id,
+                      &a->base, &a->bytes,   &a->pool, &a->handle_types, &a->mapping_bytes};
+
+    *a = (attributes_t){0};
+    return cuPointerGetAttributes(COUNT(names), names, values, (CUdeviceptr)address);
+}
+
+static uint64_t id_of(const void *address)
+{
+    attributes_t attributes;
+
+    CUDA(ask(address, &attributes));
+    return attributes.id;
+}
+
+static void check_attributes(kind_t kind)
+{
+    const buffer_t buffer = buffer_create(kind, 1000, 0);
+    const bool vmm = kind == VMM || kind == PRIVATE_VMM || kind == SPLIT_VMM;
+    attributes_t a;
+
+    CUDA(cuCtxSetCurrent(NULL));
+    CUDA(ask(buffer.data, &a));
+    CUDA(cuCtxSetCurrent(context));
+    CHECK((a.type == CU_MEMORYTYPE_DEVICE) == (kind < PINNED));
+    CHECK((a.managed != 0) == (kind == MANAGED) && (a.ipc != 0) == (kind == DEVICE));
+    CHECK((a.pool != NULL) == (kind == POOL));
+    CHECK(a.context == (vmm || kind == POOL || kind == HOST ? NULL : context));
+    CHECK(kind == HOST || (a.id != 0 && a.base == buffer.base && a.bytes == buffer.reserved));
+    CHECK(!vmm || a.mapping_bytes == 2 << 20);
+    CHECK(!vmm || (a.handle_types == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) == (kind != PRIVATE_VMM));
+    buffer_destroy(&buffer);
+    CUDA(cuCtxSynchronize());
+    CHECK(kind == HOST || id_of(buffer.data) != a.id);
+}
+
+static void hold(void *released)
+{
+    while (!*(atomic_bool *)released) {
+        sleep_ms(1);
+    }
+}
+
+static void check_streams(void)
+{
+    atomic_bool released = false;
+    CUstreamCaptureStatus capture;
+    CUstream own;
+    CUstream blocking;
+    CUgraph graph;
+
+    CUDA(cuStreamCreate(&own, CU_STREAM_NON_BLOCKING));
+    CUDA(cuStreamCreate(&blocking, CU_STREAM_DEFAULT));
+    CUDA(cuLaunchHostFunc(CU_STREAM_LEGACY, hold, &released));
+    CHECK(cuStreamQuery(CU_STREAM_LEGACY) == CUDA_ERROR_NOT_READY);
+    CUDA(cuStreamQuery(own));
+    released = true;
+    CUDA(cuStreamSynchronize(CU_STREAM_LEGACY));
+
+    CUDA(cuStreamBeginCapture(blocking, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK(cuStreamIsCapturing(CU_STREAM_LEGACY, &capture) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    CUDA(cuStreamEndCapture(blocking, &graph));
+}
+
+/* A second opening gives the same address, and the mapping outlives the owner's free. */
+static void check_ipc(void)
+{
+    const buffer_t own = ints_create(DEVICE, 1000);
+    CUipcMemHandle handle;
+    CUdeviceptr mapped[2];
+
+    ints_fill(&own, 0, rank);
+    CUDA(cuCtxSynchronize());
+    CUDA(cuIpcGetMemHandle(&handle, own.base));
+    MPI_Sendrecv_replace(&handle, sizeof handle, MPI_BYTE, 1 - rank, 0, 1 - rank, 0, MPI_COMM_WORLD,
+                         MPI_STATUS_IGNORE);
+    for (int i = 0; i < 2; i++) {
+        CUDA(cuIpcOpenMemHandle(&mapped[i], handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    }
+    CHECK(mapped[0] == mapped[1]);
+    CUDA(cuIpcCloseMemHandle(mapped[1]));
+    MPI_Barrier(MPI_COMM_WORLD);
+    buffer_destroy(&own);
+    MPI_Barrier(MPI_COMM_WORLD);
+    ints_expect_sum(&(buffer_t){(char *)mapped[0] + GUARD_BYTES, own.bytes, DEVICE, 0, 0}, 1, 1 - rank);
+    CUDA(cuIpcCloseMemHandle(mapped[0]));
+}
+
+static void check_reset(void)
+{
+    const buffer_t pinned = ints_create(PINNED, 1);
+    const buffer_t vmm = ints_create(VMM, 1);
+    unsigned long long ids[2];
+
+    CUDA(cuCtxGetId(context, &ids[0]));
+    CUDA(cuDevicePrimaryCtxReset(device));
+    CHECK(id_of(pinned.data) == 0 && id_of(vmm.data) != 0);
+    open_gpu();
+    CUDA(cuCtxGetId(context, &ids[1]));
+    CHECK(ids[0] != ids[1]);
+}
+
+TEST(driver_contract, WITHOUT_CUDA)
+{
+    attributes_t attributes;
+
+    CHECK(ask(&rank, &attributes) == CUDA_ERROR_NOT_INITIALIZED);
+    open_gpu();
+    for (kind_t kind = 0; kind < KINDS; kind++) {
+        check_attributes(kind);
+    }
+    check_streams();
+    check_ipc();
+    check_reset();
+}

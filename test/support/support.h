@@ -1,0 +1,100 @@
+/* What the MPI test programs share. Each runs the cases that its arguments name. */
+#ifndef TEST_SUPPORT_H
+#define TEST_SUPPORT_H
+
+#include <cuda.h>
+#include <mpi.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#define CHECK(condition) ((condition) ? (void)0 : fail("%s:%d: %s", __FILE__, __LINE__, #condition))
+#define CUDA(call) check_cuda(call, __FILE__, __LINE__)
+
+/* What is done before a case starts. */
+typedef enum { WITH_GPU, WITH_THREADS, WITHOUT_CUDA, WITHOUT_MPI } start_t;
+
+#define TEST(name, start)                                                                          \
+    static void name(void);                                                                        \
+    __attribute__((constructor)) static void register_##name(void)                                 \
+    {                                                                                              \
+        register_case(#name, start, name);                                                         \
+    }                                                                                              \
+    static void name(void)
+
+extern int rank;
+extern int size;
+extern CUdevice device;
+extern CUcontext context;
+
+void register_case(const char *name, start_t start, void (*body)(void));
+_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void check_cuda(CUresult result, const char *file, int line);
+void open_gpu(void);
+bool is_simulated(void);
+void make_driver_fail(const char *call, CUresult error); /* simulator only */
+void sleep_ms(int milliseconds);
+size_t free_gpu_bytes(void); /* collective */
+int error_class(int error);
+
+/* A small seeded generator; equal seeds give equal draws on every rank. */
+uint64_t draw(uint64_t *state);
+int draw_below(uint64_t *state, int limit);
+
+/* buffers.c */
+
+typedef enum { DEVICE, VMM, PRIVATE_VMM, SPLIT_VMM, POOL, MANAGED, PINNED, HOST, KINDS } kind_t;
+
+/* `data` has guard bytes on either side. */
+typedef struct buffer {
+    char *data;
+    size_t bytes;
+    kind_t kind;
+    CUdeviceptr base;
+    size_t reserved;
+} buffer_t;
+
+enum { GUARD = 0xc7, GUARD_BYTES = 64 };
+
+buffer_t buffer_create(kind_t kind, size_t bytes, size_t misalignment);
+void buffer_write(const buffer_t *buffer, const void *contents);
+void *buffer_read(const buffer_t *buffer); /* checks the guards; the caller frees it */
+void buffer_expect(const buffer_t *buffer, const void *contents);
+void buffer_destroy(const buffer_t *buffer);
+
+/* sums.c: the simplest allreduce, of ints that depend on the rank, the index and a salt. */
+
+buffer_t ints_create(kind_t kind, int count);
+void ints_fill(const buffer_t *buffer, int as_rank, int salt);
+void ints_expect_sum(const buffer_t *buffer, int ranks, int salt);
+void check_sum_in(MPI_Comm comm, const buffer_t *input, const buffer_t *output, int salt);
+void check_sum(MPI_Comm comm, kind_t kind, int count);
+
+/* reference.c: predefined ops on predefined types, computed without Open MPI. */
+
+typedef enum { SIGNED, UNSIGNED, REAL, COMPLEX, LOGICAL, BYTE } family_t;
+
+typedef struct element {
+    const char *name;
+    MPI_Datatype type;
+    family_t family;
+    bool pair;
+    bool fortran;
+} element_t;
+
+extern const element_t elements[];
+extern const int element_count;
+extern const MPI_Op ops[];
+extern const int op_count;
+
+bool op_applies(MPI_Op op, const element_t *element);
+size_t element_span(const element_t *element, int count);
+/* Both leave padding as it is. Results are exact, so the order of reduction does not matter. */
+void element_fill(const element_t *element, MPI_Op op, void *data, int count, uint64_t seed);
+void element_reduce(const element_t *element, MPI_Op op, void *into, const void *from, int count);
+bool elements_equal(const element_t *element, const void *a, const void *b, int count);
+
+#endif

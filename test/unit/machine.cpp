@@ -1,0 +1,312 @@
+#include "test/unit/machine.h"
+
+#include <algorithm>
+#include <deque>
+#include <numeric>
+
+namespace
+{
+
+Data combine(const Data &left, const Data &right)
+{
+    Data result;
+    uint64_t into_left = 0;
+    uint64_t into_right = 0;
+
+    if (left.empty()) {
+        return right;
+    }
+    auto l = left.begin();
+    auto r = right.begin();
+    while (l != left.end() && r != right.end()) {
+        Piece piece{std::min(l->bytes - into_left, r->bytes - into_right), l->origin + into_left, l->ranks};
+        REQUIRE(piece.origin == r->origin + into_right);
+        piece.ranks.add(r->ranks);
+        result.push_back(piece);
+        if ((into_left += piece.bytes) == l->bytes) {
+            ++l;
+            into_left = 0;
+        }
+        if ((into_right += piece.bytes) == r->bytes) {
+            ++r;
+            into_right = 0;
+        }
+    }
+    REQUIRE(l == left.end() && r == right.end());
+    return result;
+}
+
+struct Fifo {
+    std::deque<Data> slots;
+    uint64_t sent = 0;
+};
+
+} // namespace
+
+Ranks Ranks::of(int rank)
+{
+    const uint64_t scrambled = (rank + 1) * 0x9e3779b97f4a7c15U;
+    return {rank < 64 ? uint64_t{1} << rank : 0, 1, (scrambled ^ scrambled >> 29) * scrambled};
+}
+
+void Ranks::add(const Ranks &other)
+{
+    REQUIRE((bits & other.bits) == 0);
+    bits |= other.bits;
+    count += other.count;
+    checksum += other.checksum;
+}
+
+bool Ranks::operator==(const Ranks &other) const
+{
+    return bits == other.bits && count == other.count && checksum == other.checksum;
+}
+
+void Memory::split_at(uint64_t offset)
+{
+    auto before = pieces_.lower_bound(offset);
+
+    if (before != pieces_.begin() && (--before)->first + before->second.bytes > offset) {
+        Piece &head = before->second;
+        const uint64_t kept = offset - before->first;
+        pieces_[offset] = {head.bytes - kept, head.origin + kept, head.ranks};
+        head.bytes = kept;
+    }
+}
+
+void Memory::write(uint64_t offset, const Data &data)
+{
+    for (const Piece &piece : data) {
+        split_at(offset);
+        split_at(offset + piece.bytes);
+        pieces_.erase(pieces_.lower_bound(offset), pieces_.lower_bound(offset + piece.bytes));
+        pieces_[offset] = piece;
+        offset += piece.bytes;
+    }
+}
+
+Data Memory::read(uint64_t offset, uint64_t bytes) const
+{
+    Data data;
+
+    while (bytes > 0) {
+        auto holder = pieces_.upper_bound(offset);
+        REQUIRE(holder != pieces_.begin());
+        const auto &[start, piece] = *--holder;
+        REQUIRE(offset < start + piece.bytes);
+        data.push_back({std::min(bytes, start + piece.bytes - offset), piece.origin + offset - start, piece.ranks});
+        offset += data.back().bytes;
+        bytes -= data.back().bytes;
+    }
+    return data;
+}
+
+Machine::Machine(const gpucoll_shape_t &shape, const gpucoll_choice_t &choice, bool in_place)
+    : shape_(shape), choice_(choice), in_place_(in_place), memories_(shape.size), schedules_(shape.size)
+{
+}
+
+Machine::~Machine()
+{
+    for (gpucoll_schedule_t &schedule : schedules_) {
+        gpucoll_schedule_destroy(&schedule);
+    }
+}
+
+Memory &Machine::memory(int rank, gpucoll_space_t space)
+{
+    return memories_.at(rank)[in_place_ && space == GPUCOLL_INPUT ? GPUCOLL_OUTPUT : space];
+}
+
+void Machine::check_place(int rank, const gpucoll_stage_t &stage, const gpucoll_place_t &place,
+                          uint64_t bytes) const
+{
+    if (place.space == GPUCOLL_LANE) {
+        REQUIRE(gpucoll_plan_lane(&shape_, &choice_, place.rank) != GPUCOLL_LANE_NONE);
+        REQUIRE(place.offset >= GPUCOLL_LANE_BULK_OFFSET && place.offset + bytes <= GPUCOLL_LANE_BYTES);
+        return;
+    }
+    REQUIRE(place.offset + bytes <= shape_.bytes);
+    REQUIRE(place.rank == rank || stage.protocol == GPUCOLL_PROTOCOL_LL ||
+            shape_.members[place.rank].reach[place.space] == GPUCOLL_REACH_MAPPED);
+}
+
+Data Machine::gather(int rank, const gpucoll_stage_t &stage, const gpucoll_move_t &move)
+{
+    Data data;
+
+    REQUIRE(move.source_count <= GPUCOLL_MAX_FAN && move.destination_count <= GPUCOLL_MAX_FAN);
+    for (uint32_t i = 0; i < move.source_count; i++) {
+        const gpucoll_place_t &place = schedules_[rank].places[move.first_place + i];
+        check_place(rank, stage, place, move.bytes);
+        data = combine(data, memory(place.rank, place.space).read(place.offset, move.bytes));
+    }
+    return data;
+}
+
+void Machine::scatter(int rank, const gpucoll_stage_t &stage, const gpucoll_move_t &move, const Data &data)
+{
+    for (uint32_t i = 0; i < move.destination_count; i++) {
+        const gpucoll_place_t &place = schedules_[rank].places[move.first_place + move.source_count + i];
+        REQUIRE(place.space != GPUCOLL_INPUT);
+        check_place(rank, stage, place, move.bytes);
+        memory(place.rank, place.space).write(place.offset, data);
+    }
+}
+
+void Machine::run_moves(int rank, uint32_t index)
+{
+    const gpucoll_stage_t &stage = schedules_[rank].stages[index];
+
+    for (uint32_t i = 0; i < stage.move_count; i++) {
+        const gpucoll_move_t &move = schedules_[rank].moves[stage.first_move + i];
+        scatter(rank, stage, move, gather(rank, stage, move));
+    }
+}
+
+/* Every rank has pushed its input before it writes its output. */
+void Machine::run_packets(uint32_t index)
+{
+    std::vector<Data> results;
+
+    for (const bool storing : {false, true}) {
+        for (int rank = 0; rank < shape_.size; rank++) {
+            const gpucoll_stage_t &stage = schedules_[rank].stages[index];
+            const gpucoll_move_t &move = schedules_[rank].moves[stage.first_move];
+            if (storing) {
+                scatter(rank, stage, move, results[rank]);
+            } else {
+                results.push_back(gather(rank, stage, move));
+            }
+        }
+    }
+}
+
+/* Blocking on fixed channels is deterministic, so one run that ends proves that all do. */
+void Machine::run_channel(uint32_t channel)
+{
+    struct Walker {
+        gpucoll_cursor_t cursor{};
+        gpucoll_step_t step{};
+        bool busy = false;
+    };
+    std::vector<Walker> walkers(shape_.size);
+    std::vector<std::array<Fifo, GPUCOLL_MAX_LINKS>> fifos(shape_.size);
+    const auto route_of = [&](int rank) -> const gpucoll_route_t & {
+        const gpucoll_program_t &program = schedules_.at(rank).program;
+        return program.routes[gpucoll_program_route(&program, channel)];
+    };
+    const auto take_next = [&](int rank) {
+        Walker &w = walkers[rank];
+        w.busy = gpucoll_program_next(&schedules_[rank].program, channel, &w.cursor, &w.step);
+    };
+    const auto try_step = [&](int rank) {
+        const gpucoll_step_t &step = walkers[rank].step;
+        std::vector<Fifo *> sources;
+        std::vector<Fifo *> destinations;
+        for (uint32_t link = 0; link < GPUCOLL_MAX_LINKS; link++) {
+            const gpucoll_link_end_t &to = route_of(rank).to[link];
+            if ((step.action.receives >> link & 1) != 0) {
+                sources.push_back(&fifos[rank][link]);
+            }
+            if ((step.action.sends >> link & 1) != 0) {
+                const gpucoll_link_end_t &credited = route_of(to.rank).from[to.link];
+                REQUIRE(credited.rank == rank && credited.link == link);
+                REQUIRE(to.link < schedules_[rank].program.links);
+                destinations.push_back(&fifos[to.rank][to.link]);
+            }
+        }
+        if (std::any_of(sources.begin(), sources.end(), [](Fifo *f) { return f->slots.empty(); }) ||
+            std::any_of(destinations.begin(), destinations.end(),
+                        [](Fifo *f) { return f->slots.size() == GPUCOLL_FIFO_SLOTS; })) {
+            return false;
+        }
+        Data data = step.action.reads_input ? memory(rank, GPUCOLL_INPUT).read(step.input_offset, step.bytes) : Data{};
+        for (Fifo *fifo : sources) {
+            data = combine(data, fifo->slots.front());
+            fifo->slots.pop_front();
+        }
+        for (Fifo *fifo : destinations) {
+            fifo->slots.push_back(data);
+            REQUIRE(++fifo->sent <= choice_.sequence_span);
+        }
+        if (step.action.writes_output) {
+            REQUIRE(step.output_offset + step.bytes <= shape_.bytes);
+            memory(rank, GPUCOLL_OUTPUT).write(step.output_offset, data);
+        }
+        return true;
+    };
+
+    for (int rank = 0; rank < shape_.size; rank++) {
+        take_next(rank);
+    }
+    for (bool moved = true; moved;) {
+        moved = false;
+        for (int rank = 0; rank < shape_.size; rank++) {
+            for (; walkers[rank].busy && try_step(rank); take_next(rank)) {
+                moved = true;
+            }
+        }
+    }
+    for (int rank = 0; rank < shape_.size; rank++) {
+        const bool deadlocked = walkers[rank].busy;
+        REQUIRE(!deadlocked);
+        for (const Fifo &fifo : fifos[rank]) {
+            REQUIRE(fifo.slots.empty());
+        }
+    }
+}
+
+void Machine::run_steps(uint32_t index)
+{
+    const gpucoll_program_t &program = schedules_[0].program;
+    const bool ll = schedules_[0].stages[index].protocol == GPUCOLL_PROTOCOL_LL;
+    const uint64_t fifo_bytes = uint64_t{GPUCOLL_FIFO_SLOTS} * program.slot_bytes;
+
+    REQUIRE(program.chunk_bytes * (ll ? 2 : 1) <= program.slot_bytes);
+    REQUIRE(fifo_bytes * program.links * program.channels <= (ll ? GPUCOLL_LANE_PACKET_BYTES : GPUCOLL_LANE_BULK_BYTES));
+    REQUIRE(program.channels <= GPUCOLL_MAX_CHANNELS && static_cast<int>(program.channels) <= shape_.sm_count);
+    for (const gpucoll_schedule_t &schedule : schedules_) {
+        REQUIRE(schedule.program.channels == program.channels && schedule.program.slot_bytes == program.slot_bytes);
+    }
+    for (uint32_t channel = 0; channel < program.channels; channel++) {
+        run_channel(channel);
+    }
+}
+
+void Machine::run(bool reversed)
+{
+    std::vector<int> order(shape_.size);
+
+    std::iota(order.begin(), order.end(), 0);
+    if (reversed) {
+        std::reverse(order.begin(), order.end());
+    }
+    for (uint64_t pass = 0; pass < choice_.passes; pass++) {
+        for (const int rank : order) {
+            gpucoll_plan_schedule(&shape_, &choice_, rank, pass, &schedules_[rank]);
+            if (sabotage != nullptr) {
+                sabotage(rank, &schedules_[rank]);
+            }
+        }
+        const gpucoll_schedule_t &first = schedules_[0];
+        for (uint32_t start = 0, end = 0; start < first.stage_count; start = ++end) {
+            while (!first.stages[end].meet && end + 1 < first.stage_count) {
+                end++;
+            }
+            if (first.stages[start].kind == GPUCOLL_STAGE_STEPS) {
+                run_steps(start);
+            } else if (first.stages[start].protocol == GPUCOLL_PROTOCOL_LL) {
+                run_packets(start);
+            } else {
+                for (const int rank : order) {
+                    REQUIRE(schedules_[rank].stage_count == first.stage_count);
+                    for (uint32_t stage = start; stage <= end; stage++) {
+                        REQUIRE(schedules_[rank].stages[stage].meet == first.stages[stage].meet);
+                        run_moves(rank, stage);
+                    }
+                }
+            }
+        }
+    }
+}
