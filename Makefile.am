@@ -27,9 +27,8 @@ noinst_LTLIBRARIES =
 noinst_PROGRAMS =
 noinst_DATA =
 check_PROGRAMS =
-BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = autogen.sh config/shims
+EXTRA_DIST = autogen.sh config/shims docs README.md
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = gpucoll.pc
@@ -39,3 +38,8 @@ include opal/Makefile.am
 include ompi/Makefile.am
 include contrib/Makefile.am
 include test/Makefile.am
+
+.PHONY: print-lint-flags
+print-lint-flags:
+	@echo -I. $(DEFS) $(CUDA_CPPFLAGS) $(OMPI_CPPFLAGS) -idirafter config/shims \
+	    '-DGPUCOLL_FATBIN=""' '-DGPUCOLL_CUDA_ARCHS=""'

@@ -1,4 +1,4 @@
-dnl Finds Open MPI and its internal headers. Sets MPI_CPPFLAGS and MPI_LIBS for MPI programs,
+dnl Finds Open MPI and its internal headers. Sets MPI_LIBS for MPI programs,
 dnl OMPI_CPPFLAGS and OMPI_LIBS for components, MPI_BINDIR, and componentdir.
 AC_DEFUN([GPUCOLL_CHECK_OPEN_MPI], [
     AC_ARG_WITH([ompi], [AS_HELP_STRING([--with-ompi=DIR],
@@ -18,7 +18,6 @@ AC_DEFUN([GPUCOLL_CHECK_OPEN_MPI], [
     AS_CASE([$ompi_version], [4.1.*|5.0.*], [],
         [AC_MSG_ERROR([gpucoll builds for Open MPI 4.1 and 5.0, and $MPICC is $ompi_version])])
 
-    MPI_CPPFLAGS=
     MPI_LIBS=
     OMPI_CPPFLAGS=
     for dir in `"$MPICC" --showme:libdirs`; do
@@ -26,6 +25,11 @@ AC_DEFUN([GPUCOLL_CHECK_OPEN_MPI], [
     done
     AC_SUBST([OMPI_LIBS], ["`echo $MPI_LIBS | sed 's/-Wl,-rpath,[[^ ]]*//g'` -lmpi"])
     AC_SUBST([MPI_LIBS], ["$MPI_LIBS -lmpi"])
+    dnl The installed mpi.h comes first: a source tree's knows nothing of this build's Fortran.
+    for dir in `"$MPICC" --showme:incdirs`; do
+        OMPI_CPPFLAGS="$OMPI_CPPFLAGS -isystem $dir"
+        AS_IF([test -d "$dir/openmpi"], [OMPI_CPPFLAGS="$OMPI_CPPFLAGS -isystem $dir/openmpi"])
+    done
     AS_IF([test -n "$with_ompi_src"], [
         with_ompi_src=`cd "$with_ompi_src" && pwd`
         AS_IF([test ! -f "$with_ompi_src/opal/include/opal_config.h"],
@@ -39,12 +43,6 @@ AC_DEFUN([GPUCOLL_CHECK_OPEN_MPI], [
             OMPI_CPPFLAGS="$OMPI_CPPFLAGS -idirafter $dir"
         done
     ])
-    for dir in `"$MPICC" --showme:incdirs`; do
-        MPI_CPPFLAGS="$MPI_CPPFLAGS -isystem $dir"
-        OMPI_CPPFLAGS="$OMPI_CPPFLAGS -isystem $dir"
-        AS_IF([test -d "$dir/openmpi"], [OMPI_CPPFLAGS="$OMPI_CPPFLAGS -isystem $dir/openmpi"])
-    done
-    AC_SUBST([MPI_CPPFLAGS])
     AC_SUBST([OMPI_CPPFLAGS])
 
     AC_MSG_CHECKING([for the internal headers of Open MPI $ompi_version])

@@ -33,4 +33,4 @@ env.sh: all
 	$(AM_V_GEN)$(srcdir)/contrib/environment '$(abs_builddir)' '$(MPI_BINDIR)' '$(CUDA_HOME)' > $@
 
 CLEANFILES += env.sh
-EXTRA_DIST += contrib/environment
+EXTRA_DIST += contrib/environment contrib/gpu-pass contrib/quickstart

@@ -11,7 +11,7 @@
 /* X(name, entry point, argument type, threads in a block) */
 #define GPUCOLL_KERNELS(X)                                                                         \
     X(MOVE, gpucoll_move, gpucoll_move_arguments_t, 512)                                           \
-    X(SHORT_MOVE, gpucoll_short_move, gpucoll_short_move_arguments_t, 256) \
+    X(SHORT_MOVE, gpucoll_short_move, gpucoll_short_move_arguments_t, 256)                         \
     X(PACKETS, gpucoll_packets, gpucoll_packets_arguments_t, 256)                                  \
     X(STEPS_LL, gpucoll_steps_ll, gpucoll_steps_arguments_t, 512)                                  \
     X(STEPS_SIMPLE, gpucoll_steps_simple, gpucoll_steps_arguments_t, 512)                          \
@@ -25,7 +25,8 @@ typedef enum gpucoll_kernel {
 } gpucoll_kernel_t;
 
 enum {
-#define GPUCOLL_KERNEL_THREADS(name, entry, arguments, threads) GPUCOLL_##name##_THREADS = (threads),
+#define GPUCOLL_KERNEL_THREADS(name, entry, arguments, threads)                                    \
+    GPUCOLL_##name##_THREADS = (threads),
     GPUCOLL_KERNELS(GPUCOLL_KERNEL_THREADS)
 #undef GPUCOLL_KERNEL_THREADS
 };
@@ -33,21 +34,31 @@ enum {
 typedef enum gpucoll_outcome {
     GPUCOLL_OUTCOME_RUNNING,
     GPUCOLL_OUTCOME_DONE,
-    GPUCOLL_OUTCOME_PAUSED, /* a block stopped waiting: launch again with `resume` */
+    GPUCOLL_OUTCOME_PAUSED, /* a block stopped waiting: resume it */
 } gpucoll_outcome_t;
 
 /* In pinned host memory. */
 typedef struct gpucoll_mailbox {
     uint32_t outcome; /* the last block to leave writes it */
     uint32_t abort;   /* the host sets it to end every wait */
+    uint64_t gate;    /* the host sets it once every rank's buffers are ready */
 } gpucoll_mailbox_t;
+
+enum { GPUCOLL_MAX_BLOCKS = 512 };
 
 /* In device memory, zeroed once, and used by one launch at a time. */
 typedef struct gpucoll_control {
-    uint64_t departures;                   /* blocks that left; in the high half, those paused */
-    uint64_t barriers;                     /* passed so far */
-    uint64_t places[GPUCOLL_MAX_CHANNELS]; /* where each block goes on after a pause */
+    uint64_t departures;                 /* blocks that left; in the high half, those paused */
+    uint64_t gate;                       /* the mailbox's, passed on */
+    uint64_t barriers;                   /* passed so far */
+    uint64_t places[GPUCOLL_MAX_BLOCKS]; /* where each block goes on after a pause */
 } gpucoll_control_t;
+
+typedef enum gpucoll_start {
+    GPUCOLL_START_FRESH,
+    GPUCOLL_START_GATED, /* moves, launched before all ranks are known to be ready */
+    GPUCOLL_START_RESUMED,
+} gpucoll_start_t;
 
 typedef struct gpucoll_frame {
     uint64_t control;
@@ -56,7 +67,7 @@ typedef struct gpucoll_frame {
     uint32_t replay_span; /* if not 0, the sequence rises by this much with each barrier */
     uint32_t flag_mask;
     uint32_t budget_ns; /* for one wait; 0 waits until aborted */
-    uint32_t resume;
+    uint32_t start;     /* gpucoll_start_t */
 } gpucoll_frame_t;
 
 /* The blocks from first_block to the next move's share this one. */

@@ -159,7 +159,8 @@ GPUCOLL_INLINE void combine(gpucoll_reduction_t reduction, Vector (&left)[count]
 
 /* Reduces the first `used` vectors in order. It branches once, so the common paths are straight. */
 template <int count>
-GPUCOLL_INLINE Vector fold(gpucoll_reduction_t reduction, const Vector (&vectors)[count], uint32_t used)
+GPUCOLL_INLINE Vector fold(gpucoll_reduction_t reduction, const Vector (&vectors)[count],
+                           uint32_t used)
 {
     const auto fold_with = [&vectors, used](auto function) {
         Vector result = vectors[0];
@@ -177,8 +178,9 @@ GPUCOLL_INLINE Vector fold(gpucoll_reduction_t reduction, const Vector (&vectors
     if (sum && reduction.type == GPUCOLL_TYPE_DOUBLE) {
         return fold_with([](Vector a, Vector b) { return add<double>(a, b); });
     }
-    return fold_with(
-        [reduction](Vector a, Vector b) { return combine_any(reduction.type, reduction.op, a, b); });
+    return fold_with([reduction](Vector a, Vector b) {
+        return combine_any(reduction.type, reduction.op, a, b);
+    });
 }
 
 GPUCOLL_INLINE Vector combined(gpucoll_reduction_t reduction, Vector left, Vector right)

@@ -91,7 +91,8 @@ class Fifos
 
     GPUCOLL_INLINE uint64_t counter(uint64_t lane, uint32_t table, uint32_t link)
     {
-        return lane + table + (block_index() * GPUCOLL_MAX_LINKS + link) * sizeof(gpucoll_counter_t);
+        return lane + table +
+               (block_index() * GPUCOLL_MAX_LINKS + link) * sizeof(gpucoll_counter_t);
     }
 
     GPUCOLL_MEMBER const gpucoll_route_t &route() const

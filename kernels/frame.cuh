@@ -19,7 +19,6 @@ class Patience
     GPUCOLL_MEMBER bool lasts(const gpucoll_frame_t &frame)
     {
         let_others_run();
-        /* The abort flag is a bus round trip away, so short waits never look at it. */
         if (++spins_ % spins_between_checks != 0) {
             return true;
         }
@@ -27,12 +26,16 @@ class Patience
         if (spins_ == spins_between_checks) {
             start_ = now;
         }
-        return (frame.budget_ns == 0 || now - start_ < frame.budget_ns) &&
-               load_word(frame.mailbox + offsetof(gpucoll_mailbox_t, abort)) == 0;
+        const uint32_t waited = now - start_;
+        return (frame.budget_ns == 0 || waited < frame.budget_ns) &&
+               (waited < short_wait_ns ||
+                load_word(frame.mailbox + offsetof(gpucoll_mailbox_t, abort)) == 0);
     }
 
   private:
     static constexpr uint32_t spins_between_checks = 64;
+    /* Reads of one word of host memory take a microsecond each, in turn: short waits make none. */
+    static constexpr uint32_t short_wait_ns = 200000;
     uint32_t spins_ = 0;
     uint32_t start_ = 0;
 };
@@ -83,10 +86,45 @@ GPUCOLL_INLINE void depart(const gpucoll_frame_t &frame, bool finished)
             return;
         }
         store_control(departures, 0);
+        store_control(frame.control + offsetof(gpucoll_control_t, gate), 0);
         finished = tally < one_paused;
     }
     publish_outcome(frame.mailbox + offsetof(gpucoll_mailbox_t, outcome),
                     finished ? GPUCOLL_OUTCOME_DONE : GPUCOLL_OUTCOME_PAUSED);
+}
+
+/* One block watches the host's gate, and passes the word on. */
+GPUCOLL_INLINE bool await_gate(const gpucoll_frame_t &frame)
+{
+    const uint64_t relay = frame.control + offsetof(gpucoll_control_t, gate);
+    const uint64_t gate = frame.mailbox + offsetof(gpucoll_mailbox_t, gate);
+    const bool open = await_counter(frame, block_index() == 0 ? gate : relay, 1);
+
+    if (open && block_index() == 0 && block_count() > 1) {
+        publish_counter(relay, 1);
+    }
+    return open;
+}
+
+/* Runs a block's moves once, behind the gate if there is one, and departs. */
+template <typename Work>
+GPUCOLL_INLINE void run_once(const gpucoll_frame_t &frame, Work work)
+{
+    bool due = true;
+
+    if (frame.start != GPUCOLL_START_FRESH) {
+        if (thread_index() == 0 && frame.start == GPUCOLL_START_GATED) {
+            due = await_gate(frame);
+            store_control(place_address(frame), due ? 1 : 0);
+        } else if (thread_index() == 0) {
+            due = load_control(place_address(frame)) == 0;
+        }
+        due = block_agrees(due);
+    }
+    if (due) {
+        work();
+    }
+    depart(frame, due || frame.start == GPUCOLL_START_RESUMED);
 }
 
 } // namespace gpucoll

@@ -16,7 +16,7 @@ enum {
     GPUCOLL_VECTOR_BYTES = 16, /* what one thread moves at a time */
     GPUCOLL_PACKET_BYTES = 32, /* one vector, each of its words beside a flag */
     GPUCOLL_PACKET_GROUP = 32,
-    GPUCOLL_MAX_FAN = 64,      /* sources, or destinations, of one move */
+    GPUCOLL_MAX_FAN = 64, /* sources, or destinations, of one move */
     GPUCOLL_MAX_CHANNELS = 64,
     GPUCOLL_MAX_LINKS = 3, /* a tree's parent and children */
     GPUCOLL_FIFO_SLOTS = 8,
@@ -35,9 +35,10 @@ typedef struct gpucoll_counter {
 } gpucoll_counter_t;
 
 typedef struct gpucoll_lane_counters {
-    gpucoll_counter_t filled[GPUCOLL_MAX_CHANNELS][GPUCOLL_MAX_LINKS];  /* of FIFOs that end here */
-    gpucoll_counter_t drained[GPUCOLL_MAX_CHANNELS][GPUCOLL_MAX_LINKS]; /* of those that start here */
-    uint64_t arrivals[GPUCOLL_MAX_FAN];                                 /* at barriers, by rank */
+    gpucoll_counter_t filled[GPUCOLL_MAX_CHANNELS][GPUCOLL_MAX_LINKS]; /* of FIFOs that end here */
+    gpucoll_counter_t drained[GPUCOLL_MAX_CHANNELS]
+                             [GPUCOLL_MAX_LINKS]; /* of those that start here */
+    uint64_t arrivals[GPUCOLL_MAX_FAN];           /* at barriers, by rank */
 } gpucoll_lane_counters_t;
 
 #endif

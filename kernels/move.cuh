@@ -1,6 +1,6 @@
 /*
  * Moves by loads and stores: each reduces its sources in order and stores the result to every
- * destination. They never wait. A destination may also be a source, since the thread that stores a
+ * destination. A destination may also be a source, since the thread that stores a
  * vector has loaded it from everywhere first.
  */
 #ifndef GPUCOLL_KERNELS_MOVE_CUH
@@ -135,8 +135,9 @@ class Mover
 
 GPUCOLL_ENTRY(gpucoll_move, gpucoll_move_arguments_t, GPUCOLL_MOVE_THREADS, 1)
 {
-    Mover(arguments).run();
-    depart(arguments.frame, true);
+    const Mover mover(arguments);
+
+    run_once(arguments.frame, [&mover] { mover.run(); });
 }
 
 } // namespace gpucoll

@@ -19,10 +19,11 @@ GPUCOLL_INLINE uint32_t vector_count(const gpucoll_packets_arguments_t &move)
 }
 
 GPUCOLL_INLINE uint64_t offset_in_lane(const gpucoll_packets_arguments_t &move, uint32_t sender,
-                                      uint32_t vector)
+                                       uint32_t vector)
 {
     const uint32_t groups = (vector_count(move) + GPUCOLL_PACKET_GROUP - 1) / GPUCOLL_PACKET_GROUP;
-    return GPUCOLL_LANE_PACKET_OFFSET + packet_offset(sender * groups * GPUCOLL_PACKET_GROUP + vector);
+    return GPUCOLL_LANE_PACKET_OFFSET +
+           packet_offset(sender * groups * GPUCOLL_PACKET_GROUP + vector);
 }
 
 GPUCOLL_INLINE void push_vector(const gpucoll_packets_arguments_t &move, uint32_t vector,
@@ -52,7 +53,8 @@ GPUCOLL_INLINE bool reduce_vector(const gpucoll_packets_arguments_t &move, uint3
             GPUCOLL_UNROLL
             for (uint32_t i = 0; i < batch; i++) {
                 const uint32_t sender = first + i < move.size ? first + i : first;
-                arrived &= peek_packet(lane + offset_in_lane(move, sender, vector), flag, received[i]);
+                arrived &=
+                    peek_packet(lane + offset_in_lane(move, sender, vector), flag, received[i]);
             }
             if (arrived) {
                 break;
@@ -64,7 +66,8 @@ GPUCOLL_INLINE bool reduce_vector(const gpucoll_packets_arguments_t &move, uint3
         GPUCOLL_UNROLL
         for (uint32_t i = 0; i < batch; i++) {
             if (first + i < move.size) {
-                result = first + i == 0 ? received[i] : combined(move.reduction, result, received[i]);
+                result =
+                    first + i == 0 ? received[i] : combined(move.reduction, result, received[i]);
             }
         }
     }
@@ -80,7 +83,7 @@ GPUCOLL_ENTRY(gpucoll_packets, gpucoll_packets_arguments_t, GPUCOLL_PACKETS_THRE
     const uint32_t stride = block_count() * GPUCOLL_PACKETS_THREADS;
     bool finished = true;
 
-    if (arguments.frame.resume == 0) {
+    if (arguments.frame.start != GPUCOLL_START_RESUMED) {
         for (uint32_t vector = mine; vector < vector_count(arguments); vector += stride) {
             push_vector(arguments, vector, flag);
         }

@@ -36,7 +36,8 @@ struct Simple {
 
         if (step.action.reads_input) {
             const uint64_t input = steps.input + step.input_offset;
-            each_row([&](uint32_t row, uint32_t offset) { result[row] = access.load(input + offset); });
+            each_row(
+                [&](uint32_t row, uint32_t offset) { result[row] = access.load(input + offset); });
         }
         GPUCOLL_NO_UNROLL
         for (uint32_t link = 0; step.action.receives >> link != 0; link++) {
@@ -66,7 +67,8 @@ struct Simple {
         }
         if (step.action.writes_output) {
             const uint64_t output = steps.output + step.output_offset;
-            each_row([&](uint32_t row, uint32_t offset) { access.store(output + offset, result[row]); });
+            each_row(
+                [&](uint32_t row, uint32_t offset) { access.store(output + offset, result[row]); });
         }
     }
 
@@ -81,14 +83,11 @@ struct Simple {
         const uint32_t mine = thread_index() * GPUCOLL_VECTOR_BYTES;
 
         for (uint32_t at = mine; at < whole; at += rows * row_bytes) {
-            move_vectors<rows>(
-                steps, fifos, step, at, whole, WholeVectors{});
+            move_vectors<rows>(steps, fifos, step, at, whole, WholeVectors{});
         }
         for (uint32_t at = whole + mine; at < step.bytes; at += row_bytes) {
             const uint32_t bytes = data_bytes(step.bytes - at, steps.reduction.padding);
-            move_vectors<1>(
-                steps, fifos, step, at, step.bytes,
-                AnyBytes{bytes});
+            move_vectors<1>(steps, fifos, step, at, step.bytes, AnyBytes{bytes});
         }
     }
 

@@ -40,12 +40,13 @@ GPUCOLL_ENTRY(gpucoll_short_move, gpucoll_short_move_arguments_t, GPUCOLL_SHORT_
     const uint32_t offset = (thread - (move << arguments.thread_bits)) * GPUCOLL_VECTOR_BYTES;
     const uint32_t bytes = arguments.bytes[move];
 
-    if (arguments.aligned && offset + GPUCOLL_VECTOR_BYTES <= bytes) {
-        move_vector(arguments, move, offset, WholeVectors{});
-    } else if (offset < bytes) {
-        move_vector(arguments, move, offset, WholeWords{bytes - offset});
-    }
-    depart(arguments.frame, true);
+    run_once(arguments.frame, [&] {
+        if (arguments.aligned && offset + GPUCOLL_VECTOR_BYTES <= bytes) {
+            move_vector(arguments, move, offset, WholeVectors{});
+        } else if (offset < bytes) {
+            move_vector(arguments, move, offset, WholeWords{bytes - offset});
+        }
+    });
 }
 
 } // namespace gpucoll

@@ -11,7 +11,8 @@ namespace gpucoll
 template <typename Protocol>
 GPUCOLL_INLINE void execute(const gpucoll_steps_arguments_t &steps)
 {
-    const uint64_t resume_at = steps.frame.resume != 0 ? load_control(place_address(steps.frame)) : 0;
+    const uint64_t resume_at =
+        steps.frame.start == GPUCOLL_START_RESUMED ? load_control(place_address(steps.frame)) : 0;
     Fifos fifos(steps, Protocol::area);
     gpucoll_cursor_t cursor{};
     gpucoll_step_t step;

@@ -67,4 +67,4 @@ EXTRA_DIST += test/cases.py test/fake-node test/run.py test/site.conf test/unit/
 test-programs: env.sh $(check_PROGRAMS) $(check_LTLIBRARIES) $(check_DATA)
 
 check-local: test-programs
-	python3 -B $(srcdir)/test/run.py
+	python3 -B $(srcdir)/test/run.py $(TEST_PATTERN)

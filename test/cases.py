@@ -45,7 +45,9 @@ PATHS = [(a, p) for a in ("direct", "ring", "tree") for p in ("ll", "simple")]
 def planning():
     for name in ("every_size", "large_sizes", "mixed_members", "notices_faults"):
         yield Case(f"schedules_{name}", f"test/unit/schedules {name}", ranks=0)
-    yield Case("ptx_scopes", "{python} {source}/test/unit/ptx_scopes.py kernels/kernels.ptx", ranks=0)
+    yield Case(
+        "ptx_scopes", "{python} {source}/test/unit/ptx_scopes.py kernels/kernels.ptx", ranks=0
+    )
 
 
 def results():
@@ -61,76 +63,180 @@ def results():
             shows=(row(algorithm, protocol, "ipc"),),
             never=(row("host"),),
         )
+        yield Case(
+            f"sanitized_{algorithm}_{protocol}",
+            f"{SUITE} odd_shapes",
+            ranks=2,
+            settings={**forced, **STRICT},
+        )
         if (algorithm, protocol) != ("direct", "ll"):
-            yield suite("long_message", f"_{algorithm}_{protocol}", settings={**forced, **STRICT, "channels": 3}, environment=OWN_GPUS)
+            yield suite(
+                "long_message",
+                f"_{algorithm}_{protocol}",
+                settings={**forced, **STRICT, "channels": 3},
+                environment=OWN_GPUS,
+            )
     for ranks, gpus in ((1, 1), (2, 1), (4, 1), (5, 2), (8, 8)):
         yield suite(
             "random_any_memory",
             f"_{ranks}_ranks_{gpus}_gpus",
             ranks=ranks,
             settings=STRICT,
-            environment={"GPUCOLL_SIM_DEVICES": gpus, "TEST_SEED": 10 + ranks, "GPUCOLL_SIM_SEED": ranks},
+            environment={
+                "GPUCOLL_SIM_DEVICES": gpus,
+                "TEST_SEED": 10 + ranks,
+                "GPUCOLL_SIM_SEED": ranks,
+            },
         )
     yield suite("one_sum", "_18_ranks", ranks=18, settings=STRICT, needs=SIMULATOR)
-    yield suite("long_bounced_message", settings=STRICT, shows=(row("direct", "simple", "shm", "bounced"),))
-    yield suite("one_sum", "_unmapped", settings={"map_buffers": 0}, shows=(row("direct", note="bounced"),))
-    yield suite("one_sum", "_ring_on_a_shared_gpu", settings={"algorithm": "ring"}, shows=(row("ring"),))
+    yield suite(
+        "long_bounced_message", settings=STRICT, shows=(row("direct", "simple", "shm", "bounced"),)
+    )
+    yield suite(
+        "one_sum", "_unmapped", settings={"map_buffers": 0}, shows=(row("direct", note="bounced"),)
+    )
+    yield suite(
+        "one_sum", "_ring_on_a_shared_gpu", settings={"algorithm": "ring"}, shows=(row("ring"),)
+    )
     yield suite("past_four_gibibytes", ranks=2, settings=STRICT, needs=("gpu", "alone"))
-    yield suite("past_four_gibibytes", "_ring", ranks=2, settings={**STRICT, "algorithm": "ring"}, needs=("gpu", "alone"))
+    yield suite(
+        "past_four_gibibytes",
+        "_ring",
+        ranks=2,
+        settings={**STRICT, "algorithm": "ring"},
+        needs=("gpu", "alone"),
+    )
 
 
 def staging():
-    yield suite("user_op long_double intercommunicator", ranks=4,
-                shows=tuple(row("host", note=why) for why in ("user-defined op", "no kernel for the type", "intercommunicator")))
-    yield suite("short_and_long", "_forced_host", settings={"algorithm": "host"}, shows=(row("host", note="forced"),))
-    yield suite("short_and_long wildcard_receive_sees_nothing user_op sizes_differ", "_two_nodes", ranks=4, nodes=True,
-                shows=(row("host", note="ranks on several nodes"),), needs=SIMULATOR)
-    yield suite("one_sum", "_two_nodes_strict", ranks=4, nodes=True, settings=STRICT, needs=SIMULATOR)
+    yield suite(
+        "user_op long_double intercommunicator",
+        ranks=4,
+        shows=tuple(
+            row("host", note=why)
+            for why in ("user-defined op", "no kernel for the type", "intercommunicator")
+        ),
+    )
+    yield suite(
+        "short_and_long",
+        "_forced_host",
+        settings={"algorithm": "host"},
+        shows=(row("host", note="forced"),),
+    )
+    yield suite(
+        "short_and_long wildcard_receive_sees_nothing user_op sizes_differ",
+        "_two_nodes",
+        ranks=4,
+        nodes=True,
+        shows=(row("host", note="ranks on several nodes"),),
+        needs=SIMULATOR,
+    )
+    yield suite(
+        "one_sum", "_two_nodes_strict", ranks=4, nodes=True, settings=STRICT, needs=SIMULATOR
+    )
     no_peers = {**OWN_GPUS, "GPUCOLL_SIM_PEER_ACCESS": 0}
     for algorithm in ("auto", "direct", "ring", "tree"):
-        yield suite("random_gpu_memory", f"_no_peer_access_{algorithm}", settings={"algorithm": algorithm}, environment=no_peers,
-                    shows=(row(r"\S+", transport="shm", note="GPU memory could not"),), never=(row("host"),), needs=SIMULATOR)
-    hidden = " : ".join(f"env CUDA_VISIBLE_DEVICES={gpu} {SUITE} short_and_long" for gpu in range(3))
-    yield Case("one_visible_gpu_a_rank", hidden, ranks=1, settings=STRICT, environment=OWN_GPUS,
-               shows=(row(r"\S+", transport="ipc"),), needs=SIMULATOR)
-    yield suite("one_sum", "_no_transport", flags="--mca coll gpucoll --mca gpuproxy ^ipc",
-                shows=(row("host", note="set-up failed"),), once=("no gpuproxy component",))
+        yield suite(
+            "random_gpu_memory",
+            f"_no_peer_access_{algorithm}",
+            settings={"algorithm": algorithm},
+            environment=no_peers,
+            shows=(row(r"\S+", transport="shm", note="GPU memory could not"),),
+            never=(row("host"),),
+            needs=SIMULATOR,
+        )
+    hidden = " : ".join(
+        f"env CUDA_VISIBLE_DEVICES={gpu} {SUITE} short_and_long" for gpu in range(3)
+    )
+    yield Case(
+        "one_visible_gpu_a_rank",
+        hidden,
+        ranks=1,
+        settings=STRICT,
+        environment=OWN_GPUS,
+        shows=(row(r"\S+", transport="ipc"),),
+        needs=SIMULATOR,
+    )
+    yield suite(
+        "one_sum",
+        "_no_transport",
+        flags="--mca coll gpucoll --mca gpuproxy ^ipc",
+        shows=(row("host", note="set-up failed"),),
+        once=("no gpuproxy component",),
+    )
 
 
 def ballot():
-    yield suite("ranks_differ_in_memory ranks_differ_in_datatype zero_bytes", shows=(row("host", note="short, and on the host"), row("direct", transport="shm")))
+    yield suite(
+        "ranks_differ_in_memory ranks_differ_in_datatype zero_bytes",
+        shows=(row("host", note="short, and on the host"), row("direct", transport="shm")),
+    )
     yield suite("ranks_differ_in_memory", "_strict", settings=STRICT, environment=OWN_GPUS)
-    yield suite("wildcard_receive_sees_nothing messages_progress_meanwhile idup_beside_allreduce", settings=STRICT)
+    yield suite(
+        "wildcard_receive_sees_nothing messages_progress_meanwhile idup_beside_allreduce",
+        settings=STRICT,
+    )
     yield suite("rank_without_cuda", settings=STRICT)
     yield suite("host_sum", shows=(row("stock", note="host memory"),), never=(row("direct"),))
     yield suite("all_assert_host_memory", shows=(row("host", note="the communicator asserts"),))
     yield suite("some_assert_host_memory", shows=(row("direct"),))
     alone = (row("host", note="a rank lacks gpucoll or differs"),)
     yield suite("another_job", ranks=2, shows=alone)
-    for name, other in (("lacks_gpucoll", f"OMPI_MCA_coll=^gpucoll {DRIVERLESS}"), ("differs", f"OMPI_MCA_coll_gpucoll_algorithm=ring {SUITE} one_sum")):
+    for name, other in (
+        ("lacks_gpucoll", f"OMPI_MCA_coll=^gpucoll {DRIVERLESS}"),
+        ("differs", f"OMPI_MCA_coll_gpucoll_algorithm=ring {SUITE} one_sum"),
+    ):
         yield Case(f"a_rank_{name}", f"{SUITE} one_sum : env {other}", ranks=2, shows=alone)
     driverless = f"env LD_LIBRARY_PATH= {DRIVERLESS}"
-    yield Case("a_rank_has_no_driver", f"{driverless} : {SUITE} one_sum", ranks=2, settings=STRICT,
-               shows=(row("direct", transport="shm"),), needs=SIMULATOR)
+    yield Case(
+        "a_rank_has_no_driver",
+        f"{driverless} : {SUITE} one_sum",
+        ranks=2,
+        settings=STRICT,
+        shows=(row("direct", transport="shm"),),
+        needs=SIMULATOR,
+    )
     yield Case("no_driver_is_silent", driverless, never=SILENT, needs=SIMULATOR)
-    yield suite("host_sum", "_no_gpu_is_silent", settings={"report": 0}, environment={"CUDA_VISIBLE_DEVICES": ""}, never=SILENT)
+    yield suite(
+        "host_sum",
+        "_no_gpu_is_silent",
+        settings={"report": 0},
+        environment={"CUDA_VISIBLE_DEVICES": ""},
+        never=SILENT,
+    )
 
 
 def cuda_state():
     yield suite("cuda_starts_late", settings=STRICT, shows=(row("direct"),))
-    yield suite("other_contexts", shows=(row("direct"), row("host", note="buffers in several contexts")))
-    for name in ("device_reset", "after_the_default_stream", "new_thread_during_capture", "many_threads"):
+    yield suite(
+        "other_contexts", shows=(row("direct"), row("host", note="buffers in several contexts"))
+    )
+    for name in (
+        "device_reset",
+        "after_the_default_stream",
+        "new_thread_during_capture",
+        "many_threads",
+    ):
         yield suite(name, settings=STRICT)
         yield suite(name, "_ring", settings={**STRICT, "algorithm": "ring", "share_gpu": 0})
     yield suite("inside_finalize", shows=(row("direct"),))
-    yield suite("sessions_one_after_another", settings=STRICT, shows=(row("direct"),), needs=("sessions",))
+    # Open MPI's own UCX components crash in a second session.
+    yield suite(
+        "sessions_one_after_another",
+        flags="--mca coll gpucoll --mca pml ob1 --mca osc ^ucx",
+        settings=STRICT,
+        shows=(row("direct"),),
+        needs=("sessions",),
+    )
 
 
 def resources():
     yield suite("freed_buffers_go_away", settings=STRICT, needs=("alone",))
     yield suite("many_communicators", ranks=2, settings=STRICT, needs=("alone",))
     yield suite("mappings_are_capped", settings=STRICT, needs=SIMULATOR)
-    yield suite("slice_of_a_huge_allocation", shows=(row("direct", note="bounced"),), needs=("alone",))
+    yield suite(
+        "slice_of_a_huge_allocation", shows=(row("direct", note="bounced"),), needs=("alone",)
+    )
     yield suite("nothing_has_a_name")
 
 
@@ -143,9 +249,19 @@ def selection():
     verbose = "--mca coll gpucoll --mca coll_base_verbose 10"
     for name, options in (
         ("behind", {"settings": {"behind": "basic,libnbc,self"}}),
-        ("site_exclusions", {"environment": {"OMPI_MCA_mca_base_param_files": "{source}/test/site.conf"}}),
+        (
+            "site_exclusions",
+            {"environment": {"OMPI_MCA_mca_base_param_files": "{source}/test/site.conf"}},
+        ),
     ):
-        yield suite("one_sum", f"_{name}", flags=verbose, shows=(*on_gpu, "component basic"), never=("component tuned",), **options)
+        yield suite(
+            "one_sum",
+            f"_{name}",
+            flags=verbose,
+            shows=(*on_gpu, "component basic"),
+            never=("component tuned",),
+            **options,
+        )
 
 
 def errors():
@@ -153,21 +269,58 @@ def errors():
     yield suite("sizes_differ_beside_a_host_rank")
     yield suite("count_past_the_allocation", shows=("the receive buffer covers 400 bytes",))
     yield suite("strict_refuses_staging", settings=STRICT, once=("no kernel for the type",))
-    yield suite("strict_refuses_the_choice", settings={**STRICT, "algorithm": "nvls"}, once=("algorithm nvls",))
-    yield suite("one_sum", "_choice_unmet", settings={"protocol": "ll128"}, shows=(row("direct", note="the forced choice"),))
-    yield suite("one_sum", "_unknown_value", settings={"algorithm": "rign"}, once=("rign",), shows=("ring", row("direct")))
-    yield suite("one_sum", "_bad_number", settings={"channels": 1000}, once=("must be from 0 to 64",))
-    yield suite("host_sum", "_other_open_mpi", environment={"LD_PRELOAD": "{build}/test/preload/.libs/other_release.so"},
-                once=("gpucoll was built for",))
-    yield suite("no_kernel_image", once=("--with-cuda-arch",), shows=(row("host", note="no kernel image"),), needs=SIMULATOR)
+    yield suite(
+        "strict_refuses_the_choice",
+        settings={**STRICT, "algorithm": "nvls"},
+        once=("algorithm nvls",),
+    )
+    yield suite(
+        "one_sum",
+        "_choice_unmet",
+        settings={"protocol": "ll128"},
+        shows=(row("direct", note="the forced choice"),),
+    )
+    yield suite(
+        "one_sum",
+        "_unknown_value",
+        settings={"algorithm": "rign"},
+        once=("rign",),
+        shows=("ring", row("direct")),
+    )
+    yield suite(
+        "one_sum", "_bad_number", settings={"channels": 1000}, once=("must be from 0 to 64",)
+    )
+    yield suite(
+        "host_sum",
+        "_other_open_mpi",
+        environment={"LD_PRELOAD": "{build}/test/preload/.libs/other_release.so"},
+        once=("gpucoll was built for",),
+    )
+    yield suite(
+        "no_kernel_image",
+        once=("--with-cuda-arch",),
+        shows=(row("host", note="no kernel image"),),
+        needs=SIMULATOR,
+    )
     yield suite("set_up_fails_on_one_rank", needs=SIMULATOR)
     for algorithm in ("direct", "ring"):
-        yield suite("launch_fails_on_one_rank", f"_{algorithm}", settings={"algorithm": algorithm},
-                    once=("CUDA_ERROR_LAUNCH_FAILED",), needs=SIMULATOR)
+        yield suite(
+            "launch_fails_on_one_rank",
+            f"_{algorithm}",
+            settings={"algorithm": algorithm},
+            once=("CUDA_ERROR_LAUNCH_FAILED",),
+            needs=SIMULATOR,
+        )
 
 
 def below_mpi():
-    for name in ("graph_replay", "flags_wrap", "kernels_pause_at_once", "thread_drives_a_pending_call", "leases_cannot_deadlock"):
+    for name in (
+        "graph_replay",
+        "flags_wrap",
+        "kernels_pause_at_once",
+        "thread_drives_a_pending_call",
+        "leases_cannot_deadlock",
+    ):
         yield engine(name, environment={**OWN_GPUS, "GPUCOLL_SIM_SEED": 3})
     yield engine("put_get_signal_and_message", ranks=2)
     yield engine("service_refuses_other_users", ranks=1, needs=("root",))
@@ -176,9 +329,31 @@ def below_mpi():
 
 def programs():
     yield Case("example", "contrib/examples/allreduce", ranks=4, shows=("0 wrong", row("direct")))
-    yield Case("bench", "contrib/bench/bench --max-bytes 128 --contenders gpucoll,floor,stock", ranks=2, shows=("rotate loop", "first-use"))
-    yield Case("bench_bad_option", "contrib/bench/bench --max-bytes 1X", ranks=2, once=("takes 8 to 256M",), status=2)
+    yield Case(
+        "bench",
+        "contrib/bench/bench --max-bytes 128 --contenders gpucoll,floor,stock",
+        ranks=2,
+        shows=("rotate loop", "first-use"),
+    )
+    yield Case(
+        "bench_bad_option",
+        "contrib/bench/bench --max-bytes 1X",
+        ranks=2,
+        once=("takes 8 to 256M",),
+        status=2,
+    )
 
 
-GROUPS = (planning, results, staging, ballot, cuda_state, resources, selection, errors, below_mpi, programs)
+GROUPS = (
+    planning,
+    results,
+    staging,
+    ballot,
+    cuda_state,
+    resources,
+    selection,
+    errors,
+    below_mpi,
+    programs,
+)
 CASES = [case for group in GROUPS for case in group()]

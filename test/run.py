@@ -30,7 +30,9 @@ def parse_arguments():
 
 def build_environment(build):
     """What `build/env.sh` exports."""
-    listing = subprocess.check_output(["bash", "-c", '. "$0" && env -0', build / "env.sh"], text=True)
+    listing = subprocess.check_output(
+        ["bash", "-c", '. "$0" && env -0', build / "env.sh"], text=True
+    )
     return dict(line.split("=", 1) for line in listing.split("\0") if line)
 
 
@@ -55,7 +57,9 @@ class Runner:
             return words
         command = ["mpirun", "--bind-to", "none", *case.flags.split()]
         if case.nodes:
-            agent = ["--prtemca", "plm_ssh_agent"] if self.major >= 5 else ["--mca", "plm_rsh_agent"]
+            agent = (
+                ["--prtemca", "plm_ssh_agent"] if self.major >= 5 else ["--mca", "plm_rsh_agent"]
+            )
             command += [*agent, str(SOURCE / "test/fake-node"), "--host", "node-a:2,node-b:2"]
         start = ["-n", str(case.ranks), *shlex.split(self.arguments.wrap)]
         command += start
@@ -65,6 +69,7 @@ class Runner:
 
     def environment_for(self, case, scratch):
         environment = dict(self.environment, TMPDIR=scratch, OMPI_MCA_mpi_yield_when_idle="1")
+        environment["OMPI_MCA_btl_tcp_disable_family"] = "6"
         environment["FAKE_HOSTNAME_LIBRARY"] = f"{self.build}/test/preload/.libs/fake_hostname.so"
         for name, value in {"report": 1, **case.settings}.items():
             environment[f"OMPI_MCA_coll_gpucoll_{name}"] = str(value)
@@ -72,9 +77,18 @@ class Runner:
         return environment
 
     def execute(self, case):
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, tempfile.TemporaryFile("w+", errors="replace") as log:
-            process = subprocess.Popen(self.command(case), cwd=self.build, env=self.environment_for(case, scratch),
-                                       stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        with (
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+            tempfile.TemporaryFile("w+", errors="replace") as log,
+        ):
+            process = subprocess.Popen(
+                self.command(case),
+                cwd=self.build,
+                env=self.environment_for(case, scratch),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
             try:
                 status = process.wait(self.arguments.timeout)
             except subprocess.TimeoutExpired:
@@ -95,8 +109,15 @@ class Runner:
         faults += [f"lacks {p}" for p in case.shows if not re.search(p, output)]
         faults += [f"has not once {p}" for p in case.once if len(re.findall(p, output)) != 1]
         faults += [f"has {p}" for p in case.never if re.search(p, output)]
-        details = "".join(f"\n      {fault}" for fault in faults) + f"\n{output[-3000:]}" if faults else ""
-        print(f"{'FAIL' if faults else 'ok  '}  {case.name} ({time.monotonic() - start:.1f} s){details}", flush=True)
+        details = (
+            "".join(f"\n      {fault}" for fault in faults) + f"\n{output[-3000:]}"
+            if faults
+            else ""
+        )
+        print(
+            f"{'FAIL' if faults else 'ok  '}  {case.name} ({time.monotonic() - start:.1f} s){details}",
+            flush=True,
+        )
         return "failed" if faults else "passed"
 
 

@@ -55,8 +55,8 @@ void bench_cuda_check(CUresult result, const char *call);
 #define CUDA(call) bench_cuda_check(call, #call)
 void bench_gpu_open(void);
 size_t bench_buffer_bytes(int buffer);
-void bench_launch(CUfunction kernel, size_t items, void *arguments);
-void bench_fill(CUdeviceptr input, size_t bytes, unsigned salt);
+void bench_launch(CUfunction kernel, size_t items, CUstream stream, void *arguments);
+void bench_fill(CUdeviceptr input, size_t bytes, unsigned salt); /* in the default stream; waits */
 bool bench_sums_are_right(CUdeviceptr output, size_t bytes, unsigned salt); /* collective */
 bool bench_all(bool mine);
 
@@ -77,7 +77,8 @@ void bench_measure(bench_loop_t loop, size_t bytes, bench_entry_t *entries, int 
 double bench_slowest(double seconds);
 double bench_median(double *values, int count);
 
-/* costs.c: one-off costs, and what host buffers pay. Each returns whether the results were right. */
+/* costs.c: one-off costs, and what host buffers pay. Each returns whether the results were right.
+ */
 bool bench_first_call(void);
 bool bench_first_use(void);
 bool bench_host_overhead(void);

@@ -43,8 +43,9 @@ static bool map_at_rank_0(CUdeviceptr own, size_t member_offset)
     CUDA(cuIpcGetMemHandle(&handle, own));
     MPI_Gather(&handle, sizeof handle, MPI_BYTE, handles, sizeof handle, MPI_BYTE, 0, bench.stock);
     for (int rank = 1; bench.rank == 0 && rank < bench.size; rank++) {
-        all_mapped &= cuIpcOpenMemHandle((CUdeviceptr *)((char *)&mapped[rank] + member_offset),
-                                         handles[rank], CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) == CUDA_SUCCESS;
+        all_mapped &=
+            cuIpcOpenMemHandle((CUdeviceptr *)((char *)&mapped[rank] + member_offset),
+                               handles[rank], CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) == CUDA_SUCCESS;
     }
     return all_mapped;
 }
@@ -60,13 +61,15 @@ static const bench_buffers_t *open_floor(const char **why_not)
     mapped[0] = bench.buffers;
     for (int i = 0; i < bench.buffer_count; i++) {
         all_mapped &= map_at_rank_0(bench.buffers.inputs[i], offsetof(bench_buffers_t, inputs[i]));
-        all_mapped &= map_at_rank_0(bench.buffers.outputs[i], offsetof(bench_buffers_t, outputs[i]));
+        all_mapped &=
+            map_at_rank_0(bench.buffers.outputs[i], offsetof(bench_buffers_t, outputs[i]));
     }
     if (!bench_all(all_mapped)) {
         *why_not = "rank 0 cannot map the others' buffers";
         return NULL;
     }
-    MPI_Win_allocate_shared(bench.rank == 0 ? bytes : 0, 1, MPI_INFO_NULL, bench.stock, &shared, &window);
+    MPI_Win_allocate_shared(bench.rank == 0 ? bytes : 0, 1, MPI_INFO_NULL, bench.stock, &shared,
+                            &window);
     MPI_Win_shared_query(window, 0, &size, &unit, &shared);
     turnstiles = (turnstile_t *)roundup((uintptr_t)shared, sizeof(turnstile_t));
     turnstiles[bench.rank].passed = 0;
@@ -84,7 +87,7 @@ static void allreduce_floor(int buffer, size_t bytes)
             arguments.inputs[rank] = mapped[rank].inputs[buffer];
             arguments.outputs[rank] = mapped[rank].outputs[buffer];
         }
-        bench_launch(bench.floor, arguments.vectors, &arguments);
+        bench_launch(bench.floor, arguments.vectors, bench.stream, &arguments);
         CUDA(cuStreamSynchronize(bench.stream));
     }
     meet();

@@ -70,19 +70,21 @@ void bench_gpu_open(void)
     }
 }
 
-void bench_launch(CUfunction kernel, size_t items, void *arguments)
+void bench_launch(CUfunction kernel, size_t items, CUstream stream, void *arguments)
 {
-    const size_t blocks = MIN(howmany(items, BENCH_THREADS), (size_t)bench.sm_count * BLOCKS_ON_AN_SM);
+    const size_t blocks =
+        MIN(howmany(items, BENCH_THREADS), (size_t)bench.sm_count * BLOCKS_ON_AN_SM);
 
-    CUDA(cuLaunchKernel(kernel, (unsigned)blocks, 1, 1, BENCH_THREADS, 1, 1, 0, bench.stream,
-                        &arguments, NULL));
+    CUDA(cuLaunchKernel(kernel, (unsigned)blocks, 1, 1, BENCH_THREADS, 1, 1, 0, stream, &arguments,
+                        NULL));
 }
 
 void bench_fill(CUdeviceptr input, size_t bytes, unsigned salt)
 {
     bench_pattern_t pattern = {input, bytes / sizeof(float), 0, (uint32_t)bench.rank, 1, salt};
 
-    bench_launch(bench.fill, pattern.count, &pattern);
+    bench_launch(bench.fill, pattern.count, CU_STREAM_LEGACY, &pattern);
+    CUDA(cuStreamSynchronize(CU_STREAM_LEGACY));
 }
 
 bool bench_all(bool mine)
@@ -93,11 +95,12 @@ bool bench_all(bool mine)
 
 bool bench_sums_are_right(CUdeviceptr output, size_t bytes, unsigned salt)
 {
-    bench_pattern_t pattern = {output, bytes / sizeof(float), bench.wrong, 0, (uint32_t)bench.size, salt};
+    bench_pattern_t pattern = {output, bytes / sizeof(float), bench.wrong,
+                               0,      (uint32_t)bench.size,  salt};
     uint32_t wrong = 1;
 
     CUDA(cuMemsetD32Async(bench.wrong, 0, 1, bench.stream));
-    bench_launch(bench.check, pattern.count, &pattern);
+    bench_launch(bench.check, pattern.count, bench.stream, &pattern);
     CUDA(cuMemcpyDtoHAsync(&wrong, bench.wrong, sizeof wrong, bench.stream));
     CUDA(cuStreamSynchronize(bench.stream));
     return bench_all(wrong == 0);

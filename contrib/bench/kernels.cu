@@ -32,7 +32,8 @@ GPUCOLL_INLINE float expected(const bench_pattern_t &pattern, uint64_t i)
 {
     float sum = 0;
     for (uint32_t rank = pattern.first_rank; rank < pattern.first_rank + pattern.ranks; rank++) {
-        const uint32_t mixed = (static_cast<uint32_t>(i) + pattern.salt + rank * 7919) * 2654435761U;
+        const uint32_t mixed =
+            (static_cast<uint32_t>(i) + pattern.salt + rank * 7919) * 2654435761U;
         sum += static_cast<float>((mixed ^ mixed >> 15) % 65536 + 1);
     }
     return sum;

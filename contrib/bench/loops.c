@@ -7,7 +7,13 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-enum { BATCHES = 7, SLOW_BATCHES = 2, MAX_CONTENDERS = 8, MAX_ITERATIONS = 1000, SOLVER_BYTES = 4096 };
+enum {
+    BATCHES = 7,
+    SLOW_BATCHES = 2,
+    MAX_CONTENDERS = 8,
+    MAX_ITERATIONS = 1000,
+    SOLVER_BYTES = 4096
+};
 
 static const double batch_seconds = 3e-3;
 static const double slow_seconds = 20e-3;
@@ -46,7 +52,6 @@ static double run_batch(bench_loop_t loop, size_t bytes, const bench_entry_t *en
     for (int i = 0; i < iterations; i++) {
         if (loop == BENCH_SOLVER) {
             bench_fill(entry->buffers->inputs[0], MIN(bytes, SOLVER_BYTES), 0);
-            CUDA(cuStreamSynchronize(bench.stream));
         }
         entry->contender->allreduce(buffer_for(loop, i), bytes);
     }

@@ -84,10 +84,12 @@ static void open_csv(const char *path)
 
 static void parse_options(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"contenders", required_argument, NULL, 'c'}, {"loops", required_argument, NULL, 'l'},
-        {"max-bytes", required_argument, NULL, 'm'},  {"csv", required_argument, NULL, 'o'},
-        {"help", no_argument, NULL, 'h'},             {0}};
+    static const struct option options[] = {{"contenders", required_argument, NULL, 'c'},
+                                            {"loops", required_argument, NULL, 'l'},
+                                            {"max-bytes", required_argument, NULL, 'm'},
+                                            {"csv", required_argument, NULL, 'o'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
     const char *contender_names[COUNT(contenders)];
     const char *csv_path = NULL;
 
@@ -126,8 +128,8 @@ void bench_record(const char *loop, size_t bytes, const char *contender, double 
                   const char *unit, bool right)
 {
     if (csv != NULL) {
-        fprintf(csv, "\"%s\",%d,%s,%zu,%s,%.2f,%s,%s\n", bench.gpu, bench.size, loop, bytes, contender,
-                value, unit, right ? "right" : "wrong");
+        fprintf(csv, "\"%s\",%d,%s,%zu,%s,%.2f,%s,%s\n", bench.gpu, bench.size, loop, bytes,
+                contender, value, unit, right ? "right" : "wrong");
     }
 }
 
@@ -160,7 +162,8 @@ static void print_row(size_t bytes, const bench_entry_t *entries, int count)
             printf(" %12s", "WRONG");
         }
     }
-    if (count > 1 && entries[0].contender == &bench_gpucoll && entries[0].right && entries[1].right) {
+    if (count > 1 && entries[0].contender == &bench_gpucoll && entries[0].right &&
+        entries[1].right) {
         printf("   %.2f x %s", entries[0].microseconds / entries[1].microseconds,
                entries[1].contender->name);
     }
@@ -208,7 +211,8 @@ int main(int argc, char **argv)
     bench.stock = bench_stock_communicator();
     if (bench.rank == 0) {
         printf("%d ranks on %s\n%s", bench.size, bench.gpu,
-               bench.simulated ? "These are a simulator's times. They say nothing of a GPU.\n" : "");
+               bench.simulated ? "These are a simulator's times. They say nothing of a GPU.\n"
+                               : "");
     }
     if ((chosen_loops >> BENCH_LOOPS & 1) != 0) {
         right &= bench_first_call();

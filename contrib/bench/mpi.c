@@ -66,7 +66,8 @@ static void allreduce_stock(int buffer, size_t bytes)
         return;
     }
     CUDA(cuMemcpyDtoH(staging, bench.buffers.inputs[buffer], bytes));
-    MPI_Allreduce(MPI_IN_PLACE, staging, (int)(bytes / sizeof(float)), MPI_FLOAT, MPI_SUM, bench.stock);
+    MPI_Allreduce(MPI_IN_PLACE, staging, (int)(bytes / sizeof(float)), MPI_FLOAT, MPI_SUM,
+                  bench.stock);
     CUDA(cuMemcpyHtoD(bench.buffers.outputs[buffer], staging, bytes));
 }
 

@@ -13,10 +13,11 @@ static struct {
     int (*GetUniqueId)(nccl_id_t *id);
     int (*CommInitRank)(void **comm, int size, nccl_id_t id, int rank);
     int (*CommAbort)(void *comm);
-    int (*AllReduce)(CUdeviceptr input, CUdeviceptr output, size_t count, int type, int op, void *comm,
-                     CUstream stream);
+    int (*AllReduce)(CUdeviceptr input, CUdeviceptr output, size_t count, int type, int op,
+                     void *comm, CUstream stream);
     int (*MemAlloc)(CUdeviceptr *memory, size_t bytes);
-    int (*CommWindowRegister)(void *comm, CUdeviceptr memory, size_t bytes, void **window, int flags);
+    int (*CommWindowRegister)(void *comm, CUdeviceptr memory, size_t bytes, void **window,
+                              int flags);
 } nccl;
 
 static void *comm;
@@ -32,7 +33,8 @@ static bool load(void)
     }
     RESOLVE(MemAlloc);
     RESOLVE(CommWindowRegister);
-    return RESOLVE(GetUniqueId) && RESOLVE(CommInitRank) && RESOLVE(CommAbort) && RESOLVE(AllReduce);
+    return RESOLVE(GetUniqueId) && RESOLVE(CommInitRank) && RESOLVE(CommAbort) &&
+           RESOLVE(AllReduce);
 #undef RESOLVE
 }
 
@@ -61,11 +63,13 @@ static const bench_buffers_t *open_nccl(const char **why_not)
 
 static bool carve_window(CUdeviceptr *buffers)
 {
-    const size_t bytes = bench_buffer_bytes(0) + (size_t)(bench.buffer_count - 1) * bench_buffer_bytes(1);
+    const size_t bytes =
+        bench_buffer_bytes(0) + (size_t)(bench.buffer_count - 1) * bench_buffer_bytes(1);
     void *window = NULL;
 
     if (!bench_all(nccl.MemAlloc(&buffers[0], bytes) == 0) ||
-        !bench_all(nccl.CommWindowRegister(comm, buffers[0], bytes, &window, NCCL_WINDOW_SYMMETRIC) == 0)) {
+        !bench_all(nccl.CommWindowRegister(comm, buffers[0], bytes, &window,
+                                           NCCL_WINDOW_SYMMETRIC) == 0)) {
         return false;
     }
     for (int i = 1; i < bench.buffer_count; i++) {
@@ -115,4 +119,5 @@ static void close_nccl(void)
 }
 
 const bench_contender_t bench_nccl = {"nccl", open_nccl, allreduce_nccl, close_nccl};
-const bench_contender_t bench_nccl_window = {"nccl-window", open_windows, allreduce_windows, close_nccl};
+const bench_contender_t bench_nccl_window = {"nccl-window", open_windows, allreduce_windows,
+                                             close_nccl};

@@ -18,7 +18,8 @@ static const gpucoll_preferences_t every_path[] = {
 static gpucoll_status_t agree(void *messenger, uint64_t *values)
 {
     (void)messenger;
-    MPI_Allreduce(MPI_IN_PLACE, values, GPUCOLL_AGREEMENT_VALUES, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, values, GPUCOLL_AGREEMENT_VALUES, MPI_UINT64_T, MPI_MAX,
+                  MPI_COMM_WORLD);
     return GPUCOLL_OK;
 }
 
@@ -95,9 +96,11 @@ static void replay_in_a_graph(gpucoll_track_t *track, const buffer_t *buffer)
     /* The hosts never meet here, and one is always late. */
     for (int i = 0; i < REPLAYS; i++) {
         sleep_ms(rank == i % size ? 5 : 0);
-        CUDA(cuMemcpyAsync((CUdeviceptr)buffer->data, (CUdeviceptr)rounds[i].data, buffer->bytes, stream));
+        CUDA(cuMemcpyAsync((CUdeviceptr)buffer->data, (CUdeviceptr)rounds[i].data, buffer->bytes,
+                           stream));
         CUDA(cuGraphLaunch(executable, stream));
-        CUDA(cuMemcpyAsync((CUdeviceptr)rounds[i].data, (CUdeviceptr)buffer->data, buffer->bytes, stream));
+        CUDA(cuMemcpyAsync((CUdeviceptr)rounds[i].data, (CUdeviceptr)buffer->data, buffer->bytes,
+                           stream));
     }
     CUDA(cuStreamSynchronize(stream));
     MPI_Barrier(MPI_COMM_WORLD);
@@ -214,7 +217,8 @@ TEST(leases_cannot_deadlock, WITH_GPU)
     }
     for (int i = 0; i < CALLS; i++) {
         const int track = (rank % 2 == 0 ? i + rank : CALLS - 1 - i) % TRACKS;
-        CHECK(gpucoll_submit(tracks[track], &calls[i / TRACKS * TRACKS + track], count_finished) == GPUCOLL_OK);
+        CHECK(gpucoll_submit(tracks[track], &calls[i / TRACKS * TRACKS + track], count_finished) ==
+              GPUCOLL_OK);
     }
     wait_inside_mpi(CALLS);
     for (int i = 0; i < CALLS; i++) {

@@ -22,7 +22,8 @@ static void hear(gpucoll_process_t sender, const void *payload, size_t bytes)
 
 static void swap(void *data, int bytes)
 {
-    MPI_Sendrecv_replace(data, bytes, MPI_BYTE, 1 - rank, 0, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Sendrecv_replace(data, bytes, MPI_BYTE, 1 - rank, 0, 1 - rank, 0, MPI_COMM_WORLD,
+                         MPI_STATUS_IGNORE);
 }
 
 static void flush(gpuproxy_endpoint_t *endpoint)
@@ -44,7 +45,8 @@ static gpuproxy_remote_t attach_peers(gpuproxy_endpoint_t *endpoint, const buffe
 
     gpucoll_pointer_classify((uint64_t)buffer->data, &allocation);
     CHECK(gpucoll_context_of(&allocation, &own_context) == GPUCOLL_OK);
-    CHECK(endpoint->module->register_memory((uint64_t)buffer->data, buffer->bytes, &key) == GPUCOLL_OK);
+    CHECK(endpoint->module->register_memory((uint64_t)buffer->data, buffer->bytes, &key) ==
+          GPUCOLL_OK);
     CUDA(cuCtxSynchronize());
     swap(&key, sizeof key);
     CHECK(endpoint->module->attach(endpoint, own_context, key, &remote) == GPUCOLL_OK);
@@ -108,13 +110,15 @@ static bool is_answered(gpucoll_process_t self, uid_t user)
     const gpucoll_message_t request = {.kind = GPUCOLL_MESSAGE_REQUEST};
     gpucoll_message_t answer;
     struct sockaddr_un name = {.sun_family = AF_UNIX};
-    const int length = snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "gpucoll-%016" PRIx64, self);
+    const int length =
+        snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "gpucoll-%016" PRIx64, self);
     int status;
 
     if (fork() == 0) {
         const int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
         if (setuid(user) != 0 ||
-            connect(fd, (struct sockaddr *)&name, offsetof(struct sockaddr_un, sun_path) + 1 + length) != 0) {
+            connect(fd, (struct sockaddr *)&name,
+                    offsetof(struct sockaddr_un, sun_path) + 1 + length) != 0) {
             _exit(2);
         }
         send(fd, &request, sizeof request, MSG_NOSIGNAL);

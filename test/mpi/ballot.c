@@ -42,7 +42,8 @@ TEST(ranks_differ_in_datatype, WITH_GPU)
     MPI_Type_commit(&two);
     MPI_Op_create(add_ints, 1, &op);
     ints_fill(&buffer, rank, 2);
-    MPI_Allreduce(MPI_IN_PLACE, buffer.data, rank == 0 ? 1 : 2, rank == 0 ? two : MPI_INT, op, MPI_COMM_WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, buffer.data, rank == 0 ? 1 : 2, rank == 0 ? two : MPI_INT, op,
+                  MPI_COMM_WORLD);
     ints_expect_sum(&buffer, size, 2);
 }
 
@@ -54,7 +55,8 @@ TEST(zero_bytes, WITH_GPU)
     if (rank > 0) {
         MPI_Recv(NULL, 0, MPI_INT, rank - 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     }
-    MPI_Allreduce(MPI_IN_PLACE, rank == 0 ? NULL : untouched.data, 0, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, rank == 0 ? NULL : untouched.data, 0, MPI_INT, MPI_SUM,
+                  MPI_COMM_WORLD);
     if (rank < size - 1) {
         MPI_Send(NULL, 0, MPI_INT, rank + 1, 0, MPI_COMM_WORLD);
     }

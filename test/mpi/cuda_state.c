@@ -91,7 +91,8 @@ TEST(after_the_default_stream, WITH_GPU)
         if (rank == late) {
             CUDA(cuLaunchHostFunc(CU_STREAM_LEGACY, dawdle, NULL));
         }
-        CUDA(cuMemcpyAsync((CUdeviceptr)buffer.data, (CUdeviceptr)source.data, source.bytes, CU_STREAM_LEGACY));
+        CUDA(cuMemcpyAsync((CUdeviceptr)buffer.data, (CUdeviceptr)source.data, source.bytes,
+                           CU_STREAM_LEGACY));
         MPI_Allreduce(MPI_IN_PLACE, buffer.data, 5000, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
         ints_expect_sum(&buffer, size, late);
     }

@@ -1,10 +1,12 @@
 /* Bad calls and failing drivers: all ranks get the same outcome, and the next call works. */
 #include "test/support/support.h"
 
-static void expect_error(int expected, const void *send, void *receive, int count, MPI_Datatype type)
+static void expect_error(int expected, const void *send, void *receive, int count,
+                         MPI_Datatype type)
 {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-    const int found = error_class(MPI_Allreduce(send, receive, count, type, MPI_SUM, MPI_COMM_WORLD));
+    const int found =
+        error_class(MPI_Allreduce(send, receive, count, type, MPI_SUM, MPI_COMM_WORLD));
     if (found != expected) {
         fail("error class %d, not %d", found, expected);
     }
@@ -45,8 +47,10 @@ TEST(count_past_the_allocation, WITH_GPU)
         char *near_the_end = (char *)small.base + small.reserved - 99 * sizeof(int);
 
         near_the_end = kinds[i] == VMM || kinds[i] == SPLIT_VMM ? near_the_end : small.data;
-        expect_error(MPI_ERR_BUFFER, MPI_IN_PLACE, rank == 1 ? near_the_end : good.data, 100, MPI_INT);
-        expect_error(MPI_ERR_BUFFER, rank == 1 ? near_the_end : MPI_IN_PLACE, good.data, 100, MPI_INT);
+        expect_error(MPI_ERR_BUFFER, MPI_IN_PLACE, rank == 1 ? near_the_end : good.data, 100,
+                     MPI_INT);
+        expect_error(MPI_ERR_BUFFER, rank == 1 ? near_the_end : MPI_IN_PLACE, good.data, 100,
+                     MPI_INT);
         check_sum_in(MPI_COMM_WORLD, &good, &good, i);
     }
 }

@@ -62,10 +62,28 @@ TEST(every_op_and_type, WITH_GPU)
     for (int e = 0; e < element_count; e++) {
         for (int o = 0; o < op_count; o++) {
             if (op_applies(ops[o], &elements[e])) {
-                run(&(trial_t){&elements[e], ops[o], 67 + o, (uint64_t)e * 100, o % 2, {DEVICE, DEVICE}, {0, 0}},
+                run(&(trial_t){&elements[e],
+                               ops[o],
+                               67 + o,
+                               (uint64_t)e * 100,
+                               o % 2,
+                               {DEVICE, DEVICE},
+                               {0, 0}},
                     MPI_COMM_WORLD);
             }
         }
+    }
+}
+
+/* Few and short enough for compute-sanitizer, yet through every way of loading and storing. */
+TEST(odd_shapes, WITH_GPU)
+{
+    for (int e = 0; e < element_count; e += 5) {
+        MPI_Op op = elements[e].pair ? MPI_MAXLOC : MPI_SUM;
+        const size_t offset = (size_t)(e % 3 * (rank + e) % 16);
+        op = elements[e].family == LOGICAL ? MPI_LOR : op;
+        run(&(trial_t){&elements[e], op, 1 + e * 301, 1, false, {DEVICE, DEVICE}, {offset, 0}},
+            MPI_COMM_WORLD);
     }
 }
 

@@ -18,11 +18,16 @@ typedef struct attributes {
 
 static CUresult ask(const void *address, attributes_t *a)
 {
-    CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
-        CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, CU_POINTER_ATTRIBUTE_CONTEXT,
-        CU_POINTER_ATTRIBUTE_BUFFER_ID, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-        CU_POINTER_ATTRIBUTE_RANGE_SIZE, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
-        CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
+    CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                   CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                                   CU_POINTER_ATTRIBUTE_CONTEXT,
+                                   CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                                   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                                   CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                                   CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+                                   CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
+                                   CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
     void *values[] = {&a->type, &a->managed, &a->ipc,  &a->context,      &a->id,
                       &a->base, &a->bytes,   &a->pool, &a->handle_types, &a->mapping_bytes};
 
@@ -51,9 +56,11 @@ static void check_attributes(kind_t kind)
     CHECK((a.managed != 0) == (kind == MANAGED) && (a.ipc != 0) == (kind == DEVICE));
     CHECK((a.pool != NULL) == (kind == POOL));
     CHECK(a.context == (vmm || kind == POOL || kind == HOST ? NULL : context));
-    CHECK(kind == HOST || (a.id != 0 && a.base == buffer.base && a.bytes == buffer.reserved));
+    CHECK(kind == HOST ||
+          (a.id != 0 && a.base == buffer.base && a.bytes == buffer.reserved + (vmm ? 2 << 20 : 0)));
     CHECK(!vmm || a.mapping_bytes == 2 << 20);
-    CHECK(!vmm || (a.handle_types == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) == (kind != PRIVATE_VMM));
+    CHECK(!vmm ||
+          (a.handle_types == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) == (kind != PRIVATE_VMM));
     buffer_destroy(&buffer);
     CUDA(cuCtxSynchronize());
     CHECK(kind == HOST || id_of(buffer.data) != a.id);
@@ -107,7 +114,8 @@ static void check_ipc(void)
     MPI_Barrier(MPI_COMM_WORLD);
     buffer_destroy(&own);
     MPI_Barrier(MPI_COMM_WORLD);
-    ints_expect_sum(&(buffer_t){(char *)mapped[0] + GUARD_BYTES, own.bytes, DEVICE, 0, 0}, 1, 1 - rank);
+    ints_expect_sum(&(buffer_t){(char *)mapped[0] + GUARD_BYTES, own.bytes, DEVICE, 0, 0}, 1,
+                    1 - rank);
     CUDA(cuIpcCloseMemHandle(mapped[0]));
 }
 

@@ -1,6 +1,6 @@
 /*
- * Runs a grid on the calling stream's thread. Each GPU thread is a fiber, which gives way at barriers
- * and in spins. One block is resident for each SM; the rest wait their turn, as on a GPU.
+ * Runs a grid on the calling stream's thread. Each GPU thread is a fiber, which gives way at
+ * barriers and in spins. One block is resident for each SM; the rest wait their turn, as on a GPU.
  */
 #undef _FORTIFY_SOURCE // NOLINT(bugprone-reserved-identifier): its longjmp refuses other stacks
 

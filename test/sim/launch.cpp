@@ -80,7 +80,6 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
     }
     const auto *first = static_cast<const char *>(parameters[0]);
     const std::vector<char> arguments(first, first + kernel->argument_bytes);
-    return sim::enqueue(stream, [=] {
-        sim::run_grid(blocks, threads, [&] { kernel->body(arguments.data()); });
-    });
+    return sim::enqueue(
+        stream, [=] { sim::run_grid(blocks, threads, [&] { kernel->body(arguments.data()); }); });
 }

@@ -99,7 +99,8 @@ void read_attribute(const Allocation &allocation, CUpointer_attribute attribute,
 
 sim::Backing::Backing(int taken_descriptor, size_t size, int owning_gpu)
     : descriptor(taken_descriptor), bytes(size), gpu(owning_gpu),
-      data(static_cast<char *>(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0)))
+      data(static_cast<char *>(
+          mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0)))
 {
     if (data == MAP_FAILED) {
         fault("the host cannot back an allocation", size);
@@ -270,7 +271,8 @@ CUresult cuMemHostRegister(void *address, size_t bytes, unsigned /*flags*/)
     if (sim::find_allocation(base)) {
         return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
     }
-    sim::add_allocation({Kind::registered, base, bytes, sim::current(), sim::current()->device, {}});
+    sim::add_allocation(
+        {Kind::registered, base, bytes, sim::current(), sim::current()->device, {}});
     return CUDA_SUCCESS;
 }
 

@@ -30,7 +30,8 @@ auto &reservations = *new std::map<uint64_t, size_t>;
 
 struct stat status_of(int descriptor)
 {
-    struct stat status {};
+    struct stat status {
+    };
     fstat(descriptor, &status);
     return status;
 }
@@ -63,7 +64,8 @@ const Handle &backing_of(CUmemGenericAllocationHandle handle)
 }
 
 /* Calls `visit` on the mappings that tile a range. */
-CUresult each_mapping(uint64_t base, size_t bytes, const std::function<CUresult(Allocation &)> &visit)
+CUresult each_mapping(uint64_t base, size_t bytes,
+                      const std::function<CUresult(Allocation &)> &visit)
 {
     for (uint64_t at = base; at < base + bytes;) {
         const auto mapping = sim::find_allocation(at);
@@ -121,7 +123,8 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigne
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     }
     *address = sim::reserve_addresses(backing->bytes);
-    sim::add_allocation({Kind::imported, *address, backing->bytes, context, context->device, backing});
+    sim::add_allocation(
+        {Kind::imported, *address, backing->bytes, context, context->device, backing});
     return CUDA_SUCCESS;
 }
 

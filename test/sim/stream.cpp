@@ -336,7 +336,8 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
     stream = resolve(stream);
     *status = stream->capture != nullptr ? CU_STREAM_CAPTURE_STATUS_ACTIVE
                                          : CU_STREAM_CAPTURE_STATUS_NONE;
-    return capture_in_the_way(stream) != nullptr ? CUDA_ERROR_STREAM_CAPTURE_IMPLICIT : CUDA_SUCCESS;
+    return capture_in_the_way(stream) != nullptr ? CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
+                                                 : CUDA_SUCCESS;
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)

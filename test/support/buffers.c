@@ -18,7 +18,8 @@ static void map_piece(CUdeviceptr address, size_t bytes, bool exportable)
     CUDA(cuMemCreate(&handle, bytes, &properties, 0));
     CUDA(cuMemMap(address, bytes, 0, handle, 0));
     CUDA(cuMemRelease(handle));
-    CUDA(cuMemSetAccess(address, bytes, &(CUmemAccessDesc){location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}, 1));
+    CUDA(cuMemSetAccess(address, bytes,
+                        &(CUmemAccessDesc){location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}, 1));
 }
 
 /* Returns where the buffer starts. A split one straddles two mappings. */
@@ -27,7 +28,8 @@ static size_t create_vmm(buffer_t *buffer)
     const size_t first = buffer->kind == SPLIT_VMM ? VMM_GRANULE : 0;
 
     buffer->reserved = first + roundup(buffer->reserved, VMM_GRANULE);
-    CUDA(cuMemAddressReserve(&buffer->base, buffer->reserved, 0, 0, 0));
+    /* With a hole behind it, so that an overrun finds no neighbour. */
+    CUDA(cuMemAddressReserve(&buffer->base, buffer->reserved + VMM_GRANULE, 0, 0, 0));
     map_piece(buffer->base + first, buffer->reserved - first, buffer->kind != PRIVATE_VMM);
     if (first == 0) {
         return 0;
@@ -113,7 +115,8 @@ void buffer_destroy(const buffer_t *buffer)
     } else if (buffer->kind == HOST) {
         free((void *)buffer->base);
     } else {
+        CUDA(cuStreamSynchronize(NULL));
         CUDA(cuMemUnmap(buffer->base, buffer->reserved));
-        CUDA(cuMemAddressFree(buffer->base, buffer->reserved));
+        CUDA(cuMemAddressFree(buffer->base, buffer->reserved + VMM_GRANULE));
     }
 }

@@ -2,36 +2,77 @@
 
 #include <complex.h>
 
-#define IN_C(type, family) {#type, type, family, false, false}
-#define IN_FORTRAN(type, family) {#type, type, family, false, true}
-#define PAIR(type, family) {#type, type, family, true, false}
+#define IN_C(type, family)                                                                         \
+    {                                                                                              \
+#type, type, family, false, false                                                          \
+    }
+#define IN_FORTRAN(type, family)                                                                   \
+    {                                                                                              \
+#type, type, family, false, true                                                           \
+    }
+#define PAIR(type, family)                                                                         \
+    {                                                                                              \
+#type, type, family, true, false                                                           \
+    }
 
 const element_t elements[] = {
-    IN_C(MPI_SIGNED_CHAR, SIGNED), IN_C(MPI_UNSIGNED_CHAR, UNSIGNED), IN_C(MPI_SHORT, SIGNED),
-    IN_C(MPI_UNSIGNED_SHORT, UNSIGNED), IN_C(MPI_INT, SIGNED), IN_C(MPI_UNSIGNED, UNSIGNED),
-    IN_C(MPI_LONG, SIGNED), IN_C(MPI_UNSIGNED_LONG, UNSIGNED), IN_C(MPI_LONG_LONG, SIGNED),
-    IN_C(MPI_UNSIGNED_LONG_LONG, UNSIGNED), IN_C(MPI_INT8_T, SIGNED), IN_C(MPI_UINT8_T, UNSIGNED),
-    IN_C(MPI_INT16_T, SIGNED), IN_C(MPI_UINT16_T, UNSIGNED), IN_C(MPI_INT32_T, SIGNED),
-    IN_C(MPI_UINT32_T, UNSIGNED), IN_C(MPI_INT64_T, SIGNED), IN_C(MPI_UINT64_T, UNSIGNED),
-    IN_C(MPI_FLOAT, REAL), IN_C(MPI_DOUBLE, REAL), IN_C(MPI_C_FLOAT_COMPLEX, COMPLEX),
-    IN_C(MPI_C_DOUBLE_COMPLEX, COMPLEX), IN_C(MPI_CXX_FLOAT_COMPLEX, COMPLEX),
-    IN_C(MPI_CXX_DOUBLE_COMPLEX, COMPLEX), IN_C(MPI_C_BOOL, LOGICAL), IN_C(MPI_CXX_BOOL, LOGICAL),
+    IN_C(MPI_SIGNED_CHAR, SIGNED),
+    IN_C(MPI_UNSIGNED_CHAR, UNSIGNED),
+    IN_C(MPI_SHORT, SIGNED),
+    IN_C(MPI_UNSIGNED_SHORT, UNSIGNED),
+    IN_C(MPI_INT, SIGNED),
+    IN_C(MPI_UNSIGNED, UNSIGNED),
+    IN_C(MPI_LONG, SIGNED),
+    IN_C(MPI_UNSIGNED_LONG, UNSIGNED),
+    IN_C(MPI_LONG_LONG, SIGNED),
+    IN_C(MPI_UNSIGNED_LONG_LONG, UNSIGNED),
+    IN_C(MPI_INT8_T, SIGNED),
+    IN_C(MPI_UINT8_T, UNSIGNED),
+    IN_C(MPI_INT16_T, SIGNED),
+    IN_C(MPI_UINT16_T, UNSIGNED),
+    IN_C(MPI_INT32_T, SIGNED),
+    IN_C(MPI_UINT32_T, UNSIGNED),
+    IN_C(MPI_INT64_T, SIGNED),
+    IN_C(MPI_UINT64_T, UNSIGNED),
+    IN_C(MPI_FLOAT, REAL),
+    IN_C(MPI_DOUBLE, REAL),
+    IN_C(MPI_C_FLOAT_COMPLEX, COMPLEX),
+    IN_C(MPI_C_DOUBLE_COMPLEX, COMPLEX),
+    IN_C(MPI_CXX_FLOAT_COMPLEX, COMPLEX),
+    IN_C(MPI_CXX_DOUBLE_COMPLEX, COMPLEX),
+    IN_C(MPI_C_BOOL, LOGICAL),
+    IN_C(MPI_CXX_BOOL, LOGICAL),
     IN_C(MPI_BYTE, BYTE),
     /* Like Fortran's integers, these three take no logical ops. */
-    IN_FORTRAN(MPI_AINT, SIGNED), IN_FORTRAN(MPI_OFFSET, SIGNED), IN_FORTRAN(MPI_COUNT, SIGNED),
-    IN_FORTRAN(MPI_INTEGER, SIGNED), IN_FORTRAN(MPI_INTEGER1, SIGNED), IN_FORTRAN(MPI_INTEGER2, SIGNED),
-    IN_FORTRAN(MPI_INTEGER4, SIGNED), IN_FORTRAN(MPI_INTEGER8, SIGNED), IN_FORTRAN(MPI_REAL, REAL),
-    IN_FORTRAN(MPI_DOUBLE_PRECISION, REAL), IN_FORTRAN(MPI_REAL4, REAL), IN_FORTRAN(MPI_REAL8, REAL),
-    IN_FORTRAN(MPI_COMPLEX, COMPLEX), IN_FORTRAN(MPI_DOUBLE_COMPLEX, COMPLEX),
-    IN_FORTRAN(MPI_COMPLEX8, COMPLEX), IN_FORTRAN(MPI_COMPLEX16, COMPLEX),
-    IN_FORTRAN(MPI_LOGICAL, LOGICAL), PAIR(MPI_SHORT_INT, SIGNED), PAIR(MPI_2INT, SIGNED),
-    PAIR(MPI_LONG_INT, SIGNED), PAIR(MPI_FLOAT_INT, REAL), PAIR(MPI_DOUBLE_INT, REAL),
-    PAIR(MPI_2INTEGER, SIGNED), {"MPI_2REAL", MPI_2REAL, REAL, true, true},
+    IN_FORTRAN(MPI_AINT, SIGNED),
+    IN_FORTRAN(MPI_OFFSET, SIGNED),
+    IN_FORTRAN(MPI_COUNT, SIGNED),
+    IN_FORTRAN(MPI_INTEGER, SIGNED),
+    IN_FORTRAN(MPI_INTEGER1, SIGNED),
+    IN_FORTRAN(MPI_INTEGER2, SIGNED),
+    IN_FORTRAN(MPI_INTEGER4, SIGNED),
+    IN_FORTRAN(MPI_INTEGER8, SIGNED),
+    IN_FORTRAN(MPI_REAL, REAL),
+    IN_FORTRAN(MPI_DOUBLE_PRECISION, REAL),
+    IN_FORTRAN(MPI_REAL4, REAL),
+    IN_FORTRAN(MPI_REAL8, REAL),
+    IN_FORTRAN(MPI_COMPLEX, COMPLEX),
+    IN_FORTRAN(MPI_DOUBLE_COMPLEX, COMPLEX),
+    IN_FORTRAN(MPI_COMPLEX8, COMPLEX),
+    IN_FORTRAN(MPI_COMPLEX16, COMPLEX),
+    IN_FORTRAN(MPI_LOGICAL, LOGICAL),
+    PAIR(MPI_SHORT_INT, SIGNED),
+    PAIR(MPI_2INT, SIGNED),
+    PAIR(MPI_LONG_INT, SIGNED),
+    PAIR(MPI_FLOAT_INT, REAL),
+    PAIR(MPI_DOUBLE_INT, REAL),
+    PAIR(MPI_2INTEGER, SIGNED),
+    {"MPI_2REAL", MPI_2REAL, REAL, true, true},
     {"MPI_2DOUBLE_PRECISION", MPI_2DOUBLE_PRECISION, REAL, true, true},
 };
 const int element_count = COUNT(elements);
 
-const MPI_Op ops[] = {MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX,  MPI_LAND,   MPI_LOR,
+const MPI_Op ops[] = {MPI_SUM,  MPI_PROD, MPI_MIN, MPI_MAX,  MPI_LAND,   MPI_LOR,
                       MPI_LXOR, MPI_BAND, MPI_BOR, MPI_BXOR, MPI_MINLOC, MPI_MAXLOC};
 const int op_count = COUNT(ops);
 
@@ -83,7 +124,8 @@ static shape_t shape_of(const element_t *element)
         return (shape_t){{REAL, 0, half}, {REAL, half, half}, 2 * half};
     }
     if (element->pair) {
-        return (shape_t){{element->family, 0, bytes - sizeof(int)}, {SIGNED, half, sizeof(int)}, 2 * half};
+        return (shape_t){
+            {element->family, 0, bytes - sizeof(int)}, {SIGNED, half, sizeof(int)}, 2 * half};
     }
     return (shape_t){{element->family, 0, bytes}, {BYTE, 0, 0}, extent};
 }
@@ -202,7 +244,8 @@ bool elements_equal(const element_t *element, const void *a, const void *b, int 
         return memcmp(a, b, element_span(element, count)) == 0;
     }
     for (size_t at = 0; at < (size_t)count * shape.extent; at += shape.first.bytes) {
-        if (load(shape.first, (const char *)a + at).value != load(shape.first, (const char *)b + at).value) {
+        if (load(shape.first, (const char *)a + at).value !=
+            load(shape.first, (const char *)b + at).value) {
             return false;
         }
     }

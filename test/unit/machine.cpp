@@ -19,7 +19,8 @@ Data combine(const Data &left, const Data &right)
     auto l = left.begin();
     auto r = right.begin();
     while (l != left.end() && r != right.end()) {
-        Piece piece{std::min(l->bytes - into_left, r->bytes - into_right), l->origin + into_left, l->ranks};
+        Piece piece{std::min(l->bytes - into_left, r->bytes - into_right), l->origin + into_left,
+                    l->ranks};
         REQUIRE(piece.origin == r->origin + into_right);
         piece.ranks.add(r->ranks);
         result.push_back(piece);
@@ -94,7 +95,8 @@ Data Memory::read(uint64_t offset, uint64_t bytes) const
         REQUIRE(holder != pieces_.begin());
         const auto &[start, piece] = *--holder;
         REQUIRE(offset < start + piece.bytes);
-        data.push_back({std::min(bytes, start + piece.bytes - offset), piece.origin + offset - start, piece.ranks});
+        data.push_back({std::min(bytes, start + piece.bytes - offset),
+                        piece.origin + offset - start, piece.ranks});
         offset += data.back().bytes;
         bytes -= data.back().bytes;
     }
@@ -102,7 +104,8 @@ Data Memory::read(uint64_t offset, uint64_t bytes) const
 }
 
 Machine::Machine(const gpucoll_shape_t &shape, const gpucoll_choice_t &choice, bool in_place)
-    : shape_(shape), choice_(choice), in_place_(in_place), memories_(shape.size), schedules_(shape.size)
+    : shape_(shape), choice_(choice), in_place_(in_place), memories_(shape.size),
+      schedules_(shape.size)
 {
 }
 
@@ -123,7 +126,8 @@ void Machine::check_place(int rank, const gpucoll_stage_t &stage, const gpucoll_
 {
     if (place.space == GPUCOLL_LANE) {
         REQUIRE(gpucoll_plan_lane(&shape_, &choice_, place.rank) != GPUCOLL_LANE_NONE);
-        REQUIRE(place.offset >= GPUCOLL_LANE_BULK_OFFSET && place.offset + bytes <= GPUCOLL_LANE_BYTES);
+        REQUIRE(place.offset >= GPUCOLL_LANE_BULK_OFFSET &&
+                place.offset + bytes <= GPUCOLL_LANE_BYTES);
         return;
     }
     REQUIRE(place.offset + bytes <= shape_.bytes);
@@ -144,10 +148,12 @@ Data Machine::gather(int rank, const gpucoll_stage_t &stage, const gpucoll_move_
     return data;
 }
 
-void Machine::scatter(int rank, const gpucoll_stage_t &stage, const gpucoll_move_t &move, const Data &data)
+void Machine::scatter(int rank, const gpucoll_stage_t &stage, const gpucoll_move_t &move,
+                      const Data &data)
 {
     for (uint32_t i = 0; i < move.destination_count; i++) {
-        const gpucoll_place_t &place = schedules_[rank].places[move.first_place + move.source_count + i];
+        const gpucoll_place_t &place =
+            schedules_[rank].places[move.first_place + move.source_count + i];
         REQUIRE(place.space != GPUCOLL_INPUT);
         check_place(rank, stage, place, move.bytes);
         memory(place.rank, place.space).write(place.offset, data);
@@ -221,7 +227,9 @@ void Machine::run_channel(uint32_t channel)
                         [](Fifo *f) { return f->slots.size() == GPUCOLL_FIFO_SLOTS; })) {
             return false;
         }
-        Data data = step.action.reads_input ? memory(rank, GPUCOLL_INPUT).read(step.input_offset, step.bytes) : Data{};
+        Data data = step.action.reads_input
+                        ? memory(rank, GPUCOLL_INPUT).read(step.input_offset, step.bytes)
+                        : Data{};
         for (Fifo *fifo : sources) {
             data = combine(data, fifo->slots.front());
             fifo->slots.pop_front();
@@ -264,10 +272,13 @@ void Machine::run_steps(uint32_t index)
     const uint64_t fifo_bytes = uint64_t{GPUCOLL_FIFO_SLOTS} * program.slot_bytes;
 
     REQUIRE(program.chunk_bytes * (ll ? 2 : 1) <= program.slot_bytes);
-    REQUIRE(fifo_bytes * program.links * program.channels <= (ll ? GPUCOLL_LANE_PACKET_BYTES : GPUCOLL_LANE_BULK_BYTES));
-    REQUIRE(program.channels <= GPUCOLL_MAX_CHANNELS && static_cast<int>(program.channels) <= shape_.sm_count);
+    REQUIRE(fifo_bytes * program.links * program.channels <=
+            (ll ? GPUCOLL_LANE_PACKET_BYTES : GPUCOLL_LANE_BULK_BYTES));
+    REQUIRE(program.channels <= GPUCOLL_MAX_CHANNELS &&
+            static_cast<int>(program.channels) <= shape_.sm_count);
     for (const gpucoll_schedule_t &schedule : schedules_) {
-        REQUIRE(schedule.program.channels == program.channels && schedule.program.slot_bytes == program.slot_bytes);
+        REQUIRE(schedule.program.channels == program.channels &&
+                schedule.program.slot_bytes == program.slot_bytes);
     }
     for (uint32_t channel = 0; channel < program.channels; channel++) {
         run_channel(channel);

@@ -1,6 +1,6 @@
 /*
- * Runs every rank's schedules on symbolic data: a byte records whose inputs it holds, and from which
- * position. Any fault throws.
+ * Runs every rank's schedules on symbolic data: a byte records whose inputs it holds, and from
+ * which position. Any fault throws.
  */
 #ifndef TEST_UNIT_MACHINE_H
 #define TEST_UNIT_MACHINE_H
@@ -16,7 +16,8 @@ extern "C" {
 
 #define REQUIRE(condition) ((condition) ? void() : throw std::logic_error(#condition))
 
-/* Exact for up to 64 ranks. Beyond that, the count and a sum of scrambled ranks stand for the set. */
+/* Exact for up to 64 ranks. Beyond that, the count and a sum of scrambled ranks stand for the set.
+ */
 struct Ranks {
     uint64_t bits = 0;
     uint64_t count = 0;
@@ -65,7 +66,8 @@ class Machine
     void check_place(int rank, const gpucoll_stage_t &stage, const gpucoll_place_t &place,
                      uint64_t bytes) const;
     Data gather(int rank, const gpucoll_stage_t &stage, const gpucoll_move_t &move);
-    void scatter(int rank, const gpucoll_stage_t &stage, const gpucoll_move_t &move, const Data &data);
+    void scatter(int rank, const gpucoll_stage_t &stage, const gpucoll_move_t &move,
+                 const Data &data);
     void run_moves(int rank, uint32_t stage);
     void run_packets(uint32_t stage);
     void run_channel(uint32_t channel);

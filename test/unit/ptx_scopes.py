@@ -9,7 +9,11 @@ accesses = set(re.findall(r"^\s*(?:@\S+\s+)?((?:ld|st|atom|red|fence|membar)\.[\
 shared_with_others = {a for a in accesses if not re.search(r"\.(param|const)\b", a)}
 
 # The control block is the one thing at GPU scope, and holds only 64-bit words.
-control = {"ld.relaxed.gpu.global.u64", "st.relaxed.gpu.global.u64", "atom.acq_rel.gpu.global.add.u64"}
+control = {
+    "ld.relaxed.gpu.global.u64",
+    "st.relaxed.gpu.global.u64",
+    "atom.acq_rel.gpu.global.add.u64",
+}
 for access in shared_with_others - control:
     assert re.match(r"(ld|st)\.(relaxed|acquire|release)\.sys\.global\.", access), access
 
@@ -27,5 +31,10 @@ for name, needed in {
 
 for source in (Path(__file__).parents[2] / "kernels").glob("*.cuh"):
     text = source.read_text()
-    assert source.name == "device.cuh" or not re.search(r"\basm\b|__threadfence|atomic[A-Z]", text), source
-    assert source.name in ("device.cuh", "frame.cuh", "steps.cuh", "barrier.cuh") or "_control(" not in text, source
+    assert source.name == "device.cuh" or not re.search(
+        r"\basm\b|__threadfence|atomic[A-Z]", text
+    ), source
+    assert (
+        source.name in ("device.cuh", "frame.cuh", "steps.cuh", "barrier.cuh")
+        or "_control(" not in text
+    ), source

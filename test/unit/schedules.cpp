@@ -17,7 +17,8 @@ struct Trial {
     bool in_place;
 };
 
-const gpucoll_algorithm_t algorithms[] = {GPUCOLL_ALGORITHM_DIRECT, GPUCOLL_ALGORITHM_RING, GPUCOLL_ALGORITHM_TREE};
+const gpucoll_algorithm_t algorithms[] = {GPUCOLL_ALGORITHM_DIRECT, GPUCOLL_ALGORITHM_RING,
+                                          GPUCOLL_ALGORITHM_TREE};
 const gpucoll_protocol_t protocols[] = {GPUCOLL_PROTOCOL_LL, GPUCOLL_PROTOCOL_SIMPLE};
 
 std::vector<gpucoll_member_t> own_gpus(int size)
@@ -34,7 +35,8 @@ std::vector<gpucoll_member_t> own_gpus(int size)
 bool check(const Trial &trial, Sabotage sabotage = nullptr)
 {
     const int size = static_cast<int>(trial.members.size());
-    const gpucoll_shape_t shape{GPUCOLL_ALLREDUCE, size, trial.bytes, 132, false, trial.members.data(), &trial.preferences};
+    const gpucoll_shape_t shape{
+        GPUCOLL_ALLREDUCE, size, trial.bytes, 132, false, trial.members.data(), &trial.preferences};
     const gpucoll_choice_t choice = gpucoll_plan_choose(&shape);
     Ranks everyone;
 
@@ -70,8 +72,12 @@ void every_size()
                 /* Long enough to go round every FIFO several times. */
                 const uint64_t long_bytes = protocol == GPUCOLL_PROTOCOL_LL ? 700001 : 90000001;
                 for (const uint64_t bytes : {uint64_t{1}, uint64_t{20001}, long_bytes}) {
-                    const bool forced = check({{algorithm, protocol, 1 + size % 3, true}, own_gpus(size), bytes, size % 2 == 0});
-                    REQUIRE(forced || size == 1 || (algorithm == GPUCOLL_ALGORITHM_DIRECT && bytes == long_bytes));
+                    const bool forced = check({{algorithm, protocol, 1 + size % 3, true},
+                                               own_gpus(size),
+                                               bytes,
+                                               size % 2 == 0});
+                    REQUIRE(forced || size == 1 ||
+                            (algorithm == GPUCOLL_ALGORITHM_DIRECT && bytes == long_bytes));
                 }
             }
         }
@@ -82,8 +88,14 @@ void large_sizes()
 {
     for (const int size : {65, 100, 255, 256, 257, 1000, 4095, 4096}) {
         const uint64_t ring_bytes = size <= 1000 ? size * 512 : 20001;
-        REQUIRE(check({{GPUCOLL_ALGORITHM_RING, GPUCOLL_PROTOCOL_LL, 1, true}, own_gpus(size), ring_bytes, true}));
-        REQUIRE(check({{GPUCOLL_ALGORITHM_TREE, GPUCOLL_PROTOCOL_LL, 2, true}, own_gpus(size), 600001, true}));
+        REQUIRE(check({{GPUCOLL_ALGORITHM_RING, GPUCOLL_PROTOCOL_LL, 1, true},
+                       own_gpus(size),
+                       ring_bytes,
+                       true}));
+        REQUIRE(check({{GPUCOLL_ALGORITHM_TREE, GPUCOLL_PROTOCOL_LL, 2, true},
+                       own_gpus(size),
+                       600001,
+                       true}));
     }
 }
 
@@ -102,7 +114,9 @@ void mixed_members()
             gpucoll_member_t &member = members[rank];
             const int sharing = members[random() % (rank + 1)].gpu;
             for (gpucoll_reach_t &reach : member.reach) {
-                reach = static_cast<gpucoll_reach_t>(GPUCOLL_REACH_MAPPED + random() % (rank == size - 1 ? std::min<uint64_t>(kinds, 2) : kinds));
+                reach = static_cast<gpucoll_reach_t>(
+                    GPUCOLL_REACH_MAPPED +
+                    random() % (rank == size - 1 ? std::min<uint64_t>(kinds, 2) : kinds));
             }
             member.reach[GPUCOLL_INPUT] = member.reach[in_place ? GPUCOLL_OUTPUT : GPUCOLL_INPUT];
             member.gpu = sharing == GPUCOLL_NO_GPU ? rank : sharing;
@@ -110,14 +124,17 @@ void mixed_members()
                 member.gpu = GPUCOLL_NO_GPU;
             }
         }
-        check({{GPUCOLL_ALGORITHM_AUTO, GPUCOLL_PROTOCOL_AUTO, 4, random() % 2 == 0}, members,
-               1 + random() % (uint64_t{1} << random() % 27), in_place});
+        check({{GPUCOLL_ALGORITHM_AUTO, GPUCOLL_PROTOCOL_AUTO, 4, random() % 2 == 0},
+               members,
+               1 + random() % (uint64_t{1} << random() % 27),
+               in_place});
     }
 }
 
 void expect_fault(gpucoll_algorithm_t algorithm, const std::string &fault, Sabotage sabotage)
 {
-    const gpucoll_protocol_t protocol = algorithm == GPUCOLL_ALGORITHM_DIRECT ? GPUCOLL_PROTOCOL_SIMPLE : GPUCOLL_PROTOCOL_LL;
+    const gpucoll_protocol_t protocol =
+        algorithm == GPUCOLL_ALGORITHM_DIRECT ? GPUCOLL_PROTOCOL_SIMPLE : GPUCOLL_PROTOCOL_LL;
     std::string found;
 
     try {
@@ -130,17 +147,17 @@ void expect_fault(gpucoll_algorithm_t algorithm, const std::string &fault, Sabot
 
 void notices_faults()
 {
-    expect_fault(GPUCOLL_ALGORITHM_TREE, "deadlocked", [](int /*rank*/, gpucoll_schedule_t *schedule) {
-        gpucoll_route_t &route = schedule->program.routes[0];
-        route.phases[1].lag *= 10;
-        route.turns += route.phases[1].lag;
-    });
+    expect_fault(GPUCOLL_ALGORITHM_TREE, "deadlocked",
+                 [](int /*rank*/, gpucoll_schedule_t *schedule) {
+                     gpucoll_route_t &route = schedule->program.routes[0];
+                     route.phases[1].lag *= 10;
+                     route.turns += route.phases[1].lag;
+                 });
     expect_fault(GPUCOLL_ALGORITHM_RING, "everyone", [](int rank, gpucoll_schedule_t *schedule) {
         schedule->program.routes[0].phases[1].action.reads_input = rank != 3;
     });
-    expect_fault(GPUCOLL_ALGORITHM_DIRECT, "bits", [](int /*rank*/, gpucoll_schedule_t *schedule) {
-        schedule->places[1].rank = 0;
-    });
+    expect_fault(GPUCOLL_ALGORITHM_DIRECT, "bits",
+                 [](int /*rank*/, gpucoll_schedule_t *schedule) { schedule->places[1].rank = 0; });
 }
 
 } // namespace

@@ -31,8 +31,8 @@ mca_coll_base_module_t *mca_coll_gpucoll_comm_query(ompi_communicator_t *comm, i
 /* NULL without memory. */
 gpucoll_track_t *mca_coll_gpucoll_track(mca_coll_gpucoll_module_t *module);
 
-int mca_coll_gpucoll_allreduce(const void *send, void *receive, int count, ompi_datatype_t *datatype,
-                               ompi_op_t *op, ompi_communicator_t *comm,
+int mca_coll_gpucoll_allreduce(const void *send, void *receive, int count,
+                               ompi_datatype_t *datatype, ompi_op_t *op, ompi_communicator_t *comm,
                                mca_coll_base_module_t *module);
 
 #endif

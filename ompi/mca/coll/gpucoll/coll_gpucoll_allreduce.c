@@ -29,8 +29,9 @@ static gpucoll_status_t hand_over(const gpucoll_call_t *super, const gpucoll_sta
         count = (int)staged->elements;
     }
     inside_stock = true;
-    call->stock_error = call->module->stock_allreduce(send, receive, count, call->datatype, call->op,
-                                                      call->comm, call->module->stock_allreduce_module);
+    call->stock_error =
+        call->module->stock_allreduce(send, receive, count, call->datatype, call->op, call->comm,
+                                      call->module->stock_allreduce_module);
     inside_stock = was_inside;
     return call->stock_error == OMPI_SUCCESS ? GPUCOLL_OK : GPUCOLL_ERR_HOST;
 }
@@ -55,8 +56,8 @@ static int describe(allreduce_t *call)
     return error;
 }
 
-int mca_coll_gpucoll_allreduce(const void *send, void *receive, int count, ompi_datatype_t *datatype,
-                               ompi_op_t *op, ompi_communicator_t *comm,
+int mca_coll_gpucoll_allreduce(const void *send, void *receive, int count,
+                               ompi_datatype_t *datatype, ompi_op_t *op, ompi_communicator_t *comm,
                                mca_coll_base_module_t *module)
 {
     allreduce_t call = {.send = send,

@@ -27,7 +27,8 @@ static int component_open(void)
 {
     gpucoll_settings_t *settings = &mca_coll_gpucoll_parameters.settings;
 
-    /* A rank that outlives a failure must not have its buffers written by peers that it gave up on. */
+    /* A rank that outlives a failure must not have its buffers written by peers that it gave up on.
+     */
     settings->map_buffers &= !mca_common_gpucoll_fault_tolerance_is_on();
     job_rank = (int)OPAL_PROC_MY_NAME.vpid;
     gpucoll_engine_open();

@@ -60,7 +60,8 @@ gpucoll_track_t *mca_coll_gpucoll_track(mca_coll_gpucoll_module_t *module)
         module->roster.agree = mca_common_gpucoll_agree;
         module->roster.messenger = &module->messenger;
         module->roster.host_only = mca_common_gpucoll_asserts_host_memory(module->messenger.comm);
-        module->track = gpucoll_track_create(&module->roster, &mca_coll_gpucoll_parameters.settings);
+        module->track =
+            gpucoll_track_create(&module->roster, &mca_coll_gpucoll_parameters.settings);
     }
     return module->track;
 }

@@ -13,7 +13,8 @@ static gpucoll_status_t status_of(int error)
 {
     return error == OMPI_SUCCESS
                ? GPUCOLL_OK
-               : gpucoll_fail(GPUCOLL_ERR_HOST, "a message between ranks failed with error %d", error);
+               : gpucoll_fail(GPUCOLL_ERR_HOST, "a message between ranks failed with error %d",
+                              error);
 }
 
 static gpucoll_status_t start_round(mca_common_gpucoll_messenger_t *messenger, uint64_t *values)
@@ -22,12 +23,13 @@ static gpucoll_status_t start_round(mca_common_gpucoll_messenger_t *messenger, u
     const int rank = ompi_comm_rank(comm);
     const int size = ompi_comm_size(comm);
 
-    GPUCOLL_TRY(status_of(MCA_PML_CALL(irecv(messenger->received, GPUCOLL_AGREEMENT_VALUES,
-                                             MPI_UINT64_T, (rank + size - messenger->distance) % size,
-                                             messenger->tag, comm, &messenger->requests[0]))));
-    return status_of(MCA_PML_CALL(isend(values, GPUCOLL_AGREEMENT_VALUES, MPI_UINT64_T,
-                                        (rank + messenger->distance) % size, messenger->tag,
-                                        MCA_PML_BASE_SEND_STANDARD, comm, &messenger->requests[1])));
+    GPUCOLL_TRY(
+        status_of(MCA_PML_CALL(irecv(messenger->received, GPUCOLL_AGREEMENT_VALUES, MPI_UINT64_T,
+                                     (rank + size - messenger->distance) % size, messenger->tag,
+                                     comm, &messenger->requests[0]))));
+    return status_of(MCA_PML_CALL(
+        isend(values, GPUCOLL_AGREEMENT_VALUES, MPI_UINT64_T, (rank + messenger->distance) % size,
+              messenger->tag, MCA_PML_BASE_SEND_STANDARD, comm, &messenger->requests[1])));
 }
 
 static gpucoll_status_t finish_round(mca_common_gpucoll_messenger_t *messenger, uint64_t *values)

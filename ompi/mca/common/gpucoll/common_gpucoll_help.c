@@ -41,8 +41,7 @@ static void show(gpucoll_status_t status, const char *consequence, const gpucoll
 
     PMPI_Comm_get_name(comm, name, &length);
     opal_show_help(MCA_COMMON_GPUCOLL_HELP, errors[status].topic, true, operation,
-                   length > 0 ? name : "a communicator",
-                   consequence, result->explanation);
+                   length > 0 ? name : "a communicator", consequence, result->explanation);
 }
 
 int mca_common_gpucoll_conclude(const gpucoll_result_t *result, const char *operation,
@@ -57,7 +56,8 @@ int mca_common_gpucoll_conclude(const gpucoll_result_t *result, const char *oper
     }
     if (result->obstacle != GPUCOLL_OK && ompi_comm_rank(comm) == 0 &&
         !atomic_flag_test_and_set(&warned)) {
-        show(result->obstacle, "was staged through the host, which is slow", result, operation, comm);
+        show(result->obstacle, "was staged through the host, which is slow", result, operation,
+             comm);
     }
     return MPI_SUCCESS;
 }

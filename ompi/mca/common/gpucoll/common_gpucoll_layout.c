@@ -36,7 +36,8 @@ static gpucoll_status_t flatten(ompi_datatype_t *datatype, gpucoll_layout_t *lay
         done = opal_convertor_raw(convertor, pieces, &count, &bytes) != 0;
         for (uint32_t i = 0; i < count && status == GPUCOLL_OK; i++) {
             if (pieces[i].iov_len > 0) {
-                status = gpucoll_layout_append(layout, (int64_t)pieces[i].iov_base, pieces[i].iov_len);
+                status =
+                    gpucoll_layout_append(layout, (int64_t)pieces[i].iov_base, pieces[i].iov_len);
             }
         }
     }

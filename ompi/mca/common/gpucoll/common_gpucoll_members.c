@@ -1,6 +1,6 @@
 /*
- * Who is in a communicator. Each process publishes a card: a hash of its version and of the settings
- * that affect the path, and a bit for its GPU driver. A process without gpucoll has none.
+ * Who is in a communicator. Each process publishes a card: a hash of its version and of the
+ * settings that affect the path, and a bit for its GPU driver. A process without gpucoll has none.
  */
 #include "ompi/mca/common/gpucoll/common_gpucoll.h"
 
@@ -24,10 +24,10 @@ int mca_common_gpucoll_publish(const gpucoll_settings_t *settings)
 {
     const gpucoll_preferences_t *preferences = &settings->preferences;
     char text[128];
-    const int length =
-        snprintf(text, sizeof text, "%d.%d.%d %d %d %d %d %d", GPUCOLL_VERSION_MAJOR, GPUCOLL_VERSION_MINOR, GPUCOLL_VERSION_PATCH, preferences->algorithm,
-                 preferences->protocol, preferences->channels, preferences->share_gpu,
-                 settings->strict);
+    const int length = snprintf(text, sizeof text, "%d.%d.%d %d %d %d %d %d", GPUCOLL_VERSION_MAJOR,
+                                GPUCOLL_VERSION_MINOR, GPUCOLL_VERSION_PATCH,
+                                preferences->algorithm, preferences->protocol,
+                                preferences->channels, preferences->share_gpu, settings->strict);
 
     cards = OBJ_NEW(opal_hash_table_t);
     if (cards == NULL || opal_hash_table_init(cards, 64) != OPAL_SUCCESS) {
@@ -77,10 +77,11 @@ bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *rost
     const bool spans_nodes = ompi_group_have_remote_peers(comm->c_local_group);
     bool any_driver = false;
 
-    *roster = (gpucoll_roster_t){.rank = ompi_comm_rank(comm),
-                                 .size = ompi_comm_size(comm),
-                                 .ballot = spans_nodes ? GPUCOLL_BALLOT_MESSAGES : GPUCOLL_BALLOT_BOARD,
-                                 .why_no_board = "ranks on several nodes"};
+    *roster =
+        (gpucoll_roster_t){.rank = ompi_comm_rank(comm),
+                           .size = ompi_comm_size(comm),
+                           .ballot = spans_nodes ? GPUCOLL_BALLOT_MESSAGES : GPUCOLL_BALLOT_BOARD,
+                           .why_no_board = "ranks on several nodes"};
     if (OMPI_COMM_IS_INTER(comm)) {
         return without_ballot(roster, "intercommunicator");
     }

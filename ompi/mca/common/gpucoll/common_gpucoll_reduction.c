@@ -9,12 +9,18 @@ enum { SHORT_INT_PADDING = 0x0c0c, WIDE_INT_PADDING = 0xf000 };
 static gpucoll_operator_t operator_of(ompi_op_t *op)
 {
     static const uint8_t operators[OMPI_OP_NUM_OF_TYPES] = {
-        [OMPI_OP_SUM] = GPUCOLL_OPERATOR_SUM,          [OMPI_OP_PROD] = GPUCOLL_OPERATOR_PRODUCT,
-        [OMPI_OP_MIN] = GPUCOLL_OPERATOR_MIN,          [OMPI_OP_MAX] = GPUCOLL_OPERATOR_MAX,
-        [OMPI_OP_MINLOC] = GPUCOLL_OPERATOR_MIN,       [OMPI_OP_MAXLOC] = GPUCOLL_OPERATOR_MAX,
-        [OMPI_OP_LAND] = GPUCOLL_OPERATOR_LOGICAL_AND, [OMPI_OP_BAND] = GPUCOLL_OPERATOR_BITWISE_AND,
-        [OMPI_OP_LOR] = GPUCOLL_OPERATOR_LOGICAL_OR,   [OMPI_OP_BOR] = GPUCOLL_OPERATOR_BITWISE_OR,
-        [OMPI_OP_LXOR] = GPUCOLL_OPERATOR_LOGICAL_XOR, [OMPI_OP_BXOR] = GPUCOLL_OPERATOR_BITWISE_XOR,
+        [OMPI_OP_SUM] = GPUCOLL_OPERATOR_SUM,
+        [OMPI_OP_PROD] = GPUCOLL_OPERATOR_PRODUCT,
+        [OMPI_OP_MIN] = GPUCOLL_OPERATOR_MIN,
+        [OMPI_OP_MAX] = GPUCOLL_OPERATOR_MAX,
+        [OMPI_OP_MINLOC] = GPUCOLL_OPERATOR_MIN,
+        [OMPI_OP_MAXLOC] = GPUCOLL_OPERATOR_MAX,
+        [OMPI_OP_LAND] = GPUCOLL_OPERATOR_LOGICAL_AND,
+        [OMPI_OP_BAND] = GPUCOLL_OPERATOR_BITWISE_AND,
+        [OMPI_OP_LOR] = GPUCOLL_OPERATOR_LOGICAL_OR,
+        [OMPI_OP_BOR] = GPUCOLL_OPERATOR_BITWISE_OR,
+        [OMPI_OP_LXOR] = GPUCOLL_OPERATOR_LOGICAL_XOR,
+        [OMPI_OP_BXOR] = GPUCOLL_OPERATOR_BITWISE_XOR,
     };
 
     return ompi_op_is_intrinsic(op) ? operators[op->op_type] : GPUCOLL_OPERATOR_NONE;
@@ -50,16 +56,19 @@ static gpucoll_reduction_t pair_of(ompi_datatype_t *datatype)
 
     switch (ompi_op_ddt_map[datatype->id]) {
     case OMPI_OP_BASE_TYPE_SHORT_INT:
-        return (gpucoll_reduction_t){.type = GPUCOLL_TYPE_INT16_INT32, .padding = SHORT_INT_PADDING};
+        return (gpucoll_reduction_t){.type = GPUCOLL_TYPE_INT16_INT32,
+                                     .padding = SHORT_INT_PADDING};
     case OMPI_OP_BASE_TYPE_LONG_INT:
         return (gpucoll_reduction_t){.type = GPUCOLL_TYPE_INT64_INT32, .padding = WIDE_INT_PADDING};
     case OMPI_OP_BASE_TYPE_DOUBLE_INT:
-        return (gpucoll_reduction_t){.type = GPUCOLL_TYPE_DOUBLE_INT32, .padding = WIDE_INT_PADDING};
+        return (gpucoll_reduction_t){.type = GPUCOLL_TYPE_DOUBLE_INT32,
+                                     .padding = WIDE_INT_PADDING};
     case OMPI_OP_BASE_TYPE_FLOAT_INT:
         return (gpucoll_reduction_t){.type = GPUCOLL_TYPE_FLOAT_INT32};
     case OMPI_OP_BASE_TYPE_2INT:
     case OMPI_OP_BASE_TYPE_2INTEGER:
-        return (gpucoll_reduction_t){.type = bytes == 8 ? GPUCOLL_TYPE_INT32_INT32 : GPUCOLL_TYPE_NONE};
+        return (gpucoll_reduction_t){.type =
+                                         bytes == 8 ? GPUCOLL_TYPE_INT32_INT32 : GPUCOLL_TYPE_NONE};
     case OMPI_OP_BASE_TYPE_2REAL:
     case OMPI_OP_BASE_TYPE_2DOUBLE_PRECISION:
         return (gpucoll_reduction_t){

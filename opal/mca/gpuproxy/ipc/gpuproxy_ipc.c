@@ -1,6 +1,6 @@
 /*
- * Peers on this node. Their memory is mapped into ours, so kernels reach it directly; puts, gets and
- * signals are stream operations on the mapping, and active messages go to the service thread.
+ * Peers on this node. Their memory is mapped into ours, so kernels reach it directly; puts, gets
+ * and signals are stream operations on the mapping, and active messages go to the service thread.
  */
 #include "opal/mca/gpuproxy/base/base.h"
 

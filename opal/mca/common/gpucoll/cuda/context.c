@@ -1,6 +1,7 @@
 #include "opal/mca/common/gpucoll/cuda/context.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -5,8 +5,6 @@
 #ifndef GPUCOLL_CUDA_CONTEXT_H
 #define GPUCOLL_CUDA_CONTEXT_H
 
-#include <stdatomic.h>
-
 #include "kernels/arguments.h"
 #include "opal/mca/common/gpucoll/cuda/pointer.h"
 
@@ -16,7 +14,6 @@ typedef struct gpucoll_context {
     unsigned long long id;
     CUdevice device;
     bool holds_primary;
-    atomic_bool legacy_stream_used;
     uint64_t gpu; /* names the GPU alike in all processes; never 0 */
     int sm_count;
     uint64_t mapping_budget; /* bytes of peers' memory that may stay mapped between calls */

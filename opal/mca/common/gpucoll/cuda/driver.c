@@ -19,7 +19,8 @@ static void load(void)
     if (library == NULL) {
         return;
     }
-#define RESOLVE(name) missing += (*(void **)&found.name = dlsym(library, SYMBOL_NAME(name))) == NULL;
+#define RESOLVE(name)                                                                              \
+    missing += (*(void **)&found.name = dlsym(library, SYMBOL_NAME(name))) == NULL;
     GPUCOLL_DRIVER_CALLS(RESOLVE)
 #undef RESOLVE
     if (missing == 0) {

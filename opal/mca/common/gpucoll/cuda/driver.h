@@ -12,8 +12,8 @@
     X(cuCtxGetCurrent)                                                                             \
     X(cuCtxGetId)                                                                                  \
     X(cuCtxGetStreamPriorityRange)                                                                 \
-    X(cuCtxPopCurrent) \
-    X(cuCtxPushCurrent)                                                                             \
+    X(cuCtxPopCurrent)                                                                             \
+    X(cuCtxPushCurrent)                                                                            \
     X(cuDeviceGet)                                                                                 \
     X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceGetUuid)                                                                             \
@@ -54,9 +54,10 @@
     X(cuPointerGetAttributes)                                                                      \
     X(cuStreamCreateWithPriority)                                                                  \
     X(cuStreamDestroy)                                                                             \
-    X(cuStreamIsCapturing) \
+    X(cuStreamIsCapturing)                                                                         \
     X(cuStreamQuery)                                                                               \
     X(cuStreamSynchronize)                                                                         \
+    X(cuStreamWaitEvent)                                                                           \
     X(cuStreamWriteValue64)                                                                        \
     X(cuThreadExchangeStreamCaptureMode)
 

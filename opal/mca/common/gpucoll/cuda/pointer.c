@@ -28,6 +28,17 @@ static void classify_contextless(uint64_t address, gpucoll_allocation_t *allocat
     }
 }
 
+bool gpucoll_pointer_is_pageable(uint64_t address)
+{
+    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = 0;
+    void *value = &type;
+
+    return gpucoll_driver.cuPointerGetAttributes == NULL ||
+           gpucoll_driver.cuPointerGetAttributes(1, &name, &value, address) != CUDA_SUCCESS ||
+           type == 0;
+}
+
 void gpucoll_pointer_classify(uint64_t address, gpucoll_allocation_t *allocation)
 {
     static CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,

@@ -23,6 +23,9 @@ typedef struct gpucoll_allocation {
     uint64_t bytes;
 } gpucoll_allocation_t;
 
+/* For ordinary host memory this is the quicker question. */
+bool gpucoll_pointer_is_pageable(uint64_t address);
+
 GPUCOLL_EXPORT void gpucoll_pointer_classify(uint64_t address, gpucoll_allocation_t *allocation);
 
 /*

@@ -86,7 +86,8 @@ void gpucoll_queue_give_back(gpucoll_queue_t *queue)
     pthread_mutex_unlock(&lock);
 }
 
-gpucoll_status_t gpucoll_queue_clear(const gpucoll_queue_t *queue, CUdeviceptr address, size_t bytes)
+gpucoll_status_t gpucoll_queue_clear(const gpucoll_queue_t *queue, CUdeviceptr address,
+                                     size_t bytes)
 {
     GPUCOLL_TRY(GPUCOLL_CUDA(cuMemsetD8Async, address, 0, bytes, queue->stream));
     return GPUCOLL_CUDA(cuStreamSynchronize, queue->stream);

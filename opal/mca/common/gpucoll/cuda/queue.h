@@ -32,7 +32,8 @@ gpucoll_status_t gpucoll_queue_equip(gpucoll_queue_t *queue);
 gpucoll_status_t gpucoll_queue_staging(gpucoll_queue_t *queue, void **staging);
 
 /* Returns once the memory is zero. */
-gpucoll_status_t gpucoll_queue_clear(const gpucoll_queue_t *queue, CUdeviceptr address, size_t bytes);
+gpucoll_status_t gpucoll_queue_clear(const gpucoll_queue_t *queue, CUdeviceptr address,
+                                     size_t bytes);
 
 void gpucoll_queues_close(void);
 

@@ -126,6 +126,7 @@ bool gpucoll_stage_launches(const gpucoll_op_t *op, const gpucoll_stage_t *stage
     if (stage->move_count == 0) {
         return stage->kind == GPUCOLL_STAGE_STEPS;
     }
-    const gpucoll_place_t *places = &schedule->places[schedule->moves[stage->first_move].first_place];
+    const gpucoll_place_t *places =
+        &schedule->places[schedule->moves[stage->first_move].first_place];
     return !is_host_buffer(op, places[0]) && !is_host_buffer(op, places[1]);
 }

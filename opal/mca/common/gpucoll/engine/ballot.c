@@ -64,6 +64,10 @@ gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
                       !op->track->settings->strict;
         gpucoll_board_post(&team->board, op->result->status, op->result->explanation, vote,
                            sizeof *vote);
+        /* Rank 0 is the likely sole worker, which need not ask. */
+        if (team->roster.rank != 0) {
+            gpucoll_order_is_reached(op);
+        }
         return vote->eager ? leave_to_stock(op) : GPUCOLL_STATE_VOTING;
     }
     if (team->roster.ballot == GPUCOLL_BALLOT_NONE || vote->bytes < BYTES_WORTH_MESSAGES) {
@@ -137,8 +141,8 @@ static gpucoll_status_t find_fault(const gpucoll_board_t *board)
     for (int rank = any_gpu(board) ? 1 : board->size; rank < board->size; rank++) {
         if (vote_of(board, rank)->bytes != first->bytes) {
             return gpucoll_fail(GPUCOLL_ERR_MISMATCH,
-                                "rank 0 passed %" PRIu64 " bytes and rank %d %" PRIu64, first->bytes,
-                                rank, vote_of(board, rank)->bytes);
+                                "rank 0 passed %" PRIu64 " bytes and rank %d %" PRIu64,
+                                first->bytes, rank, vote_of(board, rank)->bytes);
         }
     }
     return GPUCOLL_OK;

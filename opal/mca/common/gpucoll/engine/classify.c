@@ -28,7 +28,8 @@ static gpucoll_status_t overrun(const survey_t *survey, const gpucoll_allocation
     return gpucoll_fail(GPUCOLL_ERR_BUFFER,
                         "the %s buffer covers %" PRIu64 " bytes from 0x%" PRIx64
                         ", but its GPU allocation is %" PRIu64 " bytes from 0x%" PRIx64,
-                        survey->name, span.bytes, span.address, allocation->bytes, allocation->base);
+                        survey->name, span.bytes, span.address, allocation->bytes,
+                        allocation->base);
 }
 
 static gpucoll_status_t survey_row(survey_t *survey, gpucoll_span_t row)
@@ -78,13 +79,15 @@ static gpucoll_status_t survey_block(survey_t *survey)
     if (!survey->absolute) {
         const uint64_t first_byte = block->address + (uint64_t)block->layout->runs[0].offset;
         GPUCOLL_TRY(survey_row(survey, (gpucoll_span_t){first_byte, 1}));
-        if (survey->on_host || (span.address >= survey->first.base &&
-                                span.address + span.bytes <= survey->first.base + survey->first.bytes)) {
+        if (survey->on_host ||
+            (span.address >= survey->first.base &&
+             span.address + span.bytes <= survey->first.base + survey->first.bytes)) {
             return GPUCOLL_OK;
         }
     }
     GPUCOLL_TRY(gpucoll_block_walk(block, 0, block->bytes, survey_run, survey));
-    return survey->on_host && !survey->absolute ? overrun(survey, &survey->first, span) : GPUCOLL_OK;
+    return survey->on_host && !survey->absolute ? overrun(survey, &survey->first, span)
+                                                : GPUCOLL_OK;
 }
 
 static bool worth_mapping(const gpucoll_op_t *op, const survey_t *survey,
@@ -133,13 +136,14 @@ static void describe_elements(const gpucoll_call_t *call, gpucoll_vote_t *vote)
     }
 }
 
-/* Asking the driver about host memory is slow, and scalars on a stack lie close together. */
-static bool shares_host_page(const gpucoll_op_t *op)
+/* The short way for a run of host calls. Scalars on a stack often share a page, and an answer. */
+static bool is_all_pageable(const gpucoll_call_t *call)
 {
-    const gpucoll_block_t *sides = op->call->sides;
+    const uint64_t input = call->sides[GPUCOLL_INPUT].address;
+    const uint64_t output = call->sides[GPUCOLL_OUTPUT].address;
 
-    return op->context == NULL && sides[GPUCOLL_INPUT].layout == NULL &&
-           sides[GPUCOLL_INPUT].address / PAGE_BYTES == sides[GPUCOLL_OUTPUT].address / PAGE_BYTES;
+    return call->sides[GPUCOLL_OUTPUT].layout == NULL && gpucoll_pointer_is_pageable(output) &&
+           (input / PAGE_BYTES == output / PAGE_BYTES || gpucoll_pointer_is_pageable(input));
 }
 
 gpucoll_status_t gpucoll_op_classify(gpucoll_op_t *op)
@@ -152,8 +156,14 @@ gpucoll_status_t gpucoll_op_classify(gpucoll_op_t *op)
     vote->bytes = call->sides[GPUCOLL_OUTPUT].bytes;
     vote->span = gpucoll_block_span(&call->sides[GPUCOLL_OUTPUT]).bytes;
     describe_elements(call, vote);
+    if (op->track->on_host_lately && is_all_pageable(call)) {
+        vote->reach[GPUCOLL_INPUT] = GPUCOLL_REACH_HOST;
+        vote->reach[GPUCOLL_OUTPUT] = GPUCOLL_REACH_HOST;
+        return GPUCOLL_OK;
+    }
     GPUCOLL_TRY(classify_side(op, GPUCOLL_OUTPUT));
-    if (!call->in_place && !shares_host_page(op)) {
+    atomic_store_explicit(&op->track->on_host_lately, op->context == NULL, memory_order_relaxed);
+    if (!call->in_place) {
         return classify_side(op, GPUCOLL_INPUT);
     }
     vote->reach[GPUCOLL_INPUT] = vote->reach[GPUCOLL_OUTPUT];

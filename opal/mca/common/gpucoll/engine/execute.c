@@ -16,15 +16,16 @@ static bool is_last_pass(const gpucoll_op_t *op)
     return op->pass + 1 == op->track->choice.passes;
 }
 
-static gpucoll_status_t launch(gpucoll_op_t *op, bool resume)
+static gpucoll_status_t launch(gpucoll_op_t *op, gpucoll_start_t start)
 {
     const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
 
     op->queue->mailbox->outcome = GPUCOLL_OUTCOME_RUNNING;
     op->queue->mailbox->abort = 0;
+    op->queue->mailbox->gate = 0;
     op->polls = 0;
     const gpucoll_status_t status =
-        gpucoll_launch_stage(op, current_stage(op), op->queue->stream, resume);
+        gpucoll_launch_stage(op, current_stage(op), op->queue->stream, start);
     gpucoll_context_leave(visit);
     return status;
 }
@@ -64,7 +65,7 @@ static bool begin_stage(gpucoll_op_t *op)
         return false;
     }
     if (gpucoll_stage_launches(op, stage)) {
-        gpucoll_op_record(op, launch(op, false));
+        gpucoll_op_record(op, launch(op, GPUCOLL_START_FRESH));
         return op->result->status == GPUCOLL_OK;
     }
     for (uint32_t i = 0; i < stage->move_count; i++) {
@@ -89,12 +90,24 @@ static gpucoll_state_t meet(gpucoll_op_t *op)
     if (is_last_pass(op) && op->stage + 1 == op->track->schedule.stage_count) {
         gpucoll_op_detach(op);
     }
-    gpucoll_board_post(&op->track->team.board, op->result->status, op->result->explanation, NULL, 0);
+    gpucoll_board_post(&op->track->team.board, op->result->status, op->result->explanation, NULL,
+                       0);
     return GPUCOLL_STATE_MEETING;
+}
+
+void gpucoll_execute_ahead(gpucoll_op_t *op)
+{
+    gpucoll_op_record(op, launch(op, GPUCOLL_START_GATED));
+    op->ahead = op->result->status == GPUCOLL_OK;
 }
 
 gpucoll_state_t gpucoll_execute_begin(gpucoll_op_t *op)
 {
+    if (op->ahead) {
+        op->ahead = false;
+        __atomic_store_n(&op->queue->mailbox->gate, 1, __ATOMIC_RELEASE);
+        return GPUCOLL_STATE_RUNNING;
+    }
     do {
         if (begin_stage(op)) {
             return GPUCOLL_STATE_RUNNING;
@@ -132,7 +145,7 @@ gpucoll_state_t gpucoll_execute_poll(gpucoll_op_t *op)
         status = check_on_kernel(op);
     } else if (outcome == GPUCOLL_OUTCOME_PAUSED &&
                !gpucoll_board_peer_failed(&op->track->team.board)) {
-        status = launch(op, true);
+        status = launch(op, GPUCOLL_START_RESUMED);
         status = status == GPUCOLL_OK ? GPUCOLL_BUSY : status;
     }
     if (status == GPUCOLL_BUSY) {

@@ -3,17 +3,19 @@
 
 #include <sys/param.h>
 
-gpucoll_frame_t gpucoll_launch_frame(const gpucoll_op_t *op, bool resume)
+gpucoll_frame_t gpucoll_launch_frame(const gpucoll_op_t *op, gpucoll_start_t start)
 {
     const gpucoll_track_t *track = op->track;
+    /* If the gate is slow to open, a peer's kernel is still running and needs the GPU more. */
+    const uint32_t budget_ns = start == GPUCOLL_START_GATED ? 1 : track->settings->budget_ns;
 
     return (gpucoll_frame_t){.control = op->queue->control,
                              .mailbox = (uint64_t)op->queue->mailbox,
                              .sequence = op->sequence,
                              .replay_span = op->kept ? (uint32_t)track->choice.sequence_span : 0,
                              .flag_mask = track->settings->flag_mask,
-                             .budget_ns = op->kept ? 0 : track->settings->budget_ns,
-                             .resume = resume};
+                             .budget_ns = op->kept ? 0 : budget_ns,
+                             .start = start};
 }
 
 static uint64_t lane_of(const gpucoll_op_t *op, int rank)
@@ -26,11 +28,13 @@ static uint64_t own_buffer(const gpucoll_op_t *op, gpucoll_space_t side)
     return op->call->sides[side].address;
 }
 
-static gpucoll_status_t launch_packets(const gpucoll_op_t *op, CUstream stream, bool resume)
+static gpucoll_status_t launch_packets(const gpucoll_op_t *op, CUstream stream,
+                                       gpucoll_start_t start)
 {
     const gpucoll_shape_t *shape = &op->track->shape;
-    const uint64_t rows = howmany(shape->bytes, (uint64_t)GPUCOLL_PACKETS_THREADS * GPUCOLL_VECTOR_BYTES);
-    gpucoll_packets_arguments_t arguments = {.frame = gpucoll_launch_frame(op, resume),
+    const uint64_t rows =
+        howmany(shape->bytes, (uint64_t)GPUCOLL_PACKETS_THREADS * GPUCOLL_VECTOR_BYTES);
+    gpucoll_packets_arguments_t arguments = {.frame = gpucoll_launch_frame(op, start),
                                              .input = own_buffer(op, GPUCOLL_INPUT),
                                              .output = own_buffer(op, GPUCOLL_OUTPUT),
                                              .bytes = (uint32_t)shape->bytes,
@@ -42,14 +46,15 @@ static gpucoll_status_t launch_packets(const gpucoll_op_t *op, CUstream stream, 
         arguments.lanes[rank] = lane_of(op, rank);
     }
     return gpucoll_context_launch(op->context, GPUCOLL_KERNEL_PACKETS,
-                                  (unsigned)MIN(rows, (uint64_t)shape->sm_count), stream, &arguments);
+                                  (unsigned)MIN(rows, (uint64_t)shape->sm_count), stream,
+                                  &arguments);
 }
 
 static gpucoll_status_t launch_steps(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
-                                     CUstream stream, bool resume)
+                                     CUstream stream, gpucoll_start_t start)
 {
     const gpucoll_program_t *program = &op->track->schedule.program;
-    gpucoll_steps_arguments_t arguments = {.frame = gpucoll_launch_frame(op, resume),
+    gpucoll_steps_arguments_t arguments = {.frame = gpucoll_launch_frame(op, start),
                                            .input = own_buffer(op, GPUCOLL_INPUT),
                                            .output = own_buffer(op, GPUCOLL_OUTPUT),
                                            .lane = lane_of(op, op->track->team.roster.rank),
@@ -63,26 +68,28 @@ static gpucoll_status_t launch_steps(const gpucoll_op_t *op, const gpucoll_stage
         }
     }
     return gpucoll_context_launch(op->context,
-                                  stage->protocol == GPUCOLL_PROTOCOL_LL ? GPUCOLL_KERNEL_STEPS_LL
-                                                                         : GPUCOLL_KERNEL_STEPS_SIMPLE,
+                                  stage->protocol == GPUCOLL_PROTOCOL_LL
+                                      ? GPUCOLL_KERNEL_STEPS_LL
+                                      : GPUCOLL_KERNEL_STEPS_SIMPLE,
                                   program->channels, stream, &arguments);
 }
 
 gpucoll_status_t gpucoll_launch_stage(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
-                                      CUstream stream, bool resume)
+                                      CUstream stream, gpucoll_start_t start)
 {
     if (stage->kind == GPUCOLL_STAGE_STEPS) {
-        return launch_steps(op, stage, stream, resume);
+        return launch_steps(op, stage, stream, start);
     }
-    return stage->protocol == GPUCOLL_PROTOCOL_LL ? launch_packets(op, stream, resume)
-                                                  : gpucoll_launch_moves(op, stage, stream);
+    return stage->protocol == GPUCOLL_PROTOCOL_LL ? launch_packets(op, stream, start)
+                                                  : gpucoll_launch_moves(op, stage, stream, start);
 }
 
 gpucoll_status_t gpucoll_launch_barrier(const gpucoll_op_t *op, CUstream stream)
 {
     const gpucoll_roster_t *roster = &op->track->team.roster;
-    gpucoll_barrier_arguments_t arguments = {
-        .frame = gpucoll_launch_frame(op, false), .rank = (uint32_t)roster->rank, .size = (uint32_t)roster->size};
+    gpucoll_barrier_arguments_t arguments = {.frame = gpucoll_launch_frame(op, GPUCOLL_START_FRESH),
+                                             .rank = (uint32_t)roster->rank,
+                                             .size = (uint32_t)roster->size};
 
     for (int rank = 0; rank < roster->size; rank++) {
         arguments.lanes[rank] = lane_of(op, rank);

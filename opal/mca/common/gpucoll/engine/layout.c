@@ -76,12 +76,12 @@ static gpucoll_status_t visit_clipped(const walk_t *walk, const gpucoll_run_t *r
         const uint64_t row = (at - run->packed) / run->bytes;
         const uint64_t into_row = (at - run->packed) % run->bytes;
         const uint64_t bytes = MIN(run->bytes - into_row, end - at);
-        const gpucoll_run_t part = {
-            .offset = run->offset + (int64_t)row * run->pitch + (int64_t)into_row,
-            .packed = at - walk->start,
-            .bytes = bytes,
-            .rows = bytes == run->bytes ? (end - at) / bytes : 1,
-            .pitch = run->pitch};
+        const gpucoll_run_t part = {.offset =
+                                        run->offset + (int64_t)row * run->pitch + (int64_t)into_row,
+                                    .packed = at - walk->start,
+                                    .bytes = bytes,
+                                    .rows = bytes == run->bytes ? (end - at) / bytes : 1,
+                                    .pitch = run->pitch};
 
         GPUCOLL_TRY(walk->visit(walk->state, &part, bytes));
         at += part.rows * bytes;
@@ -108,7 +108,8 @@ static gpucoll_status_t visit_across(const walk_t *walk, const gpucoll_layout_t 
     for (const gpucoll_run_t *run = layout->runs; run < layout->runs + layout->run_count; run++) {
         for (uint64_t row = 0; row < run->rows; row++) {
             const gpucoll_run_t column = {
-                .offset = (int64_t)element * layout->extent + run->offset + (int64_t)row * run->pitch,
+                .offset =
+                    (int64_t)element * layout->extent + run->offset + (int64_t)row * run->pitch,
                 .packed = element * layout->size + run->packed + row * run->bytes - walk->start,
                 .bytes = run->bytes,
                 .rows = count,
@@ -129,7 +130,8 @@ gpucoll_status_t gpucoll_block_walk(const gpucoll_block_t *block, uint64_t start
         return visit_clipped(&walk, &(gpucoll_run_t){.bytes = block->bytes, .rows = 1});
     }
     for (uint64_t element = start / layout->size; element * layout->size < walk.end;) {
-        const uint64_t whole = element * layout->size < start ? 0 : walk.end / layout->size - element;
+        const uint64_t whole =
+            element * layout->size < start ? 0 : walk.end / layout->size - element;
         if (whole > layout->runs[0].rows) {
             GPUCOLL_TRY(visit_across(&walk, layout, element, whole));
             element += whole;

@@ -26,18 +26,12 @@ void gpucoll_op_start(gpucoll_op_t *op, gpucoll_track_t *track, const gpucoll_ca
     result->alone = false;
     gpucoll_op_record(op, gpucoll_op_classify(op));
     if (op->context != NULL) {
-        gpucoll_op_record(op, gpucoll_op_order(op));
+        gpucoll_op_record(op, gpucoll_order_mark(op));
     }
 }
 
-static gpucoll_state_t after_ordering(gpucoll_op_t *op)
+static gpucoll_state_t begin(gpucoll_op_t *op)
 {
-    const gpucoll_status_t status = gpucoll_op_test_order(op);
-
-    if (status == GPUCOLL_BUSY) {
-        return GPUCOLL_STATE_ORDERING;
-    }
-    gpucoll_op_record(op, status);
     return op->track->team.state == GPUCOLL_TEAM_FORMED ? gpucoll_ballot_cast(op)
                                                         : GPUCOLL_STATE_FORMING;
 }
@@ -62,11 +56,12 @@ static const struct {
     gpucoll_state_t (*go_on)(gpucoll_op_t *op);
     enum { NOTHING, BOARD, MPI } needs;
 } states[] = {
-    [GPUCOLL_STATE_ORDERING] = {after_ordering, NOTHING},
+    [GPUCOLL_STATE_NEW] = {begin, NOTHING},
     [GPUCOLL_STATE_FORMING] = {after_forming, MPI},
     [GPUCOLL_STATE_VOTING] = {gpucoll_ballot_count, BOARD},
     [GPUCOLL_STATE_POLLING] = {gpucoll_ballot_poll, MPI},
     [GPUCOLL_STATE_LEASING] = {gpucoll_prepare_after_leasing, BOARD},
+    [GPUCOLL_STATE_ORDERING] = {gpucoll_prepare_after_ordering, NOTHING},
     [GPUCOLL_STATE_CONFIRMING] = {gpucoll_prepare_after_confirming, BOARD},
     [GPUCOLL_STATE_READY] = {stay_ready, NOTHING},
     [GPUCOLL_STATE_RUNNING] = {gpucoll_execute_poll, NOTHING},
@@ -92,6 +87,7 @@ bool gpucoll_op_advance(gpucoll_op_t *op, bool inside_mpi)
         moved = true;
     }
     if (op->state == GPUCOLL_STATE_DONE) {
+        gpucoll_order_forget(op);
         gpucoll_op_release(op);
     }
     return moved;

@@ -7,7 +7,8 @@
 enum {
     ROW_BYTES = GPUCOLL_MOVE_THREADS * GPUCOLL_VECTOR_BYTES,
     WARP_BITS = 5,
-    SHORT_THREADS = 1 << 17, /* about what a large GPU holds at once */
+    SHORT_THREADS =
+        GPUCOLL_MAX_BLOCKS * GPUCOLL_SHORT_MOVE_THREADS, /* about what a large GPU holds at once */
 };
 
 typedef struct batch {
@@ -20,9 +21,9 @@ typedef struct batch {
     bool same_fan;
 } batch_t;
 
-static void begin(batch_t *batch, const gpucoll_op_t *op)
+static void begin(batch_t *batch, const gpucoll_op_t *op, gpucoll_start_t start)
 {
-    batch->arguments.frame = gpucoll_launch_frame(op, false);
+    batch->arguments.frame = gpucoll_launch_frame(op, start);
     batch->arguments.reduction = op->call->reduction;
     batch->arguments.move_count = 0;
     batch->address_count = 0;
@@ -103,7 +104,8 @@ static uint64_t sms_for_moves(const gpucoll_op_t *op)
     const gpucoll_track_t *track = op->track;
     const bool shares = track->choice.workers > 1 && !track->settings->preferences.share_gpu;
 
-    return (uint64_t)(shares ? track->shape.sm_count : op->context->sm_count);
+    return (uint64_t)MIN(shares ? track->shape.sm_count : op->context->sm_count,
+                         GPUCOLL_MAX_BLOCKS - GPUCOLL_MAX_MOVES);
 }
 
 /* One block an SM, shared out by length. */
@@ -118,15 +120,16 @@ static gpucoll_status_t launch_long(batch_t *batch, const gpucoll_op_t *op, CUst
         arguments->moves[i].first_block = (uint16_t)blocks;
         blocks += MAX(1, MIN(share, howmany(bytes, ROW_BYTES)));
     }
-    return gpucoll_context_launch(op->context, GPUCOLL_KERNEL_MOVE, (unsigned)blocks, stream, arguments);
+    return gpucoll_context_launch(op->context, GPUCOLL_KERNEL_MOVE, (unsigned)blocks, stream,
+                                  arguments);
 }
 
 gpucoll_status_t gpucoll_launch_moves(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
-                                      CUstream stream)
+                                      CUstream stream, gpucoll_start_t start)
 {
     batch_t batch;
 
-    begin(&batch, op);
+    begin(&batch, op, start);
     add(&batch, op, &op->track->schedule.moves[stage->first_move]);
     return is_short(&batch) ? launch_short(&batch, op, stream) : launch_long(&batch, op, stream);
 }

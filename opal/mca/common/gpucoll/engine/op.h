@@ -46,6 +46,7 @@ struct gpucoll_track {
     gpucoll_team_t team;
     const gpucoll_settings_t *settings;
     bool gpus_cannot_map;
+    atomic_bool on_host_lately;
 
     /* Of the call at its head. A repeated call finds its plan still here. */
     gpucoll_peer_t *peers;
@@ -59,11 +60,12 @@ struct gpucoll_track {
 };
 
 typedef enum gpucoll_state {
-    GPUCOLL_STATE_ORDERING,   /* behind the legacy default stream */
+    GPUCOLL_STATE_NEW,
     GPUCOLL_STATE_FORMING,    /* the team, on its first call */
     GPUCOLL_STATE_VOTING,     /* on the board */
     GPUCOLL_STATE_POLLING,    /* by messages */
     GPUCOLL_STATE_LEASING,    /* lanes */
+    GPUCOLL_STATE_ORDERING,   /* behind the legacy default stream */
     GPUCOLL_STATE_CONFIRMING, /* that every rank could map what it needs */
     GPUCOLL_STATE_READY,
     GPUCOLL_STATE_RUNNING, /* a stage's kernel */
@@ -87,9 +89,9 @@ struct gpucoll_op {
     bool kept;
 
     gpucoll_vote_t vote;
-    gpucoll_context_t *context;                 /* where its kernels run; NULL: all is host memory */
+    gpucoll_context_t *context; /* where its kernels run; NULL: all is host memory */
     gpucoll_context_t *contexts[GPUCOLL_SIDES]; /* of each buffer */
-    gpucoll_queue_t *ordering[GPUCOLL_SIDES];   /* holds an event that the legacy stream must reach */
+    gpucoll_queue_t *ordering[GPUCOLL_SIDES]; /* holds an event that the legacy stream must reach */
 
     gpucoll_access_t access;
     gpucoll_staging_t staging;
@@ -97,6 +99,7 @@ struct gpucoll_op {
     gpucoll_lane_t *lane;
     uint32_t refusals; /* of its leases so far */
     bool attached;
+    bool ahead; /* its first kernel is launched, and waits at the gate */
     uint64_t sequence;
     uint64_t pass;
     uint32_t stage;
@@ -122,8 +125,11 @@ gpucoll_status_t gpucoll_op_classify(gpucoll_op_t *op);
 
 /* order.c */
 
-gpucoll_status_t gpucoll_op_order(gpucoll_op_t *op);
-gpucoll_status_t gpucoll_op_test_order(gpucoll_op_t *op);
+gpucoll_status_t gpucoll_order_mark(gpucoll_op_t *op);
+/* A failure counts as reached, and is recorded. */
+bool gpucoll_order_is_reached(gpucoll_op_t *op);
+void gpucoll_order_leave_to_stream(gpucoll_op_t *op);
+void gpucoll_order_forget(gpucoll_op_t *op);
 
 /* ballot.c: each returns the next state. */
 
@@ -137,6 +143,7 @@ gpucoll_status_t gpucoll_ballot_recount(gpucoll_op_t *op);
 
 gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_leasing(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_prepare_after_ordering(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_confirming(gpucoll_op_t *op);
 /* Gives back the lane, the queue and the mappings. */
 void gpucoll_op_release(gpucoll_op_t *op);
@@ -157,14 +164,16 @@ bool gpucoll_stage_launches(const gpucoll_op_t *op, const gpucoll_stage_t *stage
 /* launch.c and moves.c: the queue's context must be entered. */
 
 gpucoll_status_t gpucoll_launch_stage(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
-                                      CUstream stream, bool resume);
+                                      CUstream stream, gpucoll_start_t start);
 gpucoll_status_t gpucoll_launch_moves(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
-                                      CUstream stream);
-gpucoll_frame_t gpucoll_launch_frame(const gpucoll_op_t *op, bool resume);
+                                      CUstream stream, gpucoll_start_t start);
+gpucoll_frame_t gpucoll_launch_frame(const gpucoll_op_t *op, gpucoll_start_t start);
 gpucoll_status_t gpucoll_launch_barrier(const gpucoll_op_t *op, CUstream stream);
 
 /* execute.c: each returns the next state. */
 
+/* Launches the first stage behind a gate, which gpucoll_execute_begin opens. */
+void gpucoll_execute_ahead(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_execute_begin(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_execute_poll(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_execute_after_meeting(gpucoll_op_t *op);
@@ -182,7 +191,7 @@ typedef struct gpucoll_copy {
     const gpucoll_block_t *block;
     uint64_t start; /* in its packed data */
     uint64_t bytes;
-    uint64_t host;  /* stands for the block's address, or if `packed` for `start` */
+    uint64_t host; /* stands for the block's address, or if `packed` for `start` */
     bool packed;
     bool to_host;
 } gpucoll_copy_t;

@@ -1,6 +1,9 @@
 /*
- * Orders a call after the work that was in the legacy default stream when it was made. An idle
- * stream costs one query. A busy one gets an event, since later work must not hold the call up.
+ * Orders a call after the work that was in the legacy default stream when it was made.
+ *
+ * Recording an event is cheap. Asking about it is not: once a context has run a kernel, each query
+ * takes over a microsecond, and the ranks of a GPU take turns at it. So ranks ask while the ballot
+ * is under way, and a sole worker has its stream wait instead.
  */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
@@ -13,19 +16,11 @@ static gpucoll_status_t mark_legacy_stream(gpucoll_context_t *context, gpucoll_q
         CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
         return GPUCOLL_OK;
     }
-    /* Querying a legacy stream that was never used takes 4 us; after one event, 0.2 us. */
-    if (context->legacy_stream_used) {
-        const gpucoll_status_t status = GPUCOLL_CUDA(cuStreamQuery, CU_STREAM_LEGACY);
-        if (status != GPUCOLL_BUSY) {
-            return status;
-        }
-    }
-    context->legacy_stream_used = true;
     GPUCOLL_TRY(gpucoll_queue_take(context, queue));
     return GPUCOLL_CUDA(cuEventRecord, (*queue)->event, CU_STREAM_LEGACY);
 }
 
-gpucoll_status_t gpucoll_op_order(gpucoll_op_t *op)
+gpucoll_status_t gpucoll_order_mark(gpucoll_op_t *op)
 {
     for (int side = 0; side < GPUCOLL_SIDES; side++) {
         gpucoll_context_t *context = op->contexts[side];
@@ -40,24 +35,48 @@ gpucoll_status_t gpucoll_op_order(gpucoll_op_t *op)
     return GPUCOLL_OK;
 }
 
-gpucoll_status_t gpucoll_op_test_order(gpucoll_op_t *op)
+static void forget(gpucoll_op_t *op, int side)
 {
-    gpucoll_status_t outcome = GPUCOLL_OK;
+    if (op->ordering[side] != NULL) {
+        gpucoll_queue_give_back(op->ordering[side]);
+        op->ordering[side] = NULL;
+    }
+}
 
+/* With no stream to put the wait in, it asks. */
+static bool settle(gpucoll_op_t *op, CUstream waiter)
+{
     for (int side = 0; side < GPUCOLL_SIDES; side++) {
-        gpucoll_queue_t *queue = op->ordering[side];
+        const gpucoll_queue_t *queue = op->ordering[side];
         if (queue == NULL) {
             continue;
         }
         const gpucoll_visit_t visit = gpucoll_context_enter(queue->context);
-        const gpucoll_status_t status = GPUCOLL_CUDA(cuEventQuery, queue->event);
+        const gpucoll_status_t status =
+            waiter != NULL ? GPUCOLL_CUDA(cuStreamWaitEvent, waiter, queue->event, 0)
+                           : GPUCOLL_CUDA(cuEventQuery, queue->event);
         gpucoll_context_leave(visit);
         if (status == GPUCOLL_BUSY) {
-            return status;
+            return false;
         }
-        gpucoll_queue_give_back(queue);
-        op->ordering[side] = NULL;
-        outcome = outcome == GPUCOLL_OK ? status : outcome;
+        gpucoll_op_record(op, status);
+        forget(op, side);
     }
-    return outcome;
+    return true;
+}
+
+bool gpucoll_order_is_reached(gpucoll_op_t *op)
+{
+    return settle(op, NULL);
+}
+
+void gpucoll_order_leave_to_stream(gpucoll_op_t *op)
+{
+    settle(op, op->queue->stream);
+}
+
+void gpucoll_order_forget(gpucoll_op_t *op)
+{
+    forget(op, GPUCOLL_INPUT);
+    forget(op, GPUCOLL_OUTPUT);
 }

@@ -1,7 +1,8 @@
 /*
- * From the ballot to the first launch. Lanes are leased only once all ranks have arrived, and on all
- * ranks or none, so no call holds one while it waits for a rank that is elsewhere. Then each rank
- * maps what its schedule names. Nothing has been written yet, so if any fails all can step down.
+ * From the ballot to the first launch. Lanes are leased only once all ranks have arrived, and on
+ * all ranks or none, so no call holds one while it waits for a rank that is elsewhere. Then each
+ * rank maps what its schedule names. Nothing has been written yet, so if any fails all can step
+ * down.
  */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
@@ -56,12 +57,15 @@ static bool sits_out(const gpucoll_op_t *op)
     const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
     const uint64_t mixed = (team->name * golden_ratio + team->board.round) * golden_ratio;
 
-    return ((mixed ^ mixed >> 32) * golden_ratio >> 32) % (1 + MIN(op->refusals, MOST_ROUNDS_OUT)) != 0;
+    return ((mixed ^ mixed >> 32) * golden_ratio >> 32) %
+               (1 + MIN(op->refusals, MOST_ROUNDS_OUT)) !=
+           0;
 }
 
 static gpucoll_state_t post_lease(gpucoll_op_t *op)
 {
-    const gpucoll_status_t status = sits_out(op) ? GPUCOLL_BUSY : lease(op);
+    const gpucoll_status_t status =
+        !gpucoll_order_is_reached(op) || sits_out(op) ? GPUCOLL_BUSY : lease(op);
     gpucoll_lease_t offer = {0};
 
     if (op->lane != NULL) {
@@ -110,8 +114,34 @@ static gpucoll_status_t get_ready(gpucoll_op_t *op)
 
 static gpucoll_state_t post_confirmation(gpucoll_op_t *op, gpucoll_status_t status)
 {
-    status = status == GPUCOLL_OK ? get_ready(op) : status;
     gpucoll_board_post(&op->track->team.board, status, gpucoll_explanation(), NULL, 0);
+    return GPUCOLL_STATE_CONFIRMING;
+}
+
+gpucoll_state_t gpucoll_prepare_after_ordering(gpucoll_op_t *op)
+{
+    return gpucoll_order_is_reached(op) ? post_confirmation(op, GPUCOLL_OK)
+                                        : GPUCOLL_STATE_ORDERING;
+}
+
+static gpucoll_state_t confirm(gpucoll_op_t *op)
+{
+    const gpucoll_status_t status = get_ready(op);
+
+    if (status != GPUCOLL_OK) {
+        return post_confirmation(op, status);
+    }
+    if (op->track->choice.workers != 1 || op->queue == NULL || op->lane != NULL ||
+        op->track->choice.uses_lanes) {
+        return gpucoll_prepare_after_ordering(op);
+    }
+    /* A sole worker. Passing the gate costs about as much as waiting for one rank's query. */
+    gpucoll_board_t *board = &op->track->team.board;
+    gpucoll_order_leave_to_stream(op);
+    post_confirmation(op, GPUCOLL_OK);
+    if (gpucoll_board_missing(board) > 1 && op->result->status == GPUCOLL_OK) {
+        gpucoll_execute_ahead(op);
+    }
     return GPUCOLL_STATE_CONFIRMING;
 }
 
@@ -131,7 +161,7 @@ gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op)
                                            gpucoll_protocol_name(forced->protocol)));
         return GPUCOLL_STATE_DONE;
     }
-    return track->choice.uses_lanes || op->kept ? post_lease(op) : post_confirmation(op, GPUCOLL_OK);
+    return track->choice.uses_lanes || op->kept ? post_lease(op) : confirm(op);
 }
 
 static gpucoll_state_t step_down(gpucoll_op_t *op, gpucoll_status_t cause)
@@ -139,6 +169,13 @@ static gpucoll_state_t step_down(gpucoll_op_t *op, gpucoll_status_t cause)
     gpucoll_result_t *result = op->result;
 
     snprintf(result->explanation, GPUCOLL_MESSAGE_BYTES, "%s", gpucoll_explanation());
+    /* What was left to our stream must be over: the wait for the legacy one, and a gated kernel. */
+    if (op->queue != NULL) {
+        const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
+        gpucoll_driver.cuStreamSynchronize(op->queue->stream);
+        gpucoll_context_leave(visit);
+        op->ahead = false;
+    }
     gpucoll_op_release(op);
     if (op->access != GPUCOLL_ACCESS_HOST_LANES &&
         (cause == GPUCOLL_ERR_UNREACHABLE || cause == GPUCOLL_ERR_NO_MEMORY)) {
@@ -149,7 +186,8 @@ static gpucoll_state_t step_down(gpucoll_op_t *op, gpucoll_status_t cause)
     }
     result->obstacle = cause;
     return gpucoll_staging_choose(
-        op, op->staging, cause == GPUCOLL_ERR_NO_IMAGE ? "no kernel image" : "set-up failed", false);
+        op, op->staging, cause == GPUCOLL_ERR_NO_IMAGE ? "no kernel image" : "set-up failed",
+        false);
 }
 
 static gpucoll_status_t wipe_lane(gpucoll_op_t *op)
@@ -193,7 +231,7 @@ gpucoll_state_t gpucoll_prepare_after_leasing(gpucoll_op_t *op)
         /* Nobody counts a kept call's runs, so whoever comes next has to wipe. */
         op->lane->mark = op->kept || status != GPUCOLL_OK ? last_flag + 1 : op->sequence - 1 + span;
     }
-    return post_confirmation(op, status);
+    return status == GPUCOLL_OK ? confirm(op) : post_confirmation(op, status);
 }
 
 static const char *transport_of(const gpucoll_track_t *track)
@@ -227,9 +265,10 @@ gpucoll_state_t gpucoll_prepare_after_confirming(gpucoll_op_t *op)
     if (status != GPUCOLL_OK) {
         return step_down(op, status);
     }
-    op->result->path = (gpucoll_path_t){.algorithm = gpucoll_algorithm_name(track->choice.algorithm),
-                                        .protocol = gpucoll_protocol_name(track->choice.protocol),
-                                        .transport = transport_of(track),
-                                        .note = note_on(op)};
+    op->result->path =
+        (gpucoll_path_t){.algorithm = gpucoll_algorithm_name(track->choice.algorithm),
+                         .protocol = gpucoll_protocol_name(track->choice.protocol),
+                         .transport = transport_of(track),
+                         .note = note_on(op)};
     return GPUCOLL_STATE_READY;
 }

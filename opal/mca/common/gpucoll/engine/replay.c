@@ -55,7 +55,8 @@ static gpucoll_status_t enqueue_passes(gpucoll_op_t *op, CUstream stream)
         GPUCOLL_TRY(gpucoll_op_schedule(op, pass));
         for (uint32_t i = 0; i < schedule->stage_count; i++) {
             if (gpucoll_stage_launches(op, &schedule->stages[i])) {
-                GPUCOLL_TRY(gpucoll_launch_stage(op, &schedule->stages[i], stream, false));
+                GPUCOLL_TRY(
+                    gpucoll_launch_stage(op, &schedule->stages[i], stream, GPUCOLL_START_FRESH));
             }
             if (schedule->stages[i].meet) {
                 GPUCOLL_TRY(gpucoll_launch_barrier(op, stream));

@@ -49,8 +49,8 @@ static gpucoll_status_t copy_side(const gpucoll_op_t *op, gpucoll_space_t side, 
 }
 
 /*
- * Hands `elements` from `first` on to the stock call. Each side's copy goes to its `room`; a side in
- * host memory needs none. A failed copy does not skip the call, which the other ranks are in.
+ * Hands `elements` from `first` on to the stock call. Each side's copy goes to its `room`; a side
+ * in host memory needs none. A failed copy does not skip the call, which the other ranks are in.
  */
 static gpucoll_status_t stage(gpucoll_op_t *op, const uint64_t *rooms, uint64_t first,
                               uint64_t elements)
@@ -63,7 +63,8 @@ static gpucoll_status_t stage(gpucoll_op_t *op, const uint64_t *rooms, uint64_t 
 
     for (int side = 0; side < GPUCOLL_SIDES; side++) {
         gpucoll_block_t window = call->sides[side];
-        const uint64_t skipped = window.layout != NULL ? first * (uint64_t)window.layout->extent : start;
+        const uint64_t skipped =
+            window.layout != NULL ? first * (uint64_t)window.layout->extent : start;
 
         window.address += skipped;
         window.bytes = bytes;
@@ -98,9 +99,11 @@ static gpucoll_status_t stage_all(gpucoll_op_t *op)
     const uint64_t elements = op->vote.bytes / op->call->element_bytes;
     const uint64_t half = GPUCOLL_STAGING_BYTES / GPUCOLL_SIDES;
     const bool windows = op->staging == GPUCOLL_STAGING_WINDOWS;
-    const uint64_t window = windows ? (half - GPUCOLL_VECTOR_BYTES) / op->vote.element_extent : elements;
+    const uint64_t window =
+        windows ? (half - GPUCOLL_VECTOR_BYTES) / op->vote.element_extent : elements;
     const uint64_t room_bytes =
-        windows ? half : MAX(half, roundup(op->vote.span, GPUCOLL_VECTOR_BYTES) + GPUCOLL_VECTOR_BYTES);
+        windows ? half
+                : MAX(half, roundup(op->vote.span, GPUCOLL_VECTOR_BYTES) + GPUCOLL_VECTOR_BYTES);
     void *pinned = room_bytes == half ? pinned_room(op) : NULL;
     /* Gaps are never touched, so a sparse layout costs no more than its data. */
     void *room = pinned != NULL ? pinned
@@ -126,7 +129,8 @@ static gpucoll_status_t stage_blank(const gpucoll_op_t *op)
     const gpucoll_span_t span = gpucoll_block_span(&block);
     char *room = calloc(GPUCOLL_SIDES, span.bytes);
     const uint64_t input = (uint64_t)room + block.address - span.address;
-    const gpucoll_staged_t staged = {{input, input + span.bytes}, block.bytes / op->call->element_bytes};
+    const gpucoll_staged_t staged = {{input, input + span.bytes},
+                                     block.bytes / op->call->element_bytes};
     const gpucoll_status_t status =
         room != NULL ? op->call->hand_over(op->call, &staged) : gpucoll_fail_no_memory();
 
@@ -136,10 +140,14 @@ static gpucoll_status_t stage_blank(const gpucoll_op_t *op)
 
 gpucoll_state_t gpucoll_staging_run(gpucoll_op_t *op)
 {
+    if (!gpucoll_order_is_reached(op)) {
+        return GPUCOLL_STATE_STAGING;
+    }
     if (op->staging == GPUCOLL_STAGING_NONE) {
         gpucoll_op_record(op, op->call->hand_over(op->call, NULL));
     } else {
-        gpucoll_op_record(op, op->staging == GPUCOLL_STAGING_BLANK ? stage_blank(op) : stage_all(op));
+        gpucoll_op_record(op,
+                          op->staging == GPUCOLL_STAGING_BLANK ? stage_blank(op) : stage_all(op));
     }
     if (op->vote.eager) {
         gpucoll_op_record(op, gpucoll_ballot_recount(op));

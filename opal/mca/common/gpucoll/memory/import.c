@@ -84,9 +84,8 @@ static gpucoll_import_t *take_surplus(void)
     if (chosen != NULL) {
         LIST_REMOVE(chosen, in_bucket);
         TAILQ_REMOVE(&imports, chosen, by_age);
-        mapped_bytes -= gpucoll_import_is_kept(chosen->view.context, gpu_bytes(chosen))
-                            ? gpu_bytes(chosen)
-                            : 0;
+        mapped_bytes -=
+            gpucoll_import_is_kept(chosen->view.context, gpu_bytes(chosen)) ? gpu_bytes(chosen) : 0;
         import_count--;
     }
     pthread_mutex_unlock(&table_lock);

@@ -14,7 +14,8 @@ typedef struct gpucoll_import gpucoll_import_t;
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_import_acquire(gpucoll_context_t *context,
                                                        gpucoll_process_t owner,
                                                        gpucoll_region_t region,
-                                                       gpucoll_import_t **import, uint64_t *address);
+                                                       gpucoll_import_t **import,
+                                                       uint64_t *address);
 GPUCOLL_EXPORT void gpucoll_import_release(gpucoll_import_t *import);
 
 /* Whether an allocation of this size stays mapped between calls. */

@@ -54,7 +54,8 @@ gpucoll_status_t gpucoll_wire_send(int connection, gpucoll_message_t *message, i
 gpucoll_status_t gpucoll_wire_receive(int connection, gpucoll_message_t *message, int *descriptor);
 
 /* Sends a message that needs no answer. */
-GPUCOLL_EXPORT gpucoll_status_t gpucoll_wire_tell(gpucoll_process_t peer, gpucoll_message_t *message);
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_wire_tell(gpucoll_process_t peer,
+                                                  gpucoll_message_t *message);
 
 /* Waits for the owner's service thread, so hold no lock that a service thread takes. */
 gpucoll_status_t gpucoll_wire_request(gpucoll_process_t owner, gpucoll_region_t region,

@@ -1,7 +1,7 @@
 /*
- * Bouncing: copy in, meet, the algorithm's own stage, meet, copy out. Input and output have slots of
- * their own in the lane. The next pass may refill the input slot at once, since all reads of it ended
- * at the second meeting, and peers write the output slot again only after the next first one.
+ * Bouncing: copy in, meet, the algorithm's own stage, meet, copy out. Input and output have slots
+ * of their own in the lane. The next pass may refill the input slot at once, since all reads of it
+ * ended at the second meeting, and peers write the output slot again only after the next first one.
  */
 #include "opal/mca/common/gpucoll/plan/algorithm.h"
 

@@ -5,6 +5,7 @@
 #include "opal/mca/common/gpucoll/plan/algorithm.h"
 
 static const double launch_us = 7;
+static const double skew_us = 0.2; /* for each rank whose launch the others wait for */
 static const double time_slice_us = 2000;
 static const double local_bytes_per_us = 1.5e6;
 
@@ -28,6 +29,7 @@ double gpucoll_cost(const gpucoll_shape_t *shape, gpucoll_protocol_t protocol,
                   effort->hops * (ll ? link->ll_hop_us : link->simple_hop_us) +
                   effort->local_bytes / local_bytes_per_us;
 
+    cost += effort->spins ? shape->size * skew_us : 0;
     /* Without MPS, which we cannot see, kernels of one GPU's ranks take turns. */
     if (effort->spins && gpucoll_share_applies(shape)) {
         cost += (effort->hops + effort->link_bytes / GPUCOLL_LANE_PACKET_BYTES) * time_slice_us *

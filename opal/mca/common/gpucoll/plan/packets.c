@@ -8,10 +8,13 @@
 bool gpucoll_packets_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
                          gpucoll_effort_t *effort)
 {
-    const uint64_t packets = roundup(howmany(shape->bytes, GPUCOLL_VECTOR_BYTES), GPUCOLL_PACKET_GROUP) * (uint64_t)shape->size;
+    const uint64_t packets =
+        roundup(howmany(shape->bytes, GPUCOLL_VECTOR_BYTES), GPUCOLL_PACKET_GROUP) *
+        (uint64_t)shape->size;
 
-    if (shape->size > GPUCOLL_MAX_FAN || packets > GPUCOLL_LANE_PACKET_BYTES / GPUCOLL_PACKET_BYTES ||
-        shape->size == 1 || !gpucoll_all_run_kernels(shape)) {
+    if (shape->size > GPUCOLL_MAX_FAN ||
+        packets > GPUCOLL_LANE_PACKET_BYTES / GPUCOLL_PACKET_BYTES || shape->size == 1 ||
+        !gpucoll_all_run_kernels(shape)) {
         return false;
     }
     choice->uses_lanes = true;

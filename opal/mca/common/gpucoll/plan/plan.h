@@ -1,4 +1,5 @@
-/* Pure functions from a call's shape to one choice for all ranks, and on to each rank's schedules. */
+/* Pure functions from a call's shape to one choice for all ranks, and on to each rank's schedules.
+ */
 #ifndef GPUCOLL_PLAN_PLAN_H
 #define GPUCOLL_PLAN_PLAN_H
 
@@ -10,9 +11,9 @@ typedef struct gpucoll_choice {
     bool as_preferred; /* false if a forced algorithm or protocol could not be had */
     bool uses_lanes;
     uint64_t passes;
-    uint64_t window_bytes; /* that one pass covers */
-    int workers;           /* direct: how many ranks launch its moves */
-    int channels;          /* steps */
+    uint64_t window_bytes;  /* that one pass covers */
+    int workers;            /* direct: how many ranks launch its moves */
+    int channels;           /* steps */
     uint64_t sequence_span; /* how many flag and counter values the call may use up */
 } gpucoll_choice_t;
 

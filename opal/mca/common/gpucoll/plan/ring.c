@@ -34,7 +34,8 @@ void gpucoll_ring_build(const gpucoll_request_t *request)
     } laps[] = {
         {{.sends = RING_LINK, .reads_input = true}, 1},
         {{.receives = RING_LINK, .sends = RING_LINK, .reads_input = true}, size - 2},
-        {{.receives = RING_LINK, .sends = RING_LINK, .reads_input = true, .writes_output = true}, 1},
+        {{.receives = RING_LINK, .sends = RING_LINK, .reads_input = true, .writes_output = true},
+         1},
         {{.receives = RING_LINK, .sends = RING_LINK, .writes_output = true}, size - 2},
         {{.receives = RING_LINK, .writes_output = true}, 1},
     };

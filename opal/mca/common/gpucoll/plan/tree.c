@@ -99,7 +99,8 @@ static void add_tree(const gpucoll_request_t *request, gpucoll_program_t *progra
     const uint32_t parent = parent_of(node, size);
     connect(route, PARENT, (parent + to_rank) % size, node < parent ? LEFT : RIGHT);
 
-    phase.action = (gpucoll_action_t){.receives = children, .sends = 1 << PARENT, .reads_input = true};
+    phase.action =
+        (gpucoll_action_t){.receives = children, .sends = 1 << PARENT, .reads_input = true};
     gpucoll_steps_add_phase(program, route, phase);
     phase.action =
         (gpucoll_action_t){.receives = 1 << PARENT, .sends = children, .writes_output = true};

@@ -21,18 +21,20 @@ void gpucoll_board_post(gpucoll_board_t *board, gpucoll_status_t status, const c
 }
 
 /* Looks at every missing rank each time, so that their cache lines travel side by side. */
-bool gpucoll_board_is_complete(gpucoll_board_t *board)
+int gpucoll_board_missing(gpucoll_board_t *board)
 {
     int first_missing = board->size;
+    int missing = 0;
 
     for (int rank = board->size - 1; rank >= board->seen; rank--) {
         if (atomic_load_explicit(&gpucoll_board_record(board, rank)->round, memory_order_acquire) !=
             board->round) {
             first_missing = rank;
+            missing++;
         }
     }
     board->seen = first_missing;
-    return first_missing == board->size;
+    return missing;
 }
 
 gpucoll_status_t gpucoll_board_verdict(const gpucoll_board_t *board)

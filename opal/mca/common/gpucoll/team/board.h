@@ -48,7 +48,13 @@ static inline const gpucoll_record_t *gpucoll_board_record(const gpucoll_board_t
 void gpucoll_board_post(gpucoll_board_t *board, gpucoll_status_t status, const char *explanation,
                         const void *body, size_t bytes);
 
-bool gpucoll_board_is_complete(gpucoll_board_t *board);
+/* How many ranks have yet to post in this round. */
+int gpucoll_board_missing(gpucoll_board_t *board);
+
+static inline bool gpucoll_board_is_complete(gpucoll_board_t *board)
+{
+    return gpucoll_board_missing(board) == 0;
+}
 
 /* Of a complete round: the lowest rank's error, explained; else GPUCOLL_BUSY if any rank was. */
 gpucoll_status_t gpucoll_board_verdict(const gpucoll_board_t *board);

@@ -6,10 +6,10 @@ enum { FAILED, MAY_USE_GPU, OWNER, SEGMENT };
 
 void gpucoll_team_init(gpucoll_team_t *team, const gpucoll_roster_t *roster)
 {
-    *team = (gpucoll_team_t){
-        .roster = *roster,
-        .board = {.rank = roster->rank, .size = roster->size},
-        .state = roster->ballot == GPUCOLL_BALLOT_NONE ? GPUCOLL_TEAM_FORMED : GPUCOLL_TEAM_NEW};
+    *team = (gpucoll_team_t){.roster = *roster,
+                             .board = {.rank = roster->rank, .size = roster->size},
+                             .state = roster->ballot == GPUCOLL_BALLOT_NONE ? GPUCOLL_TEAM_FORMED
+                                                                            : GPUCOLL_TEAM_NEW};
 }
 
 /* Rank 0 makes the board. The others offer zeros, so the maximum is its name. */
