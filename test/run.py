@@ -114,10 +114,8 @@ class Runner:
             if faults
             else ""
         )
-        print(
-            f"{'FAIL' if faults else 'ok  '}  {case.name} ({time.monotonic() - start:.1f} s){details}",
-            flush=True,
-        )
+        verdict = "FAIL" if faults else "ok  "
+        print(f"{verdict}  {case.name} ({time.monotonic() - start:.1f} s){details}", flush=True)
         return "failed" if faults else "passed"
 
 
