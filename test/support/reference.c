@@ -219,8 +219,8 @@ void element_reduce(const element_t *element, MPI_Op op, void *into, const void 
         const number_t b[] = {load(shape.first, (const char *)from + at),
                               load(shape.second, (const char *)from + at)};
         if (element->family == COMPLEX) {
-            const double complex x = CMPLX(a[0].value, a[1].value);
-            const double complex y = CMPLX(b[0].value, b[1].value);
+            const double complex x = (double)a[0].value + (double)a[1].value * I;
+            const double complex y = (double)b[0].value + (double)b[1].value * I;
             a[0].value = creal(op == MPI_SUM ? x + y : x * y);
             a[1].value = cimag(op == MPI_SUM ? x + y : x * y);
         } else if (!element->pair) {

@@ -83,10 +83,6 @@ uint64_t mca_common_gpucoll_modex_receive(const char *key, opal_process_name_t n
     uint64_t *place = &value;
     int error;
 
-    if (mca_common_gpucoll_modex_is_complete()) {
-        OPAL_MODEX_RECV_VALUE_IMMEDIATE(error, key, &name, &place, MODEX_UINT64);
-    } else {
-        OPAL_MODEX_RECV_VALUE(error, key, &name, &place, MODEX_UINT64);
-    }
+    OPAL_MODEX_RECV_VALUE(error, key, &name, &place, MODEX_UINT64);
     return error == OPAL_SUCCESS ? value : 0;
 }

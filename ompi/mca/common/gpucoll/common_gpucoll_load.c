@@ -67,7 +67,7 @@ static char *exclusions_in_files(const char *framework)
     char **files = paths != NULL ? opal_argv_split(*paths, ',') : NULL;
     OBJ_CONSTRUCT(&entries, opal_list_t);
     /* A later file overwrites, and the first has the last word. */
-    for (int i = opal_argv_count(files) - 1; i >= 0; i--) {
+    for (int i = opal_argv_count(files) - 1; files != NULL && i >= 0; i--) {
         mca_base_parse_paramfile(files[i], &entries);
     }
     OPAL_LIST_FOREACH (entry, &entries, mca_base_var_file_value_t) {

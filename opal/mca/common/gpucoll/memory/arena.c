@@ -11,7 +11,7 @@ static gpucoll_lane_t *lanes;
 
 gpucoll_status_t gpucoll_lane_wipe(gpucoll_lane_t *lane, const gpucoll_queue_t *queue)
 {
-    if (lane->context == NULL) {
+    if (lane->segment.memory != NULL) {
         memset(lane->segment.memory, 0, GPUCOLL_LANE_BULK_OFFSET);
     } else {
         GPUCOLL_TRY(gpucoll_queue_clear(queue, lane->region.address, GPUCOLL_LANE_BULK_OFFSET));
