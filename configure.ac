@@ -25,7 +25,8 @@ AM_CONDITIONAL([WERROR], [test "$enable_werror" = yes])
 GPUCOLL_CHECK_OPEN_MPI
 GPUCOLL_CHECK_CUDA
 
-AC_CONFIG_FILES([Makefile gpucoll.pc:config/gpucoll.pc.in])
+AC_CONFIG_FILES([Makefile gpucoll.pc:config/gpucoll.pc.in
+                 gpucoll-uninstalled.pc:config/gpucoll-uninstalled.pc.in])
 AC_OUTPUT
 
 AC_MSG_NOTICE([Open MPI $ompi_version ($MPICC); kernels for $CUDA_ARCHS; components in $componentdir])

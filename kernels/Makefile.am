@@ -11,12 +11,16 @@ kernel_sources = \
     kernels/packets.cuh \
     kernels/protocol_ll.cuh \
     kernels/protocol_simple.cuh \
+    kernels/repack.cuh \
     kernels/short_move.cuh \
     kernels/steps.cuh \
     kernels/arguments.h \
+    kernels/half.h \
     kernels/lane.h \
     kernels/program.h \
-    kernels/reduction.h
+    kernels/reduction.h \
+    kernels/shared.h \
+    kernels/strides.h
 
 EXTRA_DIST += $(kernel_sources)
 CLEANFILES += kernels/kernels.fatbin

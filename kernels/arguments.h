@@ -7,11 +7,13 @@
 #include "kernels/lane.h"
 #include "kernels/program.h"
 #include "kernels/reduction.h"
+#include "kernels/strides.h"
 
 /* X(name, entry point, argument type, threads in a block) */
 #define GPUCOLL_KERNELS(X)                                                                         \
     X(MOVE, gpucoll_move, gpucoll_move_arguments_t, 512)                                           \
     X(SHORT_MOVE, gpucoll_short_move, gpucoll_short_move_arguments_t, 256)                         \
+    X(REPACK, gpucoll_repack, gpucoll_repack_arguments_t, 256)                                     \
     X(PACKETS, gpucoll_packets, gpucoll_packets_arguments_t, 256)                                  \
     X(STEPS_LL, gpucoll_steps_ll, gpucoll_steps_arguments_t, 512)                                  \
     X(STEPS_SIMPLE, gpucoll_steps_simple, gpucoll_steps_arguments_t, 512)                          \
@@ -77,7 +79,8 @@ typedef struct gpucoll_bound_move {
     uint16_t first_address; /* sources, then destinations */
     uint8_t source_count;
     uint8_t destination_count;
-    bool aligned; /* whole vectors can be loaded and stored at every address */
+    bool prefixes; /* destination i gets the reduction of sources 0 to i, and may be source i + 1 */
+    bool aligned;  /* whole vectors can be loaded and stored at every address */
 } gpucoll_bound_move_t;
 
 enum { GPUCOLL_MAX_MOVES = 64, GPUCOLL_MAX_ADDRESSES = 2 * GPUCOLL_MAX_FAN };
@@ -103,6 +106,30 @@ typedef struct gpucoll_short_move_arguments {
     uint64_t addresses[GPUCOLL_SHORT_ADDRESSES];
     uint32_t bytes[GPUCOLL_SHORT_MOVES]; /* 0 past the last move */
 } gpucoll_short_move_arguments_t;
+
+enum { GPUCOLL_MAX_REPACKS = 16 };
+
+typedef struct gpucoll_strided {
+    uint64_t address;
+    uint64_t start; /* in its packed data */
+    uint64_t table;
+    gpucoll_strides_t strides;
+} gpucoll_strided_t;
+
+typedef struct gpucoll_repack {
+    gpucoll_strided_t from;
+    gpucoll_strided_t to;
+    uint64_t bytes;
+    uint16_t first_block;
+    uint16_t blocks;
+    uint8_t unit;
+} gpucoll_repack_t;
+
+typedef struct gpucoll_repack_arguments {
+    gpucoll_frame_t frame;
+    uint8_t repack_of_block[GPUCOLL_MAX_BLOCKS];
+    gpucoll_repack_t repacks[GPUCOLL_MAX_REPACKS];
+} gpucoll_repack_arguments_t;
 
 typedef struct gpucoll_packets_arguments {
     gpucoll_frame_t frame;

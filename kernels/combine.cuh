@@ -9,10 +9,29 @@
 #include <type_traits>
 
 #include "kernels/device.cuh"
+#include "kernels/half.h"
 #include "kernels/reduction.h"
 
 namespace gpucoll
 {
+
+template <bool brain>
+struct Half {
+    uint16_t bits;
+
+    GPUCOLL_INLINE Half of(float value)
+    {
+        return {brain ? gpucoll_narrow_bfloat16(value) : gpucoll_narrow_float16(value)};
+    }
+
+    GPUCOLL_MEMBER float value() const
+    {
+        return brain ? gpucoll_widen_bfloat16(bits) : gpucoll_widen_float16(bits);
+    }
+};
+
+using Float16 = Half<false>;
+using BFloat16 = Half<true>;
 
 template <typename Real>
 struct Complex {
@@ -108,6 +127,20 @@ GPUCOLL_INLINE Vector combine_as(Complex<Real> /*element*/, uint32_t op, Vector 
     });
 }
 
+template <bool brain>
+GPUCOLL_INLINE Vector combine_as(Half<brain> /*element*/, uint32_t op, Vector left, Vector right)
+{
+    using T = Half<brain>;
+    return elementwise<T>(left, right, [op](T a, T b) {
+        const float x = a.value();
+        const float y = b.value();
+        if (op == GPUCOLL_OPERATOR_MIN || op == GPUCOLL_OPERATOR_MAX) {
+            return (op == GPUCOLL_OPERATOR_MIN ? y < x : y > x) ? b : a;
+        }
+        return T::of(op == GPUCOLL_OPERATOR_SUM ? x + y : x * y);
+    });
+}
+
 template <typename Value, typename Index>
 GPUCOLL_INLINE Vector combine_as(Located<Value, Index> /*element*/, uint32_t op, Vector left,
                                  Vector right)
@@ -189,6 +222,38 @@ GPUCOLL_INLINE Vector combined(gpucoll_reduction_t reduction, Vector left, Vecto
     combine(reduction, result, {right});
     return result[0];
 }
+
+/* A running sum of vectors of halves, kept in floats. */
+template <typename T>
+class HalfSum
+{
+  public:
+    GPUCOLL_MEMBER void take(Vector v, bool first)
+    {
+        T halves[count];
+        memcpy(halves, &v, sizeof v);
+        GPUCOLL_UNROLL
+        for (int i = 0; i < count; i++) {
+            sums_[i] = first ? halves[i].value() : sums_[i] + halves[i].value();
+        }
+    }
+
+    GPUCOLL_MEMBER Vector result() const
+    {
+        T halves[count];
+        Vector v;
+        GPUCOLL_UNROLL
+        for (int i = 0; i < count; i++) {
+            halves[i] = T::of(sums_[i]);
+        }
+        memcpy(&v, halves, sizeof v);
+        return v;
+    }
+
+  private:
+    static constexpr int count = sizeof(Vector) / sizeof(T);
+    float sums_[count] = {};
+};
 
 } // namespace gpucoll
 

@@ -92,6 +92,18 @@ GPUCOLL_INLINE void store_word(uint64_t address, uint32_t word)
     asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(address), "r"(word) : "memory");
 }
 
+GPUCOLL_INLINE uint64_t load_long(uint64_t address)
+{
+    uint64_t value;
+    asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");
+    return value;
+}
+
+GPUCOLL_INLINE void store_long(uint64_t address, uint64_t value)
+{
+    asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+}
+
 GPUCOLL_INLINE uint32_t load_byte(uint64_t address)
 {
     uint32_t byte;
@@ -147,6 +159,14 @@ GPUCOLL_INLINE void return_credit(uint64_t address, uint64_t value)
 GPUCOLL_INLINE void publish_outcome(uint64_t address, uint32_t outcome)
 {
     asm volatile("st.release.sys.global.u32 [%0], %1;" ::"l"(address), "r"(outcome) : "memory");
+}
+
+/* A layout's table, which the host wrote before the launch and nobody writes during it. */
+GPUCOLL_INLINE uint64_t load_table(uint64_t address)
+{
+    uint64_t value;
+    asm("ld.global.nc.u64 %0, [%1];" : "=l"(value) : "l"(address));
+    return value;
 }
 
 /* The control block. */

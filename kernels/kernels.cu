@@ -2,5 +2,6 @@
 #include "kernels/barrier.cuh"
 #include "kernels/move.cuh"
 #include "kernels/packets.cuh"
+#include "kernels/repack.cuh"
 #include "kernels/short_move.cuh"
 #include "kernels/steps.cuh"

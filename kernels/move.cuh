@@ -39,10 +39,17 @@ class Mover
 
     GPUCOLL_MEMBER void run() const
     {
+        const gpucoll_reduction_t reduction = arguments_.reduction;
         uint64_t done = 0;
 
+        if (move_.source_count > 1 && gpucoll_sums_halves(reduction)) {
+            return reduction.type == GPUCOLL_TYPE_FLOAT16 ? one_by_one(HalfSum<Float16>{})
+                                                          : one_by_one(HalfSum<BFloat16>{});
+        }
         /* With few sources, a thread takes several rows to keep eight loads in flight. */
-        if (move_.aligned && move_.source_count <= 2) {
+        if (move_.aligned && move_.source_count == 1) {
+            done = whole_passes<8, 1>();
+        } else if (move_.aligned && move_.source_count == 2) {
             done = whole_passes<4, 2>();
         } else if (move_.aligned && move_.source_count <= 4) {
             done = whole_passes<2, 4>();
@@ -68,6 +75,12 @@ class Mover
     GPUCOLL_MEMBER void vectors(uint64_t offset, Access access) const
     {
         Vector result[rows] = {};
+        const auto store = [&](uint32_t i) {
+            GPUCOLL_UNROLL
+            for (int row = 0; row < rows; row++) {
+                access.store(destination(i) + offset + row * row_bytes, result[row]);
+            }
+        };
 
         GPUCOLL_NO_UNROLL
         for (uint32_t first = 0; first < move_.source_count; first += batch) {
@@ -86,15 +99,48 @@ class Mover
                 if (first + i == 0) {
                     memcpy(result, loaded[0], sizeof result);
                 } else if (first + i < move_.source_count) {
+                    /* Destination i - 1 may hold source i, which is loaded by now. */
+                    if (move_.prefixes) {
+                        store(first + i - 1);
+                    }
                     combine(arguments_.reduction, result, loaded[i]);
                 }
             }
         }
         GPUCOLL_NO_UNROLL
-        for (uint32_t i = 0; i < move_.destination_count; i++) {
-            GPUCOLL_UNROLL
-            for (int row = 0; row < rows; row++) {
-                access.store(destination(i) + offset + row * row_bytes, result[row]);
+        for (uint32_t i = first_of_the_total(); i < move_.destination_count; i++) {
+            store(i);
+        }
+    }
+
+    /* The destinations from this one on get the reduction of all sources. */
+    GPUCOLL_MEMBER uint32_t first_of_the_total() const
+    {
+        return move_.prefixes ? move_.source_count - 1 : 0;
+    }
+
+    /* The compact way, for an accumulator that is more than a vector. */
+    template <typename Accumulator>
+    GPUCOLL_MEMBER void one_by_one(Accumulator accumulator) const
+    {
+        const uint64_t mine = block_ * row_bytes + thread_index() * sizeof(Vector);
+
+        for (uint64_t at = mine; at < move_.bytes; at += blocks_ * row_bytes) {
+            const AnyBytes access{data_bytes(move_.bytes - at, arguments_.reduction.padding)};
+            Vector next = access.load(source(0) + at);
+            for (uint32_t i = 0; i < move_.source_count; i++) {
+                const Vector loaded = next;
+                if (i + 1 < move_.source_count) {
+                    next = access.load(source(i + 1) + at);
+                }
+                accumulator.take(loaded, i == 0);
+                if (i < first_of_the_total()) {
+                    access.store(destination(i) + at, accumulator.result());
+                }
+            }
+            const Vector total = accumulator.result();
+            for (uint32_t i = first_of_the_total(); i < move_.destination_count; i++) {
+                access.store(destination(i) + at, total);
             }
         }
     }

@@ -12,12 +12,7 @@
 #include <stdint.h>
 
 #include "kernels/lane.h"
-
-#ifdef __CUDACC__
-#define GPUCOLL_SHARED_FUNCTION static __host__ __device__ __forceinline__
-#else
-#define GPUCOLL_SHARED_FUNCTION static inline
-#endif
+#include "kernels/shared.h"
 
 enum { GPUCOLL_MAX_PHASES = 5, GPUCOLL_MAX_ROUTES = 2 };
 

@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "kernels/shared.h"
+
 /* X(name, C++ element). Every element's size divides 16, so none straddles two vectors. */
 #define GPUCOLL_TYPES(X)                                                                           \
     X(INT8, int8_t)                                                                                \
@@ -14,6 +16,8 @@
     X(UINT32, uint32_t)                                                                            \
     X(INT64, int64_t)                                                                              \
     X(UINT64, uint64_t)                                                                            \
+    X(FLOAT16, Float16)                                                                            \
+    X(BFLOAT16, BFloat16)                                                                          \
     X(FLOAT, float)                                                                                \
     X(DOUBLE, double)                                                                              \
     X(COMPLEX_FLOAT, Complex<float>)                                                               \
@@ -52,5 +56,12 @@ typedef struct gpucoll_reduction {
     uint8_t op;       /* gpucoll_operator_t */
     uint16_t padding; /* bit i: byte i of every 16 lies between fields and is never stored */
 } gpucoll_reduction_t;
+
+/* A move keeps such a sum in floats, and rounds it once. */
+GPUCOLL_SHARED_FUNCTION bool gpucoll_sums_halves(gpucoll_reduction_t reduction)
+{
+    return reduction.op == GPUCOLL_OPERATOR_SUM &&
+           (reduction.type == GPUCOLL_TYPE_FLOAT16 || reduction.type == GPUCOLL_TYPE_BFLOAT16);
+}
 
 #endif

@@ -11,15 +11,27 @@ common_sources = \
 
 coll_sources = \
     ompi/mca/coll/gpucoll/coll_gpucoll.h \
-    ompi/mca/coll/gpucoll/coll_gpucoll_allreduce.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_blocking.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_collectives.h \
     ompi/mca/coll/gpucoll/coll_gpucoll_component.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_describe.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_entry.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_module.c \
-    ompi/mca/coll/gpucoll/coll_gpucoll_parameters.c
+    ompi/mca/coll/gpucoll/coll_gpucoll_neighbors.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_parameters.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_request.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_stock.c
+
+lib_LTLIBRARIES += ompi/libmpi_ext_gpucoll.la
+ompi_libmpi_ext_gpucoll_la_SOURCES = ompi/mpiext/gpucoll/half_ops.c ompi/mpiext/gpucoll/half_ops.h
+ompi_libmpi_ext_gpucoll_la_LDFLAGS = $(PLUGIN_LDFLAGS)
+ompi_libmpi_ext_gpucoll_la_LIBADD = $(OMPI_LIBS)
+include_HEADERS = ompi/mpiext/gpucoll/mpi-ext-gpucoll.h
 
 component_LTLIBRARIES += components/mca_coll_gpucoll.la
 components_mca_coll_gpucoll_la_SOURCES = $(coll_sources) $(common_sources)
 components_mca_coll_gpucoll_la_LDFLAGS = $(COMPONENT_LDFLAGS)
-components_mca_coll_gpucoll_la_LIBADD = opal/libgpucoll.la $(OMPI_LIBS) -ldl
+components_mca_coll_gpucoll_la_LIBADD = opal/libgpucoll.la ompi/libmpi_ext_gpucoll.la $(OMPI_LIBS) -ldl
 
 dist_component_DATA = ompi/mca/common/gpucoll/help-mpi-common-gpucoll.txt
 

@@ -1,14 +1,17 @@
 plan_sources = \
     opal/mca/common/gpucoll/plan/algorithm.h \
     opal/mca/common/gpucoll/plan/bounce.c \
+    opal/mca/common/gpucoll/plan/chain.c \
     opal/mca/common/gpucoll/plan/cost.c \
     opal/mca/common/gpucoll/plan/direct.c \
     opal/mca/common/gpucoll/plan/packets.c \
+    opal/mca/common/gpucoll/plan/pairwise.c \
     opal/mca/common/gpucoll/plan/plan.c \
     opal/mca/common/gpucoll/plan/plan.h \
     opal/mca/common/gpucoll/plan/ring.c \
     opal/mca/common/gpucoll/plan/schedule.c \
     opal/mca/common/gpucoll/plan/schedule.h \
+    opal/mca/common/gpucoll/plan/shape.c \
     opal/mca/common/gpucoll/plan/shape.h \
     opal/mca/common/gpucoll/plan/share.c \
     opal/mca/common/gpucoll/plan/steps.c \
@@ -38,10 +41,14 @@ engine_sources = \
     opal/mca/common/gpucoll/engine/moves.c \
     opal/mca/common/gpucoll/engine/op.h \
     opal/mca/common/gpucoll/engine/order.c \
+    opal/mca/common/gpucoll/engine/persistent.c \
     opal/mca/common/gpucoll/engine/planning.c \
     opal/mca/common/gpucoll/engine/prepare.c \
     opal/mca/common/gpucoll/engine/progress.c \
+    opal/mca/common/gpucoll/engine/repacks.c \
     opal/mca/common/gpucoll/engine/replay.c \
+    opal/mca/common/gpucoll/engine/room.c \
+    opal/mca/common/gpucoll/engine/sheet.c \
     opal/mca/common/gpucoll/engine/staging.c \
     opal/mca/common/gpucoll/memory/arena.c \
     opal/mca/common/gpucoll/memory/arena.h \

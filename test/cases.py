@@ -23,8 +23,8 @@ class Case:
     status: int = 0
 
 
-def row(algorithm, protocol=r"\S+", transport=r"\S+", note=""):
-    return rf"allreduce +\d+ +\d+ +{algorithm} +{protocol} +{transport} +{note}"
+def row(algorithm, protocol=r"\S+", transport=r"\S+", note="", operation="allreduce"):
+    return rf" {operation} +\d+ +\d+ +{algorithm} +{protocol} +{transport} +{note}"
 
 
 def suite(names, suffix="", **options):
@@ -43,7 +43,7 @@ PATHS = [(a, p) for a in ("direct", "ring", "tree") for p in ("ll", "simple")]
 
 
 def planning():
-    for name in ("every_size", "large_sizes", "mixed_members", "notices_faults"):
+    for name in ("every_size", "every_pattern", "large_sizes", "mixed_members", "notices_faults"):
         yield Case(f"schedules_{name}", f"test/unit/schedules {name}", ranks=0)
     yield Case(
         "ptx_scopes", "{python} {source}/test/unit/ptx_scopes.py kernels/kernels.ptx", ranks=0
@@ -209,7 +209,7 @@ def ballot():
 def cuda_state():
     yield suite("cuda_starts_late", settings=STRICT, shows=(row("direct"),))
     yield suite(
-        "other_contexts", shows=(row("direct"), row("host", note="buffers in several contexts"))
+        "other_contexts", shows=(row("direct"), row("host", note="buffers that no one kernel"))
     )
     for name in (
         "device_reset",

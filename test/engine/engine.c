@@ -27,8 +27,8 @@ static gpucoll_call_t sum_of(const buffer_t *buffer)
 {
     const gpucoll_block_t block = {.address = (uint64_t)buffer->data, .bytes = buffer->bytes};
 
-    return (gpucoll_call_t){.collective = GPUCOLL_ALLREDUCE,
-                            .sides = {block, block},
+    return (gpucoll_call_t){.pattern = GPUCOLL_ALLREDUCE,
+                            .sides = {{.count = 1, .first = block}, {.count = 1, .first = block}},
                             .in_place = true,
                             .reduction = {GPUCOLL_TYPE_INT32, GPUCOLL_OPERATOR_SUM, 0},
                             .element_bytes = sizeof(int)};

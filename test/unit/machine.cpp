@@ -1,7 +1,7 @@
 #include "test/unit/machine.h"
 
 #include <algorithm>
-#include <deque>
+
 #include <numeric>
 
 namespace
@@ -36,11 +36,6 @@ Data combine(const Data &left, const Data &right)
     REQUIRE(l == left.end() && r == right.end());
     return result;
 }
-
-struct Fifo {
-    std::deque<Data> slots;
-    uint64_t sent = 0;
-};
 
 } // namespace
 
@@ -103,9 +98,13 @@ Data Memory::read(uint64_t offset, uint64_t bytes) const
     return data;
 }
 
-Machine::Machine(const gpucoll_shape_t &shape, const gpucoll_choice_t &choice, bool in_place)
-    : shape_(shape), choice_(choice), in_place_(in_place), memories_(shape.size),
-      schedules_(shape.size)
+uint64_t start_of(const gpucoll_blocks_t &side, uint32_t block)
+{
+    return side.entries != nullptr ? side.entries[block].address : block * side.stride;
+}
+
+Machine::Machine(const gpucoll_shape_t &shape, const gpucoll_choice_t &choice)
+    : shape_(shape), choice_(choice), memories_(shape.size), schedules_(shape.size)
 {
 }
 
@@ -116,47 +115,77 @@ Machine::~Machine()
     }
 }
 
-Memory &Machine::memory(int rank, gpucoll_space_t space)
+std::pair<Memory *, uint64_t> Machine::locate(const gpucoll_place_t &place, uint64_t bytes)
 {
-    return memories_.at(rank)[in_place_ && space == GPUCOLL_INPUT ? GPUCOLL_OUTPUT : space];
-}
+    auto &spaces = memories_.at(place.rank);
+    const gpucoll_member_t &member = shape_.members[place.rank];
 
-void Machine::check_place(int rank, const gpucoll_stage_t &stage, const gpucoll_place_t &place,
-                          uint64_t bytes) const
-{
     if (place.space == GPUCOLL_LANE) {
         REQUIRE(gpucoll_plan_lane(&shape_, &choice_, place.rank) != GPUCOLL_LANE_NONE);
         REQUIRE(place.offset >= GPUCOLL_LANE_BULK_OFFSET &&
                 place.offset + bytes <= GPUCOLL_LANE_BYTES);
-        return;
+        return {&spaces[GPUCOLL_LANE], place.offset};
     }
-    REQUIRE(place.offset + bytes <= shape_.bytes);
-    REQUIRE(place.rank == rank || stage.protocol == GPUCOLL_PROTOCOL_LL ||
-            shape_.members[place.rank].reach[place.space] == GPUCOLL_REACH_MAPPED);
+    REQUIRE(place.offset + bytes <= gpucoll_block_bytes(&shape_, place));
+    const bool own_block =
+        member.in_place != 0 && place.space == GPUCOLL_INPUT && shape_.pattern == GPUCOLL_ALLGATHER;
+    const uint64_t start = own_block ? start_of(member.sides[GPUCOLL_OUTPUT], place.rank)
+                                     : start_of(member.sides[place.space], place.block);
+    return {&spaces[member.in_place != 0 ? GPUCOLL_OUTPUT : place.space], start + place.offset};
 }
 
-Data Machine::gather(int rank, const gpucoll_stage_t &stage, const gpucoll_move_t &move)
+Data Machine::read(const gpucoll_place_t &place, uint64_t bytes)
 {
-    Data data;
+    const auto [memory, offset] = locate(place, bytes);
+
+    return memory->read(offset, bytes);
+}
+
+void Machine::write(const gpucoll_place_t &place, const Data &data)
+{
+    uint64_t bytes = 0;
+
+    for (const Piece &piece : data) {
+        bytes += piece.bytes;
+    }
+    const auto [memory, offset] = locate(place, bytes);
+    memory->write(offset, data);
+}
+
+void Machine::check_place(int rank, const gpucoll_stage_t &stage,
+                          const gpucoll_place_t &place) const
+{
+    REQUIRE(place.space == GPUCOLL_LANE || place.rank == rank ||
+            stage.protocol == GPUCOLL_PROTOCOL_LL ||
+            shape_.members[place.rank].sides[place.space].reach == GPUCOLL_REACH_MAPPED);
+}
+
+/* The reduction of the first source, of the first two, and so on. */
+std::vector<Data> Machine::gather(int rank, const gpucoll_stage_t &stage,
+                                  const gpucoll_move_t &move)
+{
+    std::vector<Data> prefixes;
 
     REQUIRE(move.source_count <= GPUCOLL_MAX_FAN && move.destination_count <= GPUCOLL_MAX_FAN);
     for (uint32_t i = 0; i < move.source_count; i++) {
         const gpucoll_place_t &place = schedules_[rank].places[move.first_place + i];
-        check_place(rank, stage, place, move.bytes);
-        data = combine(data, memory(place.rank, place.space).read(place.offset, move.bytes));
+
+        check_place(rank, stage, place);
+        prefixes.push_back(combine(i > 0 ? prefixes.back() : Data{}, read(place, move.bytes)));
     }
-    return data;
+    return prefixes;
 }
 
 void Machine::scatter(int rank, const gpucoll_stage_t &stage, const gpucoll_move_t &move,
-                      const Data &data)
+                      const std::vector<Data> &prefixes)
 {
     for (uint32_t i = 0; i < move.destination_count; i++) {
         const gpucoll_place_t &place =
             schedules_[rank].places[move.first_place + move.source_count + i];
+
         REQUIRE(place.space != GPUCOLL_INPUT);
-        check_place(rank, stage, place, move.bytes);
-        memory(place.rank, place.space).write(place.offset, data);
+        check_place(rank, stage, place);
+        write(place, move.prefixes ? prefixes.at(i) : prefixes.back());
     }
 }
 
@@ -173,7 +202,7 @@ void Machine::run_moves(int rank, uint32_t index)
 /* Every rank has pushed its input before it writes its output. */
 void Machine::run_packets(uint32_t index)
 {
-    std::vector<Data> results;
+    std::vector<std::vector<Data>> results;
 
     for (const bool storing : {false, true}) {
         for (int rank = 0; rank < shape_.size; rank++) {
@@ -188,6 +217,67 @@ void Machine::run_packets(uint32_t index)
     }
 }
 
+/* A step's offset runs on from its place through the blocks that follow. */
+gpucoll_place_t Machine::place_of_step(int rank, gpucoll_space_t side, uint64_t offset) const
+{
+    gpucoll_place_t place = schedules_[rank].program_places[side];
+    const gpucoll_blocks_t &blocks = shape_.members[rank].sides[place.space];
+    const uint64_t skipped =
+        blocks.count > 1 && blocks.entries == nullptr ? offset / blocks.stride : 0;
+
+    REQUIRE(place.rank == rank);
+    place.block += skipped;
+    place.offset += offset - skipped * blocks.stride;
+    return place;
+}
+
+bool Machine::try_step(int rank, uint32_t channel, const gpucoll_step_t &step,
+                       std::vector<Links> &fifos)
+{
+    const auto route_of = [&](int owner) -> const gpucoll_route_t & {
+        const gpucoll_program_t &program = schedules_.at(owner).program;
+
+        return program.routes[gpucoll_program_route(&program, channel)];
+    };
+    std::vector<Fifo *> sources;
+    std::vector<Fifo *> destinations;
+
+    for (uint32_t link = 0; link < GPUCOLL_MAX_LINKS; link++) {
+        const gpucoll_link_end_t &to = route_of(rank).to[link];
+
+        if ((step.action.receives >> link & 1) != 0) {
+            sources.push_back(&fifos[rank][link]);
+        }
+        if ((step.action.sends >> link & 1) != 0) {
+            const gpucoll_link_end_t &credited = route_of(to.rank).from[to.link];
+
+            REQUIRE(credited.rank == rank && credited.link == link);
+            REQUIRE(to.link < schedules_[rank].program.links);
+            destinations.push_back(&fifos[to.rank][to.link]);
+        }
+    }
+    if (std::any_of(sources.begin(), sources.end(), [](Fifo *f) { return f->slots.empty(); }) ||
+        std::any_of(destinations.begin(), destinations.end(),
+                    [](Fifo *f) { return f->slots.size() == GPUCOLL_FIFO_SLOTS; })) {
+        return false;
+    }
+    Data data = step.action.reads_input
+                    ? read(place_of_step(rank, GPUCOLL_INPUT, step.input_offset), step.bytes)
+                    : Data{};
+    for (Fifo *fifo : sources) {
+        data = combine(data, fifo->slots.front());
+        fifo->slots.pop_front();
+    }
+    for (Fifo *fifo : destinations) {
+        fifo->slots.push_back(data);
+        REQUIRE(++fifo->sent <= choice_.sequence_span);
+    }
+    if (step.action.writes_output) {
+        write(place_of_step(rank, GPUCOLL_OUTPUT, step.output_offset), data);
+    }
+    return true;
+}
+
 /* Blocking on fixed channels is deterministic, so one run that ends proves that all do. */
 void Machine::run_channel(uint32_t channel)
 {
@@ -197,52 +287,11 @@ void Machine::run_channel(uint32_t channel)
         bool busy = false;
     };
     std::vector<Walker> walkers(shape_.size);
-    std::vector<std::array<Fifo, GPUCOLL_MAX_LINKS>> fifos(shape_.size);
-    const auto route_of = [&](int rank) -> const gpucoll_route_t & {
-        const gpucoll_program_t &program = schedules_.at(rank).program;
-        return program.routes[gpucoll_program_route(&program, channel)];
-    };
+    std::vector<Links> fifos(shape_.size);
     const auto take_next = [&](int rank) {
         Walker &w = walkers[rank];
+
         w.busy = gpucoll_program_next(&schedules_[rank].program, channel, &w.cursor, &w.step);
-    };
-    const auto try_step = [&](int rank) {
-        const gpucoll_step_t &step = walkers[rank].step;
-        std::vector<Fifo *> sources;
-        std::vector<Fifo *> destinations;
-        for (uint32_t link = 0; link < GPUCOLL_MAX_LINKS; link++) {
-            const gpucoll_link_end_t &to = route_of(rank).to[link];
-            if ((step.action.receives >> link & 1) != 0) {
-                sources.push_back(&fifos[rank][link]);
-            }
-            if ((step.action.sends >> link & 1) != 0) {
-                const gpucoll_link_end_t &credited = route_of(to.rank).from[to.link];
-                REQUIRE(credited.rank == rank && credited.link == link);
-                REQUIRE(to.link < schedules_[rank].program.links);
-                destinations.push_back(&fifos[to.rank][to.link]);
-            }
-        }
-        if (std::any_of(sources.begin(), sources.end(), [](Fifo *f) { return f->slots.empty(); }) ||
-            std::any_of(destinations.begin(), destinations.end(),
-                        [](Fifo *f) { return f->slots.size() == GPUCOLL_FIFO_SLOTS; })) {
-            return false;
-        }
-        Data data = step.action.reads_input
-                        ? memory(rank, GPUCOLL_INPUT).read(step.input_offset, step.bytes)
-                        : Data{};
-        for (Fifo *fifo : sources) {
-            data = combine(data, fifo->slots.front());
-            fifo->slots.pop_front();
-        }
-        for (Fifo *fifo : destinations) {
-            fifo->slots.push_back(data);
-            REQUIRE(++fifo->sent <= choice_.sequence_span);
-        }
-        if (step.action.writes_output) {
-            REQUIRE(step.output_offset + step.bytes <= shape_.bytes);
-            memory(rank, GPUCOLL_OUTPUT).write(step.output_offset, data);
-        }
-        return true;
     };
 
     for (int rank = 0; rank < shape_.size; rank++) {
@@ -251,7 +300,8 @@ void Machine::run_channel(uint32_t channel)
     for (bool moved = true; moved;) {
         moved = false;
         for (int rank = 0; rank < shape_.size; rank++) {
-            for (; walkers[rank].busy && try_step(rank); take_next(rank)) {
+            for (; walkers[rank].busy && try_step(rank, channel, walkers[rank].step, fifos);
+                 take_next(rank)) {
                 moved = true;
             }
         }

@@ -6,6 +6,7 @@
 #define TEST_UNIT_MACHINE_H
 
 #include <array>
+#include <deque>
 #include <map>
 #include <stdexcept>
 #include <vector>
@@ -47,14 +48,26 @@ class Memory
     std::map<uint64_t, Piece> pieces_;
 };
 
+struct Fifo {
+    std::deque<Data> slots;
+    uint64_t sent = 0;
+};
+
+using Links = std::array<Fifo, GPUCOLL_MAX_LINKS>;
+
+/* Where a block starts in its rank's buffer. */
+uint64_t start_of(const gpucoll_blocks_t &side, uint32_t block);
+
 class Machine
 {
   public:
-    Machine(const gpucoll_shape_t &shape, const gpucoll_choice_t &choice, bool in_place);
+    Machine(const gpucoll_shape_t &shape, const gpucoll_choice_t &choice);
     Machine(const Machine &) = delete;
     ~Machine();
 
-    Memory &memory(int rank, gpucoll_space_t space);
+    /* Both know where blocks lie, and which of them overlap in place. */
+    Data read(const gpucoll_place_t &place, uint64_t bytes);
+    void write(const gpucoll_place_t &place, const Data &data);
 
     /* Between meetings the ranks run one after another; a race shows when the order is reversed. */
     void run(bool reversed);
@@ -63,11 +76,14 @@ class Machine
     void (*sabotage)(int rank, gpucoll_schedule_t *schedule) = nullptr;
 
   private:
-    void check_place(int rank, const gpucoll_stage_t &stage, const gpucoll_place_t &place,
-                     uint64_t bytes) const;
-    Data gather(int rank, const gpucoll_stage_t &stage, const gpucoll_move_t &move);
+    std::pair<Memory *, uint64_t> locate(const gpucoll_place_t &place, uint64_t bytes);
+    void check_place(int rank, const gpucoll_stage_t &stage, const gpucoll_place_t &place) const;
+    std::vector<Data> gather(int rank, const gpucoll_stage_t &stage, const gpucoll_move_t &move);
     void scatter(int rank, const gpucoll_stage_t &stage, const gpucoll_move_t &move,
-                 const Data &data);
+                 const std::vector<Data> &prefixes);
+    gpucoll_place_t place_of_step(int rank, gpucoll_space_t side, uint64_t offset) const;
+    bool try_step(int rank, uint32_t channel, const gpucoll_step_t &step,
+                  std::vector<Links> &fifos);
     void run_moves(int rank, uint32_t stage);
     void run_packets(uint32_t stage);
     void run_channel(uint32_t channel);
@@ -75,7 +91,7 @@ class Machine
 
     const gpucoll_shape_t &shape_;
     const gpucoll_choice_t &choice_;
-    const bool in_place_;
+
     std::vector<std::array<Memory, GPUCOLL_LANE + 1>> memories_;
     std::vector<gpucoll_schedule_t> schedules_;
 };

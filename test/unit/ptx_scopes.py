@@ -14,7 +14,7 @@ control = {
     "st.relaxed.gpu.global.u64",
     "atom.acq_rel.gpu.global.add.u64",
 }
-for access in shared_with_others - control:
+for access in shared_with_others - control - {"ld.global.nc.u64"}:  # that one reads layout tables
     assert re.match(r"(ld|st)\.(relaxed|acquire|release)\.sys\.global\.", access), access
 
 for name, needed in {
@@ -23,6 +23,7 @@ for name, needed in {
     "gpucoll_steps_ll": ["ld.relaxed.sys.global.v2.u64", "st.relaxed.sys.global.v2.u64"],
     "gpucoll_packets": ["ld.relaxed.sys.global.v2.u64", "st.relaxed.sys.global.v2.u64"],
     "gpucoll_move": ["st.release.sys.global.u32"],
+    "gpucoll_repack": ["st.release.sys.global.u32"],
     "gpucoll_short_move": ["st.release.sys.global.u32"],
 }.items():
     body = ptx.split(f".entry {name}(")[1].split(".entry ")[0]

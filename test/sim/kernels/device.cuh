@@ -76,6 +76,21 @@ GPUCOLL_INLINE void store_word(uint64_t address, uint32_t word)
     *reach<uint32_t>(address) = word;
 }
 
+GPUCOLL_INLINE uint64_t load_long(uint64_t address)
+{
+    return *reach<uint64_t>(address);
+}
+
+GPUCOLL_INLINE void store_long(uint64_t address, uint64_t value)
+{
+    *reach<uint64_t>(address) = value;
+}
+
+GPUCOLL_INLINE uint64_t load_table(uint64_t address)
+{
+    return load_long(address);
+}
+
 GPUCOLL_INLINE uint32_t load_byte(uint64_t address)
 {
     return *reach<uint8_t>(address);

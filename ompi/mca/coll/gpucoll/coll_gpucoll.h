@@ -4,6 +4,8 @@
 
 #include "ompi/mca/common/gpucoll/common_gpucoll.h"
 
+#include "ompi/mca/coll/gpucoll/coll_gpucoll_collectives.h"
+
 typedef struct mca_coll_gpucoll_parameters {
     gpucoll_settings_t settings;
     bool report;
@@ -15,24 +17,108 @@ extern mca_coll_gpucoll_parameters_t mca_coll_gpucoll_parameters;
 
 void mca_coll_gpucoll_register_parameters(const mca_base_component_t *component);
 
-typedef struct mca_coll_gpucoll_module {
-    mca_coll_base_module_t super;
-    gpucoll_roster_t roster;
+typedef enum mca_coll_gpucoll_form {
+    MCA_COLL_GPUCOLL_BLOCKING,
+    MCA_COLL_GPUCOLL_NONBLOCKING,
+    MCA_COLL_GPUCOLL_PERSISTENT,
+    MCA_COLL_GPUCOLL_FORMS,
+} mca_coll_gpucoll_form_t;
+
+/* One sequence of calls. */
+typedef struct mca_coll_gpucoll_sequence {
     mca_common_gpucoll_messenger_t messenger;
     gpucoll_track_t *track; /* made by the first call */
+} mca_coll_gpucoll_sequence_t;
 
-    /* What the communicator would use without us; retained. */
-    mca_coll_base_module_allreduce_fn_t stock_allreduce;
-    mca_coll_base_module_t *stock_allreduce_module;
+typedef struct mca_coll_gpucoll_module {
+    mca_coll_base_module_t super;
+    ompi_communicator_t *comm;
+    gpucoll_roster_t roster;
+    mca_coll_gpucoll_sequence_t blocking;
+    mca_coll_gpucoll_sequence_t nonblocking;
+    gpucoll_track_t *spare_track; /* for MPI_Reduce_local */
+    bool inside_stock; /* stock algorithms make further blocking calls on the communicator */
+    mca_coll_base_comm_coll_t stock; /* what it would use without us; retained */
 } mca_coll_gpucoll_module_t;
 
+/* One buffer's arguments. What a collective lacks is 0. */
+typedef struct mca_coll_gpucoll_buffer {
+    void *address;
+    int count;
+    const int *counts;
+    const int *displacements;
+    const MPI_Aint *wide_displacements;
+    ompi_datatype_t *type;
+    ompi_datatype_t *const *types;
+} mca_coll_gpucoll_buffer_t;
+
+/* A reduction has its count and type in `receive`; a broadcast has all there. */
+typedef struct mca_coll_gpucoll_arguments {
+    mca_coll_gpucoll_collective_t collective;
+    mca_coll_gpucoll_buffer_t send;
+    mca_coll_gpucoll_buffer_t receive;
+    ompi_op_t *op;
+    int root;
+} mca_coll_gpucoll_arguments_t;
+
+typedef struct mca_coll_gpucoll_call {
+    gpucoll_call_t super;
+    mca_coll_gpucoll_arguments_t arguments;
+    mca_coll_gpucoll_form_t form;
+    mca_coll_gpucoll_module_t *module;
+    void *lists[GPUCOLL_SIDES]; /* of blocks and neighbours */
+
+    int stock_error;
+    ompi_info_t *info;             /* during a persistent call's init */
+    ompi_request_t *stock_request; /* the one under way */
+    ompi_request_t **slots;        /* a staged persistent call's stock requests */
+    size_t slot_count;
+} mca_coll_gpucoll_call_t;
+
+/* module.c */
+
 mca_coll_base_module_t *mca_coll_gpucoll_comm_query(ompi_communicator_t *comm, int *priority);
-
 /* NULL without memory. */
-gpucoll_track_t *mca_coll_gpucoll_track(mca_coll_gpucoll_module_t *module);
+gpucoll_track_t *mca_coll_gpucoll_track(const mca_coll_gpucoll_module_t *module,
+                                        mca_coll_gpucoll_sequence_t *sequence, int tag);
 
-int mca_coll_gpucoll_allreduce(const void *send, void *receive, int count,
-                               ompi_datatype_t *datatype, ompi_op_t *op, ompi_communicator_t *comm,
-                               mca_coll_base_module_t *module);
+/* entry.c: fills in the module's functions, where the communicator has stock ones. */
+void mca_coll_gpucoll_offer(mca_coll_gpucoll_module_t *module);
+
+/* describe.c */
+
+/* From the arguments, form and module. Arguments that MPI says to ignore are cleared, unread. */
+int mca_coll_gpucoll_describe(mca_coll_gpucoll_call_t *call);
+void mca_coll_gpucoll_forget(mca_coll_gpucoll_call_t *call);
+
+/* neighbors.c: as many as there are in the topology, in its order. */
+int mca_coll_gpucoll_neighbor_count(ompi_communicator_t *comm, gpucoll_space_t side);
+void mca_coll_gpucoll_neighbors(ompi_communicator_t *comm, gpucoll_space_t side,
+                                gpucoll_neighbor_t *neighbors);
+
+/* stock.c */
+
+int mca_coll_gpucoll_call_stock(mca_coll_gpucoll_module_t *module,
+                                const mca_coll_gpucoll_arguments_t *arguments,
+                                mca_coll_gpucoll_form_t form, ompi_info_t *info,
+                                ompi_request_t **request);
+gpucoll_status_t mca_coll_gpucoll_hand_over(const gpucoll_call_t *call,
+                                            const gpucoll_staged_t *staged);
+gpucoll_status_t mca_coll_gpucoll_test_stock(const gpucoll_call_t *call);
+
+/* blocking.c and request.c */
+
+int mca_coll_gpucoll_run(mca_coll_base_module_t *module,
+                         const mca_coll_gpucoll_arguments_t *arguments);
+int mca_coll_gpucoll_run_local(mca_coll_base_module_t *module,
+                               const mca_coll_gpucoll_arguments_t *arguments);
+int mca_coll_gpucoll_start(mca_coll_base_module_t *module,
+                           const mca_coll_gpucoll_arguments_t *arguments, ompi_request_t **request);
+int mca_coll_gpucoll_init(mca_coll_base_module_t *module,
+                          const mca_coll_gpucoll_arguments_t *arguments, ompi_info_t *info,
+                          ompi_request_t **request);
+
+/* Counts the call for the report, shows what went wrong, and returns the MPI error. */
+int mca_coll_gpucoll_conclude(const mca_coll_gpucoll_call_t *call, const gpucoll_result_t *result);
 
 #endif

@@ -8,29 +8,42 @@ static void construct(mca_coll_gpucoll_module_t *module)
     memset(&module->super + 1, 0, sizeof *module - sizeof module->super);
 }
 
+static void release(mca_coll_base_module_t *stock)
+{
+    if (stock != NULL) {
+        OBJ_RELEASE(stock);
+    }
+}
+
 static void destruct(mca_coll_gpucoll_module_t *module)
 {
-    if (module->track != NULL) {
-        gpucoll_track_destroy(module->track);
+    gpucoll_track_t *tracks[] = {module->blocking.track, module->nonblocking.track,
+                                 module->spare_track};
+
+    for (size_t i = 0; i < sizeof tracks / sizeof(gpucoll_track_t *); i++) {
+        if (tracks[i] != NULL) {
+            gpucoll_track_destroy(tracks[i]);
+        }
     }
-    if (module->stock_allreduce_module != NULL) {
-        OBJ_RELEASE(module->stock_allreduce_module);
-    }
+#define RELEASE(slot) release(module->stock.coll_##slot##_module);
+#define RELEASE_FORMS(slot, name, pattern, signature)                                              \
+    RELEASE(slot) RELEASE(i##slot) RELEASE(slot##_init)
+    MCA_COLL_GPUCOLL_COLLECTIVES(RELEASE_FORMS)
+    RELEASE(ibarrier)
+    RELEASE(barrier_init)
+    RELEASE(reduce_local)
 }
 
 static OBJ_CLASS_INSTANCE(mca_coll_gpucoll_module_t, mca_coll_base_module_t, construct, destruct);
 
-/* Modules are enabled from the lowest priority up, so the table now holds what is behind us. */
-static int enable(mca_coll_base_module_t *super, ompi_communicator_t *comm)
+/*
+ * Modules are enabled from the lowest priority up, so the communicator's table now holds what is
+ * behind us, and ours is copied into it next.
+ */
+static int enable(mca_coll_base_module_t *module, ompi_communicator_t *comm)
 {
-    mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
-
-    if (comm->c_coll->coll_allreduce == NULL) {
-        return OMPI_ERR_NOT_FOUND;
-    }
-    module->stock_allreduce = comm->c_coll->coll_allreduce;
-    module->stock_allreduce_module = comm->c_coll->coll_allreduce_module;
-    OBJ_RETAIN(module->stock_allreduce_module);
+    (void)comm;
+    mca_coll_gpucoll_offer((mca_coll_gpucoll_module_t *)module);
     return OMPI_SUCCESS;
 }
 
@@ -45,23 +58,24 @@ mca_coll_base_module_t *mca_coll_gpucoll_comm_query(ompi_communicator_t *comm, i
     if (module == NULL) {
         return NULL;
     }
+    module->comm = comm;
     module->roster = roster;
-    module->messenger.comm = comm;
-    module->messenger.tag = MCA_COMMON_GPUCOLL_TAG_BLOCKING;
     module->super.coll_module_enable = enable;
-    module->super.coll_allreduce = mca_coll_gpucoll_allreduce;
     *priority = mca_coll_gpucoll_parameters.priority;
     return &module->super;
 }
 
-gpucoll_track_t *mca_coll_gpucoll_track(mca_coll_gpucoll_module_t *module)
+gpucoll_track_t *mca_coll_gpucoll_track(const mca_coll_gpucoll_module_t *module,
+                                        mca_coll_gpucoll_sequence_t *sequence, int tag)
 {
-    if (module->track == NULL) {
-        module->roster.agree = mca_common_gpucoll_agree;
-        module->roster.messenger = &module->messenger;
-        module->roster.host_only = mca_common_gpucoll_asserts_host_memory(module->messenger.comm);
-        module->track =
-            gpucoll_track_create(&module->roster, &mca_coll_gpucoll_parameters.settings);
+    if (sequence->track == NULL) {
+        gpucoll_roster_t roster = module->roster;
+
+        sequence->messenger = (mca_common_gpucoll_messenger_t){.comm = module->comm, .tag = tag};
+        roster.agree = mca_common_gpucoll_agree;
+        roster.messenger = &sequence->messenger;
+        roster.host_only = mca_common_gpucoll_asserts_host_memory(module->comm);
+        sequence->track = gpucoll_track_create(&roster, &mca_coll_gpucoll_parameters.settings);
     }
-    return module->track;
+    return sequence->track;
 }

@@ -44,13 +44,14 @@ bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *rost
 bool mca_common_gpucoll_asserts_host_memory(ompi_communicator_t *comm);
 
 /* Point-to-point tags that Open MPI leaves unused, and that no wildcard matches. */
-enum { MCA_COMMON_GPUCOLL_TAG_BLOCKING = -3 };
+enum { MCA_COMMON_GPUCOLL_TAG_BLOCKING = -3, MCA_COMMON_GPUCOLL_TAG_NONBLOCKING = -4 };
 
 /* Carries a team's agreements. Starts zeroed but for the communicator and the tag. */
 typedef struct mca_common_gpucoll_messenger {
     ompi_communicator_t *comm;
     int tag;
-    int distance; /* to this round's partners; 0 between agreements */
+    int phase;    /* between two groups: within each, across, and within again */
+    int distance; /* to this round's partners; 0 before a phase */
     ompi_request_t *requests[2];
     uint64_t received[GPUCOLL_AGREEMENT_VALUES];
 } mca_common_gpucoll_messenger_t;

@@ -17,19 +17,15 @@ static gpucoll_status_t status_of(int error)
                               error);
 }
 
-static gpucoll_status_t start_round(mca_common_gpucoll_messenger_t *messenger, uint64_t *values)
+static gpucoll_status_t start_round(mca_common_gpucoll_messenger_t *messenger, uint64_t *values,
+                                    ompi_communicator_t *comm, int from, int to)
 {
-    ompi_communicator_t *comm = messenger->comm;
-    const int rank = ompi_comm_rank(comm);
-    const int size = ompi_comm_size(comm);
-
     GPUCOLL_TRY(
         status_of(MCA_PML_CALL(irecv(messenger->received, GPUCOLL_AGREEMENT_VALUES, MPI_UINT64_T,
-                                     (rank + size - messenger->distance) % size, messenger->tag,
-                                     comm, &messenger->requests[0]))));
-    return status_of(MCA_PML_CALL(
-        isend(values, GPUCOLL_AGREEMENT_VALUES, MPI_UINT64_T, (rank + messenger->distance) % size,
-              messenger->tag, MCA_PML_BASE_SEND_STANDARD, comm, &messenger->requests[1])));
+                                     from, messenger->tag, comm, &messenger->requests[0]))));
+    return status_of(
+        MCA_PML_CALL(isend(values, GPUCOLL_AGREEMENT_VALUES, MPI_UINT64_T, to, messenger->tag,
+                           MCA_PML_BASE_SEND_STANDARD, comm, &messenger->requests[1])));
 }
 
 static gpucoll_status_t finish_round(mca_common_gpucoll_messenger_t *messenger, uint64_t *values)
@@ -44,19 +40,39 @@ static gpucoll_status_t finish_round(mca_common_gpucoll_messenger_t *messenger, 
     return GPUCOLL_OK;
 }
 
-gpucoll_status_t mca_common_gpucoll_agree(void *state, uint64_t *values)
+/* Across two groups, only their first ranks take part, as if they were a group of two. */
+static gpucoll_status_t run_phase(mca_common_gpucoll_messenger_t *messenger, uint64_t *values,
+                                  ompi_communicator_t *comm)
 {
-    mca_common_gpucoll_messenger_t *messenger = state;
+    const bool across = OMPI_COMM_IS_INTER(comm);
+    const int rank = ompi_comm_rank(comm);
+    const int size = across ? 1 + (rank == 0) : ompi_comm_size(comm);
 
     for (;;) {
         if (messenger->distance > 0) {
             GPUCOLL_TRY(finish_round(messenger, values));
         }
-        messenger->distance = MAX(1, 2 * messenger->distance);
-        if (messenger->distance >= ompi_comm_size(messenger->comm)) {
-            messenger->distance = 0;
+        const int distance = MAX(1, 2 * messenger->distance);
+        messenger->distance = distance < size ? distance : 0;
+        if (distance >= size) {
             return GPUCOLL_OK;
         }
-        GPUCOLL_TRY(start_round(messenger, values));
+        GPUCOLL_TRY(start_round(messenger, values, comm,
+                                across ? 0 : (rank + size - distance) % size,
+                                across ? 0 : (rank + distance) % size));
     }
+}
+
+gpucoll_status_t mca_common_gpucoll_agree(void *state, uint64_t *values)
+{
+    mca_common_gpucoll_messenger_t *messenger = state;
+    ompi_communicator_t *comm = messenger->comm;
+    const bool inter = OMPI_COMM_IS_INTER(comm);
+
+    for (; messenger->phase < (inter ? 3 : 1); messenger->phase++) {
+        GPUCOLL_TRY(run_phase(messenger, values,
+                              inter && messenger->phase != 1 ? comm->c_local_comm : comm));
+    }
+    messenger->phase = 0;
+    return GPUCOLL_OK;
 }

@@ -42,6 +42,9 @@ static gpucoll_status_t flatten(ompi_datatype_t *datatype, gpucoll_layout_t *lay
         }
     }
     OBJ_RELEASE(convertor);
+    if (status == GPUCOLL_OK) {
+        gpucoll_layout_finish(layout);
+    }
     return status;
 }
 

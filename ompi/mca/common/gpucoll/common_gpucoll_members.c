@@ -72,30 +72,46 @@ static bool without_ballot(gpucoll_roster_t *roster, const char *why)
     return (own_card & HAS_DRIVER) != 0;
 }
 
+/* Returns whether all are like us, and adds their cards to `all_cards`. */
+static bool survey_group(ompi_group_t *group, uint64_t *all_cards)
+{
+    for (int rank = 0; rank < ompi_group_size(group); rank++) {
+        const uint64_t card = card_of(ompi_group_get_proc_name(group, rank));
+        if ((card | HAS_DRIVER) != (own_card | HAS_DRIVER)) {
+            return false;
+        }
+        *all_cards |= card;
+    }
+    return true;
+}
+
 bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *roster)
 {
-    const bool spans_nodes = ompi_group_have_remote_peers(comm->c_local_group);
-    bool any_driver = false;
+    const bool inter = OMPI_COMM_IS_INTER(comm);
+    const bool spans_nodes = ompi_group_have_remote_peers(comm->c_local_group) ||
+                             (inter && ompi_group_have_remote_peers(comm->c_remote_group));
+    char preference[MPI_MAX_INFO_VAL + 1];
+    uint64_t all_cards = 0;
 
-    *roster =
-        (gpucoll_roster_t){.rank = ompi_comm_rank(comm),
-                           .size = ompi_comm_size(comm),
-                           .ballot = spans_nodes ? GPUCOLL_BALLOT_MESSAGES : GPUCOLL_BALLOT_BOARD,
-                           .why_no_board = "ranks on several nodes"};
-    if (OMPI_COMM_IS_INTER(comm)) {
-        return without_ballot(roster, "intercommunicator");
+    /* coll/han marks its own sub-communicators so, and they see only what we handed over. */
+    if (mca_common_gpucoll_info_get(comm, "ompi_comm_coll_preference", preference) &&
+        strstr(preference, "^han") != NULL) {
+        return false;
     }
+    *roster = (gpucoll_roster_t){
+        .rank = ompi_comm_rank(comm),
+        .size = ompi_comm_size(comm),
+        .remote_size = inter ? ompi_comm_remote_size(comm) : 0,
+        .ballot = inter || spans_nodes ? GPUCOLL_BALLOT_MESSAGES : GPUCOLL_BALLOT_BOARD,
+        .why_no_board = inter ? "intercommunicator" : "ranks on several nodes"};
     if (spans_nodes && !mca_common_gpucoll_modex_is_complete()) {
         return without_ballot(roster, roster->why_no_board);
     }
-    for (int rank = 0; rank < roster->size; rank++) {
-        const uint64_t card = card_of(ompi_group_get_proc_name(comm->c_local_group, rank));
-        if ((card | HAS_DRIVER) != (own_card | HAS_DRIVER)) {
-            return without_ballot(roster, "a rank lacks gpucoll or differs");
-        }
-        any_driver |= (card & HAS_DRIVER) != 0;
+    if (!survey_group(comm->c_local_group, &all_cards) ||
+        (inter && !survey_group(comm->c_remote_group, &all_cards))) {
+        return without_ballot(roster, "a rank lacks gpucoll or differs");
     }
-    return any_driver;
+    return (all_cards & HAS_DRIVER) != 0;
 }
 
 static bool is_host_kind(const char *kind)

@@ -3,6 +3,8 @@
 
 #include "opal/datatype/opal_datatype_internal.h"
 
+#include "ompi/mpiext/gpucoll/half_ops.h"
+
 /* The bytes between or after a pair's fields, in a vector of such pairs. */
 enum { SHORT_INT_PADDING = 0x0c0c, WIDE_INT_PADDING = 0xf000 };
 
@@ -23,7 +25,7 @@ static gpucoll_operator_t operator_of(ompi_op_t *op)
         [OMPI_OP_BXOR] = GPUCOLL_OPERATOR_BITWISE_XOR,
     };
 
-    return ompi_op_is_intrinsic(op) ? operators[op->op_type] : GPUCOLL_OPERATOR_NONE;
+    return operators[op->op_type];
 }
 
 static gpucoll_type_t integer_of(size_t bytes, bool is_signed)
@@ -93,7 +95,8 @@ static gpucoll_type_t scalar_of(ompi_datatype_t *datatype)
 
     switch (datatype->super.flags & OMPI_DATATYPE_FLAG_DATA_TYPE) {
     case OMPI_DATATYPE_FLAG_DATA_FLOAT:
-        return by_precision(bytes, GPUCOLL_TYPE_FLOAT, GPUCOLL_TYPE_DOUBLE);
+        return bytes == 2 ? GPUCOLL_TYPE_FLOAT16
+                          : by_precision(bytes, GPUCOLL_TYPE_FLOAT, GPUCOLL_TYPE_DOUBLE);
     case OMPI_DATATYPE_FLAG_DATA_COMPLEX:
         return by_precision(bytes / 2, GPUCOLL_TYPE_COMPLEX_FLOAT, GPUCOLL_TYPE_COMPLEX_DOUBLE);
     default: /* integers, bytes and logicals */
@@ -105,7 +108,16 @@ gpucoll_reduction_t mca_common_gpucoll_reduction(ompi_op_t *op, ompi_datatype_t 
 {
     gpucoll_reduction_t reduction = {.type = GPUCOLL_TYPE_NONE};
 
-    if (ompi_op_is_intrinsic(op) && ompi_datatype_is_predefined(datatype)) {
+    if (!ompi_op_is_intrinsic(op)) {
+        /* Our ops take any type that is a dense row of halves. */
+        const opal_datatype_t *type = &datatype->super;
+        const bool halves = type->size % 2 == 0 && type->true_lb == 0 &&
+                            type->true_ub == (ptrdiff_t)type->size &&
+                            type->ub - type->lb == (ptrdiff_t)type->size &&
+                            (type->flags & OPAL_DATATYPE_FLAG_CONTIGUOUS) != 0;
+        return halves ? gpucoll_half_reduction_of(op->o_func.c_fn) : reduction;
+    }
+    if (ompi_datatype_is_predefined(datatype)) {
         if (op->op_type == OMPI_OP_MINLOC || op->op_type == OMPI_OP_MAXLOC) {
             reduction = pair_of(datatype);
         } else {

@@ -24,7 +24,7 @@ typedef struct gpucoll_allocation {
 } gpucoll_allocation_t;
 
 /* For ordinary host memory this is the quicker question. */
-bool gpucoll_pointer_is_pageable(uint64_t address);
+GPUCOLL_EXPORT bool gpucoll_pointer_is_pageable(uint64_t address);
 
 GPUCOLL_EXPORT void gpucoll_pointer_classify(uint64_t address, gpucoll_allocation_t *allocation);
 

@@ -20,6 +20,9 @@ static void destroy(gpucoll_queue_t *queue)
         if (queue->control != 0) {
             gpucoll_driver.cuMemFree(queue->control);
         }
+        if (queue->tables != 0) {
+            gpucoll_driver.cuMemFree(queue->tables);
+        }
         if (queue->mailbox != NULL) {
             gpucoll_driver.cuMemFreeHost((void *)queue->mailbox);
         }
@@ -105,7 +108,7 @@ gpucoll_status_t gpucoll_queue_equip(gpucoll_queue_t *queue)
         GPUCOLL_TRY(GPUCOLL_CUDA(cuMemAlloc, &queue->control, sizeof(gpucoll_control_t)));
     }
     GPUCOLL_TRY(gpucoll_queue_clear(queue, queue->control, sizeof(gpucoll_control_t)));
-    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemHostAlloc, &mailbox, sizeof(gpucoll_mailbox_t),
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemHostAlloc, &mailbox, 2 * sizeof(gpucoll_mailbox_t),
                              CU_MEMHOSTALLOC_DEVICEMAP));
     queue->mailbox = mailbox;
     queue->mailbox->abort = 0;
@@ -118,6 +121,24 @@ gpucoll_status_t gpucoll_queue_staging(gpucoll_queue_t *queue, void **staging)
         GPUCOLL_TRY(GPUCOLL_CUDA(cuMemHostAlloc, &queue->staging, GPUCOLL_STAGING_BYTES, 0));
     }
     *staging = queue->staging;
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_queue_reserve_tables(gpucoll_queue_t *queue, size_t bytes)
+{
+    const size_t step = 256 << 10;
+    CUdeviceptr larger;
+
+    if (bytes <= queue->table_bytes) {
+        return GPUCOLL_OK;
+    }
+    bytes += step - bytes % step;
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemAlloc, &larger, bytes));
+    if (queue->tables != 0) {
+        gpucoll_driver.cuMemFree(queue->tables);
+    }
+    queue->tables = larger;
+    queue->table_bytes = bytes;
     return GPUCOLL_OK;
 }
 

@@ -18,7 +18,10 @@ typedef struct gpucoll_queue {
 
     /* Made by gpucoll_queue_equip. */
     CUdeviceptr control;
-    volatile gpucoll_mailbox_t *mailbox;
+    volatile gpucoll_mailbox_t *mailbox; /* and a second, for launches that nobody waits for */
+
+    CUdeviceptr tables; /* made by gpucoll_queue_reserve_tables */
+    size_t table_bytes;
 
     void *staging; /* pinned; made by gpucoll_queue_staging */
 } gpucoll_queue_t;
@@ -30,6 +33,8 @@ GPUCOLL_EXPORT void gpucoll_queue_give_back(gpucoll_queue_t *queue);
 /* Readies it to launch kernels. */
 gpucoll_status_t gpucoll_queue_equip(gpucoll_queue_t *queue);
 gpucoll_status_t gpucoll_queue_staging(gpucoll_queue_t *queue, void **staging);
+
+gpucoll_status_t gpucoll_queue_reserve_tables(gpucoll_queue_t *queue, size_t bytes);
 
 /* Returns once the memory is zero. */
 gpucoll_status_t gpucoll_queue_clear(const gpucoll_queue_t *queue, CUdeviceptr address,

@@ -26,7 +26,7 @@ static gpucoll_status_t attach_place(gpucoll_op_t *op, gpucoll_place_t place)
         GPUCOLL_TRY(gpuproxy_base_connect(&address, &peer->endpoint));
     }
     const gpuproxy_key_t key =
-        place.space == GPUCOLL_LANE ? peer->lane : peer->vote.regions[place.space];
+        place.space == GPUCOLL_LANE ? peer->lane : peer->vote.sides[place.space].region;
     op->attached = true;
     return peer->endpoint->module->attach(peer->endpoint, op->context, key, remote) == GPUCOLL_OK
                ? GPUCOLL_OK
@@ -35,7 +35,7 @@ static gpucoll_status_t attach_place(gpucoll_op_t *op, gpucoll_place_t place)
 
 static gpucoll_status_t attach_lane(gpucoll_op_t *op, int rank)
 {
-    return rank < 0 ? GPUCOLL_OK : attach_place(op, (gpucoll_place_t){rank, GPUCOLL_LANE, 0});
+    return rank < 0 ? GPUCOLL_OK : attach_place(op, (gpucoll_place_t){rank, GPUCOLL_LANE, 0, 0});
 }
 
 static gpucoll_status_t attach_all_lanes(gpucoll_op_t *op)
@@ -61,10 +61,10 @@ static gpucoll_status_t attach_stage(gpucoll_op_t *op, const gpucoll_stage_t *st
 {
     const gpucoll_schedule_t *schedule = &op->track->schedule;
 
-    if (stage->kind == GPUCOLL_STAGE_STEPS) {
+    if (stage->kind == GPUCOLL_STAGE_STEPS && op->track->choice.passes == 1) {
         return attach_links(op, &schedule->program);
     }
-    if (stage->protocol == GPUCOLL_PROTOCOL_LL) {
+    if (stage->kind == GPUCOLL_STAGE_STEPS || stage->protocol == GPUCOLL_PROTOCOL_LL) {
         return attach_all_lanes(op);
     }
     for (uint32_t i = 0; i < stage->move_count; i++) {
@@ -76,7 +76,7 @@ static gpucoll_status_t attach_stage(gpucoll_op_t *op, const gpucoll_stage_t *st
     return GPUCOLL_OK;
 }
 
-/* The first pass is the fullest, so it names all that later ones do. */
+/* Of moves, the first pass is the fullest, so it names all that later ones do. */
 gpucoll_status_t gpucoll_op_attach(gpucoll_op_t *op)
 {
     const gpucoll_schedule_t *schedule = &op->track->schedule;
@@ -89,27 +89,45 @@ gpucoll_status_t gpucoll_op_attach(gpucoll_op_t *op)
     return op->kept ? attach_all_lanes(op) : GPUCOLL_OK;
 }
 
-void gpucoll_op_detach(gpucoll_op_t *op)
+void gpucoll_op_detach(gpucoll_op_t *op, gpucoll_space_t from_space)
 {
     for (int rank = 0; op->attached && rank < op->track->shape.size; rank++) {
         gpucoll_peer_t *peer = &op->track->peers[rank];
-        for (int space = 0; space <= GPUCOLL_LANE; space++) {
+        for (gpucoll_space_t space = from_space; space <= GPUCOLL_LANE; space++) {
             if (peer->remotes[space].handle != NULL) {
                 peer->endpoint->module->detach(&peer->remotes[space]);
                 peer->remotes[space].handle = NULL;
             }
         }
     }
-    op->attached = false;
+    op->attached = op->attached && from_space != GPUCOLL_INPUT;
+}
+
+gpucoll_strided_t gpucoll_op_locate(const gpucoll_op_t *op, gpucoll_place_t place)
+{
+    const gpucoll_peer_t *peer = &op->track->peers[place.rank];
+    const gpucoll_region_t *region =
+        place.space == GPUCOLL_LANE ? &peer->lane : &peer->vote.sides[place.space].region;
+    gpucoll_strided_t found = {.address = region->address, .start = place.offset};
+
+    if (place.space != GPUCOLL_LANE) {
+        const gpucoll_blocks_t *side = &op->track->members[place.rank].sides[place.space];
+        if (side->entries != NULL) {
+            const gpucoll_entry_t *entry = &side->entries[place.block];
+            found = (gpucoll_strided_t){entry->address, place.offset, entry->table, entry->strides};
+        } else {
+            found.address += (uint64_t)(place.block * side->stride);
+        }
+    }
+    if (needs_mapping(op, place)) {
+        found.address += peer->remotes[place.space].mapped - region->address;
+    }
+    return found;
 }
 
 uint64_t gpucoll_op_address(const gpucoll_op_t *op, gpucoll_place_t place)
 {
-    if (needs_mapping(op, place)) {
-        return op->track->peers[place.rank].remotes[place.space].mapped + place.offset;
-    }
-    return place.offset + (place.space == GPUCOLL_LANE ? op->lane->region.address
-                                                       : op->call->sides[place.space].address);
+    return gpucoll_op_locate(op, place).address + place.offset;
 }
 
 static bool is_host_buffer(const gpucoll_op_t *op, gpucoll_place_t place)
@@ -126,7 +144,8 @@ bool gpucoll_stage_launches(const gpucoll_op_t *op, const gpucoll_stage_t *stage
     if (stage->move_count == 0) {
         return stage->kind == GPUCOLL_STAGE_STEPS;
     }
-    const gpucoll_place_t *places =
-        &schedule->places[schedule->moves[stage->first_move].first_place];
-    return !is_host_buffer(op, places[0]) && !is_host_buffer(op, places[1]);
+    const gpucoll_move_t *move = &schedule->moves[stage->first_move];
+    const gpucoll_place_t *places = &schedule->places[move->first_place];
+    return !is_host_buffer(op, places[0]) &&
+           (move->destination_count == 0 || !is_host_buffer(op, places[move->source_count]));
 }

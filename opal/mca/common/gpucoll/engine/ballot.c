@@ -27,6 +27,22 @@ static uint64_t element_key(const gpucoll_vote_t *vote)
     return (uint64_t)vote->element_bytes << 32 | vote->element_extent;
 }
 
+/*
+ * `element` is the key that all ranks have, or 0. Within a group only reductions need windows, and
+ * between two each group cuts a reduce_scatter its own way, so their windows would not match.
+ */
+static void choose_staging(gpucoll_op_t *op, uint64_t longest_bytes, uint64_t element)
+{
+    const gpucoll_pattern_t pattern = op->call->pattern;
+    const bool windows = op->track->team.roster.remote_size > 0 ? pattern != GPUCOLL_REDUCE_SCATTER
+                                                                : gpucoll_pattern_reduces(pattern);
+
+    op->staging = windows && element != 0 ? GPUCOLL_STAGING_WINDOWS : GPUCOLL_STAGING_WHOLE;
+    op->stager.longest_bytes = longest_bytes;
+    op->stager.unit_bytes = element >> 32;
+    op->stager.unit_extent = (uint32_t)element;
+}
+
 static gpucoll_state_t fail(gpucoll_op_t *op, gpucoll_status_t status)
 {
     gpucoll_op_record(op, status);
@@ -59,9 +75,11 @@ gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
 
     if (team->roster.ballot == GPUCOLL_BALLOT_BOARD) {
         /* The stock call keeps it from getting two rounds ahead of a rank that is still reading. */
-        vote->eager = op->context == NULL && op->call->synchronizes &&
+        vote->eager = op->context == NULL && op->call->may_go_ahead &&
                       vote->bytes < BYTES_WORTH_WAITING && op->result->status == GPUCOLL_OK &&
                       !op->track->settings->strict;
+        op->track->turn++;
+        gpucoll_sheet_write(op);
         gpucoll_board_post(&team->board, op->result->status, op->result->explanation, vote,
                            sizeof *vote);
         /* Rank 0 is the likely sole worker, which need not ask. */
@@ -70,15 +88,19 @@ gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
         }
         return vote->eager ? leave_to_stock(op) : GPUCOLL_STATE_VOTING;
     }
-    if (team->roster.ballot == GPUCOLL_BALLOT_NONE || vote->bytes < BYTES_WORTH_MESSAGES) {
-        return go_alone(op, team->roster.ballot == GPUCOLL_BALLOT_MESSAGES);
+    /* Between two groups no size is common, yet long calls are to be staged in windows. */
+    const bool worth_a_round = team->roster.remote_size > 0 ||
+                               (op->call->common_size && vote->bytes >= BYTES_WORTH_MESSAGES);
+    if (team->roster.ballot == GPUCOLL_BALLOT_NONE || !worth_a_round) {
+        return go_alone(op, team->roster.ballot == GPUCOLL_BALLOT_MESSAGES &&
+                                vote->bytes < BYTES_WORTH_MESSAGES);
     }
     team->values[FAILURE] = op->result->status;
     team->values[ANY_GPU] = vote->gpu != 0;
     team->values[MOST_BYTES] = vote->bytes;
     team->values[FEWEST_BYTES] = ~vote->bytes;
     team->values[LARGEST_ELEMENT] = element_key(vote);
-    team->values[SMALLEST_ELEMENT] = ~element_key(vote);
+    team->values[SMALLEST_ELEMENT] = vote->bytes > 0 ? ~element_key(vote) : 0;
     return GPUCOLL_STATE_POLLING;
 }
 
@@ -97,15 +119,15 @@ gpucoll_state_t gpucoll_ballot_poll(gpucoll_op_t *op)
     if (values[ANY_GPU] == 0) {
         return leave_to_stock(op);
     }
-    if (values[MOST_BYTES] != ~values[FEWEST_BYTES]) {
+    if (team->roster.remote_size == 0 && values[MOST_BYTES] != ~values[FEWEST_BYTES]) {
         return fail(op, gpucoll_fail(GPUCOLL_ERR_MISMATCH,
                                      "one rank passed %" PRIu64 " bytes and another %" PRIu64,
                                      ~values[FEWEST_BYTES], values[MOST_BYTES]));
     }
-    const bool windows =
-        values[LARGEST_ELEMENT] == ~values[SMALLEST_ELEMENT] && values[LARGEST_ELEMENT] != 0;
-    return gpucoll_staging_choose(op, windows ? GPUCOLL_STAGING_WINDOWS : GPUCOLL_STAGING_WHOLE,
-                                  team->roster.why_no_board, false);
+    choose_staging(op, values[MOST_BYTES],
+                   values[LARGEST_ELEMENT] == ~values[SMALLEST_ELEMENT] ? values[LARGEST_ELEMENT]
+                                                                        : 0);
+    return gpucoll_staging_choose(op, op->staging, team->roster.why_no_board, false);
 }
 
 static bool any_gpu(const gpucoll_board_t *board)
@@ -119,8 +141,15 @@ static bool any_gpu(const gpucoll_board_t *board)
 }
 
 /* NULL if kernels can run this rank's part beside rank 0's. */
-static const char *why_staged(const gpucoll_vote_t *vote, const gpucoll_vote_t *first)
+static const char *why_staged(const gpucoll_op_t *op, const gpucoll_vote_t *vote,
+                              const gpucoll_vote_t *first)
 {
+    if (vote->scattered) {
+        return "buffers that no one kernel reaches";
+    }
+    if (!gpucoll_pattern_reduces(op->call->pattern)) {
+        return NULL;
+    }
     if (vote->reduction.op == GPUCOLL_OPERATOR_NONE) {
         return "user-defined op";
     }
@@ -130,20 +159,37 @@ static const char *why_staged(const gpucoll_vote_t *vote, const gpucoll_vote_t *
     if (memcmp(&vote->reduction, &first->reduction, sizeof vote->reduction) != 0) {
         return "ranks differ in type or op";
     }
-    return vote->scattered ? "buffers in several contexts" : NULL;
+    return NULL;
 }
 
-static gpucoll_status_t find_fault(const gpucoll_board_t *board)
+static gpucoll_status_t compare(const gpucoll_op_t *op, const gpucoll_vote_t *first,
+                                const gpucoll_vote_t *vote, int rank)
 {
-    const gpucoll_vote_t *first = vote_of(board, 0);
+    const char *const *names = op->call->kind_names;
+
+    if (vote->kind != first->kind) {
+        return gpucoll_fail(GPUCOLL_ERR_MISMATCH, "rank 0 called %s and rank %d %s",
+                            names[first->kind], rank, names[vote->kind]);
+    }
+    if (vote->root != first->root) {
+        return gpucoll_fail(GPUCOLL_ERR_MISMATCH, "rank 0 named root %d and rank %d root %d",
+                            first->root, rank, vote->root);
+    }
+    if (gpucoll_pattern_reduces(op->call->pattern) && vote->bytes != first->bytes) {
+        return gpucoll_fail(GPUCOLL_ERR_MISMATCH,
+                            "rank 0 passed %" PRIu64 " bytes and rank %d %" PRIu64, first->bytes,
+                            rank, vote->bytes);
+    }
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t find_fault(const gpucoll_op_t *op)
+{
+    const gpucoll_board_t *board = &op->track->team.board;
 
     GPUCOLL_TRY(gpucoll_board_verdict(board));
     for (int rank = any_gpu(board) ? 1 : board->size; rank < board->size; rank++) {
-        if (vote_of(board, rank)->bytes != first->bytes) {
-            return gpucoll_fail(GPUCOLL_ERR_MISMATCH,
-                                "rank 0 passed %" PRIu64 " bytes and rank %d %" PRIu64,
-                                first->bytes, rank, vote_of(board, rank)->bytes);
-        }
+        GPUCOLL_TRY(compare(op, vote_of(board, 0), vote_of(board, rank), rank));
     }
     return GPUCOLL_OK;
 }
@@ -164,7 +210,7 @@ gpucoll_status_t gpucoll_ballot_recount(gpucoll_op_t *op)
 
     return gpucoll_board_seat(board, 0)->troubled_round == board->round &&
                    gpucoll_board_is_complete(board)
-               ? find_fault(board)
+               ? find_fault(op)
                : GPUCOLL_OK;
 }
 
@@ -174,11 +220,12 @@ static gpucoll_state_t fail_together(gpucoll_op_t *op, gpucoll_status_t fault)
     const gpucoll_vote_t *eager = first_eager(board);
 
     gpucoll_op_record(op, fault);
-    if (eager == NULL || eager->bytes % op->call->element_bytes != 0) {
+    if (eager == NULL || !op->call->may_go_ahead || op->vote.element_bytes == 0 ||
+        eager->bytes % op->call->element_bytes != 0) {
         return GPUCOLL_STATE_DONE;
     }
     gpucoll_board_seat(board, 0)->troubled_round = board->round;
-    op->vote.bytes = eager->bytes;
+    choose_staging(op, eager->bytes, element_key(&op->vote));
     op->staging = GPUCOLL_STAGING_BLANK;
     return GPUCOLL_STATE_STAGING;
 }
@@ -188,7 +235,7 @@ gpucoll_state_t gpucoll_ballot_count(gpucoll_op_t *op)
     gpucoll_track_t *track = op->track;
     const gpucoll_board_t *board = &track->team.board;
     const gpucoll_vote_t *first = vote_of(board, 0);
-    const gpucoll_status_t fault = find_fault(board);
+    const gpucoll_status_t fault = find_fault(op);
     const char *why = NULL;
 
     if (fault != GPUCOLL_OK) {
@@ -202,13 +249,13 @@ gpucoll_state_t gpucoll_ballot_count(gpucoll_op_t *op)
         return gpucoll_staging_choose(op, GPUCOLL_STAGING_WHOLE, "short, and on the host elsewhere",
                                       true);
     }
-    op->staging = first->element_bytes != 0 ? GPUCOLL_STAGING_WINDOWS : GPUCOLL_STAGING_WHOLE;
+    choose_staging(op, first->bytes, element_key(first));
     for (int rank = 0; rank < board->size; rank++) {
         const gpucoll_vote_t *vote = vote_of(board, rank);
         if (element_key(vote) != element_key(first)) {
             op->staging = GPUCOLL_STAGING_WHOLE;
         }
-        why = why != NULL ? why : why_staged(vote, first);
+        why = why != NULL ? why : why_staged(op, vote, first);
         track->peers[rank].vote = *vote;
     }
     if (why != NULL) {

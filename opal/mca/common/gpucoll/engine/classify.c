@@ -1,4 +1,4 @@
-/* Finds out where a call's buffers live, checks their bounds, and words this rank's vote. */
+/* Finds out where a call's buffers live, and checks their bounds. */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
 #include <inttypes.h>
@@ -12,12 +12,15 @@ enum { BYTES_WORTH_A_PASSING_MAPPING = 256 << 20 };
 enum { PAGE_BYTES = 4096 };
 
 typedef struct survey {
-    const gpucoll_block_t *block;
+    gpucoll_block_t block; /* the one being looked at */
+    uint64_t bytes;        /* of all so far */
+    bool irregular;
     bool absolute;
     const char *name;
     gpucoll_allocation_t first; /* on a GPU */
     gpucoll_allocation_t latest;
     bool on_host;
+    bool block_on_host;
     bool several_allocations;
     bool several_contexts;
 } survey_t;
@@ -32,11 +35,17 @@ static gpucoll_status_t overrun(const survey_t *survey, const gpucoll_allocation
                         allocation->base);
 }
 
+static bool holds(const gpucoll_allocation_t *allocation, gpucoll_span_t span)
+{
+    return span.address >= allocation->base &&
+           span.address + span.bytes <= allocation->base + allocation->bytes;
+}
+
 static gpucoll_status_t survey_row(survey_t *survey, gpucoll_span_t row)
 {
     gpucoll_allocation_t *found = &survey->latest;
 
-    if (row.address >= found->base && row.address + row.bytes <= found->base + found->bytes) {
+    if (holds(found, row)) {
         return GPUCOLL_OK;
     }
     if (gpucoll_span_classify(row.address, row.bytes, found) < row.bytes) {
@@ -44,6 +53,7 @@ static gpucoll_status_t survey_row(survey_t *survey, gpucoll_span_t row)
     }
     if (found->kind == GPUCOLL_MEMORY_HOST) {
         survey->on_host = true;
+        survey->block_on_host = true;
     } else if (survey->first.kind == GPUCOLL_MEMORY_HOST) {
         survey->first = *found;
     } else {
@@ -62,53 +72,80 @@ static gpucoll_status_t survey_run(void *state, const gpucoll_run_t *run, uint64
     for (uint64_t row = 0; row < run->rows; row++) {
         const int64_t offset = run->offset + (int64_t)row * run->pitch;
         GPUCOLL_TRY(survey_row(
-            survey, (gpucoll_span_t){survey->block->address + (uint64_t)offset, run->bytes}));
+            survey, (gpucoll_span_t){survey->block.address + (uint64_t)offset, run->bytes}));
     }
     return GPUCOLL_OK;
 }
 
 /* A layout's rows may lie in several allocations, but only absolute ones in host memory as well. */
-static gpucoll_status_t survey_block(survey_t *survey)
+static gpucoll_status_t survey_block(survey_t *survey, gpucoll_block_t block)
 {
-    const gpucoll_block_t *block = survey->block;
-    const gpucoll_span_t span = gpucoll_block_span(block);
+    const gpucoll_span_t span = gpucoll_block_span(&block);
 
-    if (block->layout == NULL) {
+    if (block.bytes == 0) {
+        return GPUCOLL_OK;
+    }
+    survey->block = block;
+    survey->block_on_host = false;
+    survey->bytes += block.bytes;
+    if (block.layout == NULL) {
         return survey_row(survey, span);
     }
-    if (!survey->absolute) {
-        const uint64_t first_byte = block->address + (uint64_t)block->layout->runs[0].offset;
-        GPUCOLL_TRY(survey_row(survey, (gpucoll_span_t){first_byte, 1}));
-        if (survey->on_host ||
-            (span.address >= survey->first.base &&
-             span.address + span.bytes <= survey->first.base + survey->first.bytes)) {
-            return GPUCOLL_OK;
-        }
+    survey->irregular |= block.layout->strides.run_count > 0;
+    GPUCOLL_TRY(survey_row(
+        survey, (gpucoll_span_t){block.address + (uint64_t)block.layout->runs[0].offset, 1}));
+    if (holds(&survey->latest, span) || (survey->block_on_host && !survey->absolute)) {
+        return GPUCOLL_OK;
     }
-    GPUCOLL_TRY(gpucoll_block_walk(block, 0, block->bytes, survey_run, survey));
-    return survey->on_host && !survey->absolute ? overrun(survey, &survey->first, span)
-                                                : GPUCOLL_OK;
+    const gpucoll_allocation_t start = survey->latest;
+    GPUCOLL_TRY(gpucoll_block_walk(&block, 0, block.bytes, survey_run, survey));
+    return survey->block_on_host && !survey->absolute ? overrun(survey, &start, span) : GPUCOLL_OK;
 }
 
-static bool worth_mapping(const gpucoll_op_t *op, const survey_t *survey,
-                          const gpucoll_context_t *context)
+static gpucoll_status_t survey_side(survey_t *survey, const gpucoll_side_t *side)
 {
+    gpucoll_block_t whole = side->first;
+
+    /* Even blocks follow each other, so they are one long block. */
+    if (side->listed == NULL) {
+        whole.bytes *= side->count;
+        return survey_block(survey, whole);
+    }
+    for (uint32_t i = 0; i < side->count; i++) {
+        GPUCOLL_TRY(survey_block(survey, side->listed[i]));
+    }
+    /* Displacements that lead from a GPU buffer to no known memory lead out of it. */
+    if (survey->on_host && survey->first.kind != GPUCOLL_MEMORY_HOST && !survey->absolute) {
+        return gpucoll_fail(GPUCOLL_ERR_BUFFER,
+                            "a block of the %s buffer lies outside its GPU allocation of %" PRIu64
+                            " bytes",
+                            survey->name, survey->first.bytes);
+    }
+    return GPUCOLL_OK;
+}
+
+static bool worth_mapping(const gpucoll_op_t *op, const survey_t *survey)
+{
+    /* Peers cannot read our tables; a reduction needs none. */
+    const bool describable = !survey->irregular || gpucoll_pattern_reduces(op->call->pattern);
+
     return op->track->settings->map_buffers && survey->first.kind != GPUCOLL_MEMORY_PRIVATE &&
-           !survey->several_allocations &&
-           (gpucoll_import_is_kept(context, survey->first.bytes) ||
-            survey->block->bytes >= BYTES_WORTH_A_PASSING_MAPPING);
+           !survey->several_allocations && describable &&
+           (gpucoll_import_is_kept(op->context, survey->first.bytes) ||
+            survey->bytes >= BYTES_WORTH_A_PASSING_MAPPING);
 }
 
 static gpucoll_status_t classify_side(gpucoll_op_t *op, gpucoll_space_t side)
 {
-    survey_t survey = {.block = &op->call->sides[side],
-                       .absolute = op->call->absolute[side],
-                       .name = side == GPUCOLL_INPUT ? "send" : "receive"};
+    const bool receives = side == GPUCOLL_OUTPUT || op->call->in_place;
+    survey_t survey = {.absolute = op->call->sides[side].absolute,
+                       .name = receives ? "receive" : "send"};
     gpucoll_vote_t *vote = &op->vote;
 
-    GPUCOLL_TRY(survey_block(&survey));
+    GPUCOLL_TRY(survey_side(&survey, &op->call->sides[side]));
     if (survey.first.kind == GPUCOLL_MEMORY_HOST) {
-        vote->reach[side] = GPUCOLL_REACH_HOST;
+        vote->reach[side] = survey.on_host ? GPUCOLL_REACH_HOST : GPUCOLL_REACH_NONE;
+        vote->scattered |= op->call->pattern == GPUCOLL_REDUCE_LOCAL;
         return GPUCOLL_OK;
     }
     GPUCOLL_TRY(gpucoll_context_of(&survey.first, &op->contexts[side]));
@@ -116,58 +153,44 @@ static gpucoll_status_t classify_side(gpucoll_op_t *op, gpucoll_space_t side)
                        (op->context != NULL && op->context != op->contexts[side]);
     op->context = op->contexts[side];
     vote->gpu = op->context->gpu;
-    vote->sm_count = (uint32_t)op->context->sm_count;
-    vote->reach[side] =
-        worth_mapping(op, &survey, op->context) ? GPUCOLL_REACH_MAPPED : GPUCOLL_REACH_OWN;
-    vote->regions[side] = (gpucoll_region_t){survey.first.id, survey.block->address};
+    vote->sm_count = (uint16_t)op->context->sm_count;
+    vote->reach[side] = worth_mapping(op, &survey) ? GPUCOLL_REACH_MAPPED : GPUCOLL_REACH_OWN;
+    vote->sides[side].region.id = survey.first.id;
+    if (vote->listed[side]) {
+        vote->sides[side].region.address = survey.first.base;
+    }
     return GPUCOLL_OK;
 }
 
-/* Windows need elements that follow each other, several to a staging buffer. */
-static void describe_elements(const gpucoll_call_t *call, gpucoll_vote_t *vote)
-{
-    const gpucoll_layout_t *layout = call->sides[GPUCOLL_OUTPUT].layout;
-    const int64_t extent = layout != NULL ? layout->extent : (int64_t)call->element_bytes;
-
-    if (extent <= GPUCOLL_STAGING_BYTES / 4 &&
-        (layout == NULL || layout->high - layout->low <= extent)) {
-        vote->element_bytes = (uint32_t)call->element_bytes;
-        vote->element_extent = (uint32_t)extent;
-    }
-}
-
 /* The short way for a run of host calls. Scalars on a stack often share a page, and an answer. */
-static bool is_all_pageable(const gpucoll_call_t *call)
+static bool classify_as_pageable(gpucoll_op_t *op)
 {
-    const uint64_t input = call->sides[GPUCOLL_INPUT].address;
-    const uint64_t output = call->sides[GPUCOLL_OUTPUT].address;
+    uint64_t known_page = 0;
 
-    return call->sides[GPUCOLL_OUTPUT].layout == NULL && gpucoll_pointer_is_pageable(output) &&
-           (input / PAGE_BYTES == output / PAGE_BYTES || gpucoll_pointer_is_pageable(input));
+    for (int side = 0; side < GPUCOLL_SIDES; side++) {
+        const gpucoll_block_t *first = &op->call->sides[side].first;
+        if (op->vote.sides[side].bytes == 0) {
+            continue;
+        }
+        if (op->vote.listed[side] || first->layout != NULL ||
+            (first->address / PAGE_BYTES != known_page &&
+             !gpucoll_pointer_is_pageable(first->address))) {
+            return false;
+        }
+        known_page = first->address / PAGE_BYTES;
+        op->vote.reach[side] = GPUCOLL_REACH_HOST;
+    }
+    return true;
 }
 
 gpucoll_status_t gpucoll_op_classify(gpucoll_op_t *op)
 {
-    const gpucoll_call_t *call = op->call;
-    gpucoll_vote_t *vote = &op->vote;
-
-    vote->collective = (uint8_t)call->collective;
-    vote->reduction = call->reduction;
-    vote->bytes = call->sides[GPUCOLL_OUTPUT].bytes;
-    vote->span = gpucoll_block_span(&call->sides[GPUCOLL_OUTPUT]).bytes;
-    describe_elements(call, vote);
-    if (op->track->on_host_lately && is_all_pageable(call)) {
-        vote->reach[GPUCOLL_INPUT] = GPUCOLL_REACH_HOST;
-        vote->reach[GPUCOLL_OUTPUT] = GPUCOLL_REACH_HOST;
+    gpucoll_sheet_summarize(op);
+    if (op->track->on_host_lately && classify_as_pageable(op)) {
         return GPUCOLL_OK;
     }
     GPUCOLL_TRY(classify_side(op, GPUCOLL_OUTPUT));
+    GPUCOLL_TRY(classify_side(op, GPUCOLL_INPUT));
     atomic_store_explicit(&op->track->on_host_lately, op->context == NULL, memory_order_relaxed);
-    if (!call->in_place) {
-        return classify_side(op, GPUCOLL_INPUT);
-    }
-    vote->reach[GPUCOLL_INPUT] = vote->reach[GPUCOLL_OUTPUT];
-    vote->regions[GPUCOLL_INPUT] = vote->regions[GPUCOLL_OUTPUT];
-    op->contexts[GPUCOLL_INPUT] = op->contexts[GPUCOLL_OUTPUT];
     return GPUCOLL_OK;
 }

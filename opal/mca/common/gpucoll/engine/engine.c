@@ -2,9 +2,12 @@
 #include "opal/mca/common/gpucoll/engine/op.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "opal/mca/common/gpucoll/memory/import.h"
 #include "opal/mca/common/gpucoll/memory/service.h"
+
+enum { MOST_NEIGHBORS = 32 };
 
 static int openings;
 
@@ -39,7 +42,9 @@ gpucoll_track_t *gpucoll_track_create(const gpucoll_roster_t *roster,
         return NULL;
     }
     track->settings = settings;
-    gpucoll_team_init(&track->team, roster);
+    track->most_entries = (uint32_t)MAX(roster->size, MOST_NEIGHBORS);
+    gpucoll_team_init(&track->team, roster,
+                      GPUCOLL_SIDES * track->most_entries * sizeof(gpucoll_entry_t));
     if (roster->ballot == GPUCOLL_BALLOT_BOARD) {
         track->peers = calloc((size_t)roster->size, sizeof *track->peers);
         track->members = calloc((size_t)roster->size, sizeof *track->members);

@@ -6,6 +6,7 @@
 #define GPUCOLL_ENGINE_ENGINE_H
 
 #include "kernels/reduction.h"
+#include "opal/mca/common/gpucoll/cuda/pointer.h"
 #include "opal/mca/common/gpucoll/engine/layout.h"
 #include "opal/mca/common/gpucoll/observe/report.h"
 #include "opal/mca/common/gpucoll/plan/shape.h"
@@ -25,26 +26,61 @@ typedef struct gpucoll_settings {
         .budget_ns = 500000                                                                        \
     }
 
-/* The stock call's buffers: host copies of the caller's own, or of a window of them. */
+/* A call's input or output. Unless listed, block i is the first one moved by i strides. */
+typedef struct gpucoll_side {
+    uint32_t count;
+    gpucoll_block_t first;
+    int64_t stride;
+    const gpucoll_block_t *listed;
+    const gpucoll_neighbor_t *neighbors; /* for each block, where the pattern has them */
+    bool absolute;                       /* its layouts hold addresses, in any memory */
+} gpucoll_side_t;
+
+/* How the stock call differs from the caller's. */
 typedef struct gpucoll_staged {
-    uint64_t addresses[GPUCOLL_SIDES];
-    uint64_t elements;
+    enum {
+        GPUCOLL_STAGED_SHIFTED, /* each buffer lies so many bytes further on, which may be none */
+        GPUCOLL_STAGED_WINDOW, /* a part of each block: elements if it reduces, else packed bytes */
+    } kind;
+    uint64_t addresses[GPUCOLL_SIDES]; /* the shifts, or the window's buffers */
+    const int *counts[GPUCOLL_SIDES];  /* a window's, for each block; one 0 if there is none */
+    const int *displacements[GPUCOLL_SIDES];
+    /* A persistent call prepares each slot once, in order, and then only starts them. */
+    bool preparing;
+    uint64_t slot;
 } gpucoll_staged_t;
 
 typedef struct gpucoll_call gpucoll_call_t;
 
 struct gpucoll_call {
-    gpucoll_collective_t collective;
-    gpucoll_block_t sides[GPUCOLL_SIDES];
-    bool absolute[GPUCOLL_SIDES]; /* its layout holds addresses, in any memory */
+    gpucoll_pattern_t pattern;
+    uint8_t kind; /* tells calls of one pattern apart, and indexes their names */
+    const char *const *kind_names;
+    int root;
+    gpucoll_side_t sides[GPUCOLL_SIDES];
     bool in_place;
-    bool synchronizes; /* no rank leaves the stock call before all have entered it */
+    bool common_size; /* every rank knows the longest block's length */
+    bool
+        may_go_ahead; /* an allreduce that blocks: none leaves the stock call before all enter it */
+    bool only_queued; /* it has no data: it takes its turn, and no ballot */
     gpucoll_reduction_t reduction;
-    uint64_t element_bytes;
+    uint64_t element_bytes; /* of a reduction */
 
-    /* Makes the stock call; with no `staged`, on the caller's own buffers. Inside an MPI call. */
+    /*
+     * Makes the stock call, always inside an MPI call. If that returns GPUCOLL_BUSY, test_stock is
+     * called until it does not.
+     */
     gpucoll_status_t (*hand_over)(const gpucoll_call_t *call, const gpucoll_staged_t *staged);
+    gpucoll_status_t (*test_stock)(const gpucoll_call_t *call);
 };
+
+static inline gpucoll_block_t gpucoll_side_block(const gpucoll_side_t *side, uint32_t index)
+{
+    gpucoll_block_t block = side->listed != NULL ? side->listed[index] : side->first;
+
+    block.address += side->listed != NULL ? 0 : (uint64_t)(index * side->stride);
+    return block;
+}
 
 typedef struct gpucoll_result {
     gpucoll_status_t status;
@@ -79,6 +115,22 @@ GPUCOLL_EXPORT void gpucoll_run(gpucoll_track_t *track, const gpucoll_call_t *ca
 typedef void (*gpucoll_finished_t)(const gpucoll_call_t *call, const gpucoll_result_t *result);
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_submit(gpucoll_track_t *track, const gpucoll_call_t *call,
                                                gpucoll_finished_t finished);
+
+/* Whether every submitted call has made its last stock call, or will make none. */
+GPUCOLL_EXPORT bool gpucoll_track_is_idle(const gpucoll_track_t *track);
+
+/*
+ * Votes on a call, plans it and maps its buffers, once for many starts; it waits for the other
+ * ranks. It takes over the track until released. On failure, and for a call that is all on the host
+ * and so needs no engine, it returns NULL. Lanes are leased anew by each start.
+ */
+typedef struct gpucoll_persistent gpucoll_persistent_t;
+GPUCOLL_EXPORT gpucoll_persistent_t *gpucoll_persistent_prepare(gpucoll_track_t *track,
+                                                                const gpucoll_call_t *call,
+                                                                gpucoll_finished_t finished,
+                                                                gpucoll_result_t *result);
+GPUCOLL_EXPORT void gpucoll_persistent_start(gpucoll_persistent_t *persistent);
+GPUCOLL_EXPORT void gpucoll_persistent_release(gpucoll_persistent_t *persistent);
 
 /*
  * Agrees on a call and keeps all that it needs, so that it can be put on a stream or in a graph any

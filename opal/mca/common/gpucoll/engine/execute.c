@@ -1,8 +1,6 @@
 /* Runs a standard call's stages: launches each, relaunches it while it pauses, and meets. */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
-#include <string.h>
-
 /* A kernel that faults writes no outcome, so now and then we ask the driver. */
 enum { POLLS_BETWEEN_CHECKS = 1 << 14 };
 
@@ -30,27 +28,28 @@ static gpucoll_status_t launch(gpucoll_op_t *op, gpucoll_start_t start)
     return status;
 }
 
-static unsigned char *host_address(const gpucoll_op_t *op, gpucoll_place_t place)
-{
-    return (place.space == GPUCOLL_LANE ? (unsigned char *)op->lane->segment.memory
-                                        : (unsigned char *)op->call->sides[place.space].address) +
-           place.offset;
-}
-
+/* Between a host buffer and the lane. A reduction's block keeps its padding, which stays as it is.
+ */
 static void copy_on_cpu(const gpucoll_op_t *op, const gpucoll_move_t *move)
 {
     const gpucoll_place_t *places = &op->track->schedule.places[move->first_place];
-    const unsigned char *from = host_address(op, places[0]);
-    unsigned char *to = host_address(op, places[1]);
+    const bool inwards = places[0].space == GPUCOLL_INPUT;
+    const gpucoll_place_t own = places[inwards ? 0 : 1];
+    const gpucoll_block_t block = gpucoll_side_block(&op->call->sides[own.space], own.block);
+    unsigned char *slot =
+        (unsigned char *)op->lane->segment.memory + places[inwards ? 1 : 0].offset;
+    unsigned char *data = (unsigned char *)block.address + own.offset;
     const unsigned padding = op->call->reduction.padding;
 
     if (padding == 0) {
-        memcpy(to, from, move->bytes);
+        gpucoll_copy(
+            &(gpucoll_copy_t){&block, own.offset, move->bytes, (uint64_t)slot, true, inwards},
+            NULL);
         return;
     }
     for (uint64_t i = 0; i < move->bytes; i++) {
         if ((padding >> i % GPUCOLL_VECTOR_BYTES & 1) == 0) {
-            to[i] = from[i];
+            (inwards ? slot : data)[i] = (inwards ? data : slot)[i];
         }
     }
 }
@@ -87,8 +86,8 @@ static bool step_to_next_stage(gpucoll_op_t *op)
 static gpucoll_state_t meet(gpucoll_op_t *op)
 {
     /* A mapping that is not kept must be gone before its owner's call returns. */
-    if (is_last_pass(op) && op->stage + 1 == op->track->schedule.stage_count) {
-        gpucoll_op_detach(op);
+    if (is_last_pass(op) && !op->persistent && op->stage + 1 == op->track->schedule.stage_count) {
+        gpucoll_op_detach(op, GPUCOLL_INPUT);
     }
     gpucoll_board_post(&op->track->team.board, op->result->status, op->result->explanation, NULL,
                        0);

@@ -3,15 +3,16 @@
 
 #include <sys/param.h>
 
-gpucoll_frame_t gpucoll_launch_frame(const gpucoll_op_t *op, gpucoll_start_t start)
+gpucoll_frame_t gpucoll_launch_frame(const gpucoll_op_t *op, gpucoll_start_t start, bool last)
 {
     const gpucoll_track_t *track = op->track;
     /* If the gate is slow to open, a peer's kernel is still running and needs the GPU more. */
     const uint32_t budget_ns = start == GPUCOLL_START_GATED ? 1 : track->settings->budget_ns;
 
     return (gpucoll_frame_t){.control = op->queue->control,
-                             .mailbox = (uint64_t)op->queue->mailbox,
-                             .sequence = op->sequence,
+                             .mailbox = (uint64_t)&op->queue->mailbox[last ? 0 : 1],
+                             .sequence = op->sequence +
+                                         (op->kept ? 0 : op->pass * track->choice.sequence_span),
                              .replay_span = op->kept ? (uint32_t)track->choice.sequence_span : 0,
                              .flag_mask = track->settings->flag_mask,
                              .budget_ns = op->kept ? 0 : budget_ns,
@@ -20,12 +21,17 @@ gpucoll_frame_t gpucoll_launch_frame(const gpucoll_op_t *op, gpucoll_start_t sta
 
 static uint64_t lane_of(const gpucoll_op_t *op, int rank)
 {
-    return rank < 0 ? 0 : gpucoll_op_address(op, (gpucoll_place_t){rank, GPUCOLL_LANE, 0});
+    return rank < 0 ? 0 : gpucoll_op_address(op, (gpucoll_place_t){rank, GPUCOLL_LANE, 0, 0});
 }
 
-static uint64_t own_buffer(const gpucoll_op_t *op, gpucoll_space_t side)
+/* Workers that act as if each had its own GPU divide the one they share. */
+uint64_t gpucoll_launch_sms(const gpucoll_op_t *op)
 {
-    return op->call->sides[side].address;
+    const gpucoll_track_t *track = op->track;
+    const bool shares = track->choice.workers > 1 && !track->settings->preferences.share_gpu;
+
+    return (uint64_t)MIN(shares ? track->shape.sm_count : op->context->sm_count,
+                         GPUCOLL_MAX_BLOCKS - GPUCOLL_MAX_MOVES);
 }
 
 static gpucoll_status_t launch_packets(const gpucoll_op_t *op, CUstream stream,
@@ -34,9 +40,10 @@ static gpucoll_status_t launch_packets(const gpucoll_op_t *op, CUstream stream,
     const gpucoll_shape_t *shape = &op->track->shape;
     const uint64_t rows =
         howmany(shape->bytes, (uint64_t)GPUCOLL_PACKETS_THREADS * GPUCOLL_VECTOR_BYTES);
-    gpucoll_packets_arguments_t arguments = {.frame = gpucoll_launch_frame(op, start),
-                                             .input = own_buffer(op, GPUCOLL_INPUT),
-                                             .output = own_buffer(op, GPUCOLL_OUTPUT),
+    gpucoll_packets_arguments_t arguments = {.frame = gpucoll_launch_frame(op, start, true),
+                                             .input = op->call->sides[GPUCOLL_INPUT].first.address,
+                                             .output =
+                                                 op->call->sides[GPUCOLL_OUTPUT].first.address,
                                              .bytes = (uint32_t)shape->bytes,
                                              .reduction = op->call->reduction,
                                              .rank = (uint32_t)op->track->team.roster.rank,
@@ -54,9 +61,10 @@ static gpucoll_status_t launch_steps(const gpucoll_op_t *op, const gpucoll_stage
                                      CUstream stream, gpucoll_start_t start)
 {
     const gpucoll_program_t *program = &op->track->schedule.program;
-    gpucoll_steps_arguments_t arguments = {.frame = gpucoll_launch_frame(op, start),
-                                           .input = own_buffer(op, GPUCOLL_INPUT),
-                                           .output = own_buffer(op, GPUCOLL_OUTPUT),
+    const gpucoll_place_t *places = op->track->schedule.program_places;
+    gpucoll_steps_arguments_t arguments = {.frame = gpucoll_launch_frame(op, start, true),
+                                           .input = gpucoll_op_address(op, places[GPUCOLL_INPUT]),
+                                           .output = gpucoll_op_address(op, places[GPUCOLL_OUTPUT]),
                                            .lane = lane_of(op, op->track->team.roster.rank),
                                            .reduction = op->call->reduction,
                                            .program = *program};
@@ -80,16 +88,36 @@ gpucoll_status_t gpucoll_launch_stage(const gpucoll_op_t *op, const gpucoll_stag
     if (stage->kind == GPUCOLL_STAGE_STEPS) {
         return launch_steps(op, stage, stream, start);
     }
-    return stage->protocol == GPUCOLL_PROTOCOL_LL ? launch_packets(op, stream, start)
-                                                  : gpucoll_launch_moves(op, stage, stream, start);
+    if (stage->protocol == GPUCOLL_PROTOCOL_LL) {
+        return launch_packets(op, stream, start);
+    }
+    return gpucoll_stage_is_strided(op, stage) ? gpucoll_launch_repacks(op, stage, stream, start)
+                                               : gpucoll_launch_moves(op, stage, stream, start);
+}
+
+bool gpucoll_stage_is_one_launch(const gpucoll_op_t *op, const gpucoll_stage_t *stage)
+{
+    const gpucoll_move_t *moves = &op->track->schedule.moves[stage->first_move];
+    uint32_t sources = 0;
+    uint32_t destinations = 0;
+
+    for (uint32_t i = 0; i < stage->move_count; i++) {
+        sources += moves[i].source_count;
+        destinations += moves[i].destination_count;
+    }
+    return gpucoll_stage_is_strided(op, stage)
+               ? destinations <= GPUCOLL_MAX_REPACKS
+               : stage->move_count <= GPUCOLL_MAX_MOVES &&
+                     sources + destinations <= GPUCOLL_MAX_ADDRESSES;
 }
 
 gpucoll_status_t gpucoll_launch_barrier(const gpucoll_op_t *op, CUstream stream)
 {
     const gpucoll_roster_t *roster = &op->track->team.roster;
-    gpucoll_barrier_arguments_t arguments = {.frame = gpucoll_launch_frame(op, GPUCOLL_START_FRESH),
-                                             .rank = (uint32_t)roster->rank,
-                                             .size = (uint32_t)roster->size};
+    gpucoll_barrier_arguments_t arguments = {
+        .frame = gpucoll_launch_frame(op, GPUCOLL_START_FRESH, true),
+        .rank = (uint32_t)roster->rank,
+        .size = (uint32_t)roster->size};
 
     for (int rank = 0; rank < roster->size; rank++) {
         arguments.lanes[rank] = lane_of(op, rank);

@@ -5,16 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "kernels/strides.h"
 #include "opal/mca/common/gpucoll/observe/status.h"
-
-/* Equally long rows, equally far apart. */
-typedef struct gpucoll_run {
-    int64_t offset;
-    uint64_t packed; /* bytes that come before it */
-    uint64_t bytes;  /* of a row */
-    uint64_t rows;
-    int64_t pitch;
-} gpucoll_run_t;
 
 /* Starts zeroed but for the extent. */
 typedef struct gpucoll_layout {
@@ -25,6 +17,8 @@ typedef struct gpucoll_layout {
     gpucoll_run_t *runs;
     size_t run_count;
     size_t run_capacity;
+    gpucoll_strides_t
+        strides; /* the same for kernels: from runs[0].offset on, unless it has a table */
 } gpucoll_layout_t;
 
 /* A piece of a user's buffer. */
@@ -41,6 +35,8 @@ typedef struct gpucoll_span {
 
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_layout_append(gpucoll_layout_t *layout, int64_t offset,
                                                       uint64_t bytes);
+/* Once all is appended: looks for a regular nest, which peers can be told in a few words. */
+GPUCOLL_EXPORT void gpucoll_layout_finish(gpucoll_layout_t *layout);
 GPUCOLL_EXPORT void gpucoll_layout_destroy(gpucoll_layout_t *layout);
 
 /* From a block's lowest byte to its highest. */

@@ -25,6 +25,10 @@ void gpucoll_op_start(gpucoll_op_t *op, gpucoll_track_t *track, const gpucoll_ca
     result->obstacle = GPUCOLL_OK;
     result->alone = false;
     gpucoll_op_record(op, gpucoll_op_classify(op));
+}
+
+void gpucoll_op_mark(gpucoll_op_t *op)
+{
     if (op->context != NULL) {
         gpucoll_op_record(op, gpucoll_order_mark(op));
     }
@@ -32,6 +36,12 @@ void gpucoll_op_start(gpucoll_op_t *op, gpucoll_track_t *track, const gpucoll_ca
 
 static gpucoll_state_t begin(gpucoll_op_t *op)
 {
+    if (op->started) {
+        return op->is_staged ? GPUCOLL_STATE_STAGING : gpucoll_prepare_again(op);
+    }
+    if (op->call->only_queued) {
+        return gpucoll_staging_choose(op, GPUCOLL_STAGING_NONE, "no data", true);
+    }
     return op->track->team.state == GPUCOLL_TEAM_FORMED ? gpucoll_ballot_cast(op)
                                                         : GPUCOLL_STATE_FORMING;
 }
@@ -49,7 +59,8 @@ static gpucoll_state_t after_forming(gpucoll_op_t *op)
 
 static gpucoll_state_t stay_ready(gpucoll_op_t *op)
 {
-    return op->kept ? GPUCOLL_STATE_READY : gpucoll_execute_begin(op);
+    return op->kept || (op->persistent && !op->started) ? GPUCOLL_STATE_READY
+                                                        : gpucoll_execute_begin(op);
 }
 
 static const struct {
@@ -60,6 +71,7 @@ static const struct {
     [GPUCOLL_STATE_FORMING] = {after_forming, MPI},
     [GPUCOLL_STATE_VOTING] = {gpucoll_ballot_count, BOARD},
     [GPUCOLL_STATE_POLLING] = {gpucoll_ballot_poll, MPI},
+    [GPUCOLL_STATE_ARRIVING] = {gpucoll_prepare_after_arriving, BOARD},
     [GPUCOLL_STATE_LEASING] = {gpucoll_prepare_after_leasing, BOARD},
     [GPUCOLL_STATE_ORDERING] = {gpucoll_prepare_after_ordering, NOTHING},
     [GPUCOLL_STATE_CONFIRMING] = {gpucoll_prepare_after_confirming, BOARD},
@@ -88,7 +100,8 @@ bool gpucoll_op_advance(gpucoll_op_t *op, bool inside_mpi)
     }
     if (op->state == GPUCOLL_STATE_DONE) {
         gpucoll_order_forget(op);
-        gpucoll_op_release(op);
+        (op->started ? gpucoll_op_release_lane : gpucoll_op_release)(op);
+        op->off_track = true;
     }
     return moved;
 }

@@ -21,9 +21,8 @@ typedef struct batch {
     bool same_fan;
 } batch_t;
 
-static void begin(batch_t *batch, const gpucoll_op_t *op, gpucoll_start_t start)
+static void begin(batch_t *batch, const gpucoll_op_t *op)
 {
-    batch->arguments.frame = gpucoll_launch_frame(op, start);
     batch->arguments.reduction = op->call->reduction;
     batch->arguments.move_count = 0;
     batch->address_count = 0;
@@ -44,7 +43,8 @@ static void add(batch_t *batch, const gpucoll_op_t *op, const gpucoll_move_t *mo
     *bound = (gpucoll_bound_move_t){.bytes = move->bytes,
                                     .first_address = (uint16_t)batch->address_count,
                                     .source_count = (uint8_t)move->source_count,
-                                    .destination_count = (uint8_t)move->destination_count};
+                                    .destination_count = (uint8_t)move->destination_count,
+                                    .prefixes = move->prefixes};
     for (uint32_t i = 0; i < move->source_count + move->destination_count; i++) {
         arguments->addresses[batch->address_count] = gpucoll_op_address(op, places[i]);
         bits |= arguments->addresses[batch->address_count++];
@@ -68,7 +68,9 @@ static bool is_short(const batch_t *batch)
 {
     const gpucoll_move_arguments_t *arguments = &batch->arguments;
 
-    return batch->same_fan && arguments->moves[0].source_count <= GPUCOLL_SHORT_FAN &&
+    return batch->same_fan && !arguments->moves[0].prefixes &&
+           !gpucoll_sums_halves(arguments->reduction) &&
+           arguments->moves[0].source_count <= GPUCOLL_SHORT_FAN &&
            arguments->move_count <= GPUCOLL_SHORT_MOVES &&
            batch->address_count <= GPUCOLL_SHORT_ADDRESSES &&
            (batch->address_bits | batch->length_bits) % sizeof(uint32_t) == 0 &&
@@ -98,16 +100,6 @@ static gpucoll_status_t launch_short(const batch_t *batch, const gpucoll_op_t *o
                                   &arguments);
 }
 
-/* Workers that act as if each had its own GPU divide the one they share. */
-static uint64_t sms_for_moves(const gpucoll_op_t *op)
-{
-    const gpucoll_track_t *track = op->track;
-    const bool shares = track->choice.workers > 1 && !track->settings->preferences.share_gpu;
-
-    return (uint64_t)MIN(shares ? track->shape.sm_count : op->context->sm_count,
-                         GPUCOLL_MAX_BLOCKS - GPUCOLL_MAX_MOVES);
-}
-
 /* One block an SM, shared out by length. */
 static gpucoll_status_t launch_long(batch_t *batch, const gpucoll_op_t *op, CUstream stream)
 {
@@ -116,7 +108,7 @@ static gpucoll_status_t launch_long(batch_t *batch, const gpucoll_op_t *op, CUst
 
     for (uint32_t i = 0; i < arguments->move_count; i++) {
         const uint64_t bytes = arguments->moves[i].bytes;
-        const uint64_t share = sms_for_moves(op) * bytes / batch->total_bytes;
+        const uint64_t share = gpucoll_launch_sms(op) * bytes / batch->total_bytes;
         arguments->moves[i].first_block = (uint16_t)blocks;
         blocks += MAX(1, MIN(share, howmany(bytes, ROW_BYTES)));
     }
@@ -124,12 +116,29 @@ static gpucoll_status_t launch_long(batch_t *batch, const gpucoll_op_t *op, CUst
                                   arguments);
 }
 
+static gpucoll_status_t launch(batch_t *batch, const gpucoll_op_t *op, CUstream stream,
+                               gpucoll_frame_t frame)
+{
+    batch->arguments.frame = frame;
+    return is_short(batch) ? launch_short(batch, op, stream) : launch_long(batch, op, stream);
+}
+
 gpucoll_status_t gpucoll_launch_moves(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
                                       CUstream stream, gpucoll_start_t start)
 {
     batch_t batch;
 
-    begin(&batch, op, start);
-    add(&batch, op, &op->track->schedule.moves[stage->first_move]);
-    return is_short(&batch) ? launch_short(&batch, op, stream) : launch_long(&batch, op, stream);
+    begin(&batch, op);
+    for (uint32_t i = 0; i < stage->move_count; i++) {
+        const gpucoll_move_t *move = &op->track->schedule.moves[stage->first_move + i];
+
+        if (batch.arguments.move_count == GPUCOLL_MAX_MOVES ||
+            batch.address_count + move->source_count + move->destination_count >
+                GPUCOLL_MAX_ADDRESSES) {
+            GPUCOLL_TRY(launch(&batch, op, stream, gpucoll_launch_frame(op, start, false)));
+            begin(&batch, op);
+        }
+        add(&batch, op, move);
+    }
+    return launch(&batch, op, stream, gpucoll_launch_frame(op, start, true));
 }

@@ -7,20 +7,30 @@
 #include "opal/mca/common/gpucoll/plan/plan.h"
 #include "opal/mca/gpuproxy/base/base.h"
 
-/* A rank's description of its call. */
+typedef struct gpucoll_side_vote {
+    gpucoll_region_t region; /* unless listed, its address is the first block's */
+    uint64_t bytes;          /* of the longest block; a reduction's include padding */
+    int64_t stride;
+} gpucoll_side_vote_t;
+
+/* A rank's description of its call. Listed blocks are on its sheet. */
 typedef struct gpucoll_vote {
+    uint8_t kind;
     uint8_t reach[GPUCOLL_SIDES]; /* gpucoll_reach_t */
-    uint8_t collective;
-    bool scattered; /* over contexts, or over host and GPU, so that no kernel reaches it all */
+    bool listed[GPUCOLL_SIDES];
+    bool in_place;
+    bool strided;
+    bool scattered; /* over contexts, over host and GPU, or over too many blocks, for any kernel */
     bool eager;     /* it has gone ahead into the stock call */
+    uint16_t sm_count;
     gpucoll_reduction_t reduction;
-    uint64_t gpu; /* 0 if it has only host memory */
-    uint64_t bytes;
-    uint64_t span;          /* what kernels cover, padding included */
+    int32_t root;
+    uint16_t counts[GPUCOLL_SIDES];
+    uint64_t gpu;           /* 0 if it has only host memory */
+    uint64_t bytes;         /* of data in the longest block */
     uint32_t element_bytes; /* 0 if the call cannot be staged in windows */
     uint32_t element_extent;
-    uint32_t sm_count;
-    gpucoll_region_t regions[GPUCOLL_SIDES];
+    gpucoll_side_vote_t sides[GPUCOLL_SIDES];
 } gpucoll_vote_t;
 
 typedef struct gpucoll_lease {
@@ -45,6 +55,8 @@ typedef struct gpucoll_peer {
 struct gpucoll_track {
     gpucoll_team_t team;
     const gpucoll_settings_t *settings;
+    uint32_t most_entries; /* that a sheet has for each side */
+    unsigned turn;         /* counts votes, to alternate the sheets */
     bool gpus_cannot_map;
     atomic_bool on_host_lately;
 
@@ -56,7 +68,9 @@ struct gpucoll_track {
     gpucoll_schedule_t schedule;
     uint64_t scheduled_pass;
 
-    const gpucoll_op_t *head; /* progress.c */
+    /* Submitted calls: the one whose turn it is, and how many have yet to leave. */
+    const gpucoll_op_t *head;
+    atomic_uint queued;
 };
 
 typedef enum gpucoll_state {
@@ -64,6 +78,7 @@ typedef enum gpucoll_state {
     GPUCOLL_STATE_FORMING,    /* the team, on its first call */
     GPUCOLL_STATE_VOTING,     /* on the board */
     GPUCOLL_STATE_POLLING,    /* by messages */
+    GPUCOLL_STATE_ARRIVING,   /* at the start of a persistent call that needs lanes */
     GPUCOLL_STATE_LEASING,    /* lanes */
     GPUCOLL_STATE_ORDERING,   /* behind the legacy default stream */
     GPUCOLL_STATE_CONFIRMING, /* that every rank could map what it needs */
@@ -81,12 +96,30 @@ typedef enum gpucoll_staging {
     GPUCOLL_STAGING_BLANK,   /* the same call on no data, to release the ranks that went ahead */
 } gpucoll_staging_t;
 
+typedef struct gpucoll_stager {
+    void *room;          /* host memory for the copies */
+    uint64_t room_bytes; /* 0 if it is the queue's */
+    int *numbers;        /* the staged call's counts and displacements */
+    gpucoll_staged_t staged;
+    /* What all ranks agreed on. A unit is an element, or a byte. */
+    uint64_t longest_bytes;
+    uint64_t unit_bytes;
+    uint64_t unit_extent;
+    uint64_t window_units;
+    uint64_t windows;
+    uint64_t window;
+    bool in_stock;
+} gpucoll_stager_t;
+
 struct gpucoll_op {
     const gpucoll_call_t *call;
     gpucoll_track_t *track;
     gpucoll_result_t *result;
     gpucoll_state_t state;
-    bool kept;
+    bool kept; /* for replays */
+    bool persistent;
+    bool started;   /* persistent, and past its preparation */
+    bool off_track; /* the next call may begin */
 
     gpucoll_vote_t vote;
     gpucoll_context_t *context; /* where its kernels run; NULL: all is host memory */
@@ -95,6 +128,8 @@ struct gpucoll_op {
 
     gpucoll_access_t access;
     gpucoll_staging_t staging;
+    bool is_staged;
+    gpucoll_stager_t stager;
     gpucoll_queue_t *queue;
     gpucoll_lane_t *lane;
     uint32_t refusals; /* of its leases so far */
@@ -110,6 +145,8 @@ struct gpucoll_op {
 
 void gpucoll_op_start(gpucoll_op_t *op, gpucoll_track_t *track, const gpucoll_call_t *call,
                       gpucoll_result_t *result);
+/* Does for each run what has to be done when the program makes the call. */
+void gpucoll_op_mark(gpucoll_op_t *op);
 /* Goes as far as it can without waiting, and returns whether that was any way at all. */
 bool gpucoll_op_advance(gpucoll_op_t *op, bool inside_mpi);
 /* Keeps the first failure, with its explanation. */
@@ -117,11 +154,30 @@ void gpucoll_op_record(gpucoll_op_t *op, gpucoll_status_t status);
 
 /* progress.c */
 
+typedef struct gpucoll_submission {
+    TAILQ_ENTRY(gpucoll_submission) link;
+    gpucoll_op_t op;
+    gpucoll_result_t result;
+    gpucoll_finished_t finished;
+} gpucoll_submission_t;
+
+/* Frees it once it has finished, unless it is persistent. */
+void gpucoll_progress_add(gpucoll_submission_t *submission);
 void gpucoll_op_wait(gpucoll_op_t *op, gpucoll_state_t state);
 void gpucoll_progress_stop(void);
 
 /* classify.c: fills in the vote and the contexts. */
 gpucoll_status_t gpucoll_op_classify(gpucoll_op_t *op);
+
+/* sheet.c */
+
+/* Fills in the parts of the vote that need no driver. */
+void gpucoll_sheet_summarize(gpucoll_op_t *op);
+void gpucoll_sheet_write(const gpucoll_op_t *op);
+gpucoll_entry_t *gpucoll_sheet_entries(const gpucoll_track_t *track, int rank,
+                                       gpucoll_space_t side);
+/* Copies the tables of this rank's irregular layouts to the GPU. */
+gpucoll_status_t gpucoll_sheet_upload_tables(const gpucoll_op_t *op);
 
 /* order.c */
 
@@ -142,32 +198,47 @@ gpucoll_status_t gpucoll_ballot_recount(gpucoll_op_t *op);
 /* prepare.c: likewise. */
 
 gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_prepare_again(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_prepare_after_arriving(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_leasing(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_ordering(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_confirming(gpucoll_op_t *op);
 /* Gives back the lane, the queue and the mappings. */
 void gpucoll_op_release(gpucoll_op_t *op);
+void gpucoll_op_release_lane(gpucoll_op_t *op);
 
 /* planning.c */
 
-void gpucoll_op_plan(gpucoll_op_t *op);
+/* Fails alike on all ranks, if their blocks do not fit together. */
+gpucoll_status_t gpucoll_op_plan(gpucoll_op_t *op);
 gpucoll_status_t gpucoll_op_schedule(gpucoll_op_t *op, uint64_t pass);
 
 /* attach.c */
 
 gpucoll_status_t gpucoll_op_attach(gpucoll_op_t *op);
-void gpucoll_op_detach(gpucoll_op_t *op);
+void gpucoll_op_detach(gpucoll_op_t *op, gpucoll_space_t from_space);
+/* Where a place's block starts, with its layout and the place's offset. */
+gpucoll_strided_t gpucoll_op_locate(const gpucoll_op_t *op, gpucoll_place_t place);
+/* Only of contiguous blocks. */
 uint64_t gpucoll_op_address(const gpucoll_op_t *op, gpucoll_place_t place);
 /* Whether a stage has work for this rank's GPU. */
 bool gpucoll_stage_launches(const gpucoll_op_t *op, const gpucoll_stage_t *stage);
 
-/* launch.c and moves.c: the queue's context must be entered. */
+/* launch.c, moves.c and repacks.c: the queue's context must be entered. */
 
 gpucoll_status_t gpucoll_launch_stage(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
                                       CUstream stream, gpucoll_start_t start);
 gpucoll_status_t gpucoll_launch_moves(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
                                       CUstream stream, gpucoll_start_t start);
-gpucoll_frame_t gpucoll_launch_frame(const gpucoll_op_t *op, gpucoll_start_t start);
+gpucoll_status_t gpucoll_launch_repacks(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
+                                        CUstream stream, gpucoll_start_t start);
+bool gpucoll_stage_is_strided(const gpucoll_op_t *op, const gpucoll_stage_t *stage);
+/* Only such a stage can be gated or resumed. */
+bool gpucoll_stage_is_one_launch(const gpucoll_op_t *op, const gpucoll_stage_t *stage);
+/* Of a stage's launches, only the last reports to the host. */
+gpucoll_frame_t gpucoll_launch_frame(const gpucoll_op_t *op, gpucoll_start_t start, bool last);
+/* How many SMs this rank's moves may fill. */
+uint64_t gpucoll_launch_sms(const gpucoll_op_t *op);
 gpucoll_status_t gpucoll_launch_barrier(const gpucoll_op_t *op, CUstream stream);
 
 /* execute.c: each returns the next state. */
@@ -184,6 +255,14 @@ gpucoll_state_t gpucoll_execute_after_meeting(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_staging_choose(gpucoll_op_t *op, gpucoll_staging_t staging, const char *why,
                                        bool allowed);
 gpucoll_state_t gpucoll_staging_run(gpucoll_op_t *op);
+
+/* room.c: the host copies of a staged call. */
+
+gpucoll_status_t gpucoll_room_open(gpucoll_op_t *op);
+/* Describes the current window in stager.staged. */
+void gpucoll_room_arrange(gpucoll_op_t *op);
+gpucoll_status_t gpucoll_room_copy(const gpucoll_op_t *op, gpucoll_space_t side, bool to_host);
+void gpucoll_room_close(gpucoll_op_t *op);
 
 /* copy.c */
 

@@ -16,13 +16,20 @@ static gpucoll_status_t take_queue(gpucoll_op_t *op)
     return op->queue != NULL ? GPUCOLL_OK : gpucoll_queue_take(op->context, &op->queue);
 }
 
-void gpucoll_op_release(gpucoll_op_t *op)
+void gpucoll_op_release_lane(gpucoll_op_t *op)
 {
-    gpucoll_op_detach(op);
+    gpucoll_op_detach(op, GPUCOLL_LANE);
     if (op->lane != NULL) {
         gpucoll_lane_release(op->lane);
         op->lane = NULL;
     }
+}
+
+void gpucoll_op_release(gpucoll_op_t *op)
+{
+    gpucoll_op_detach(op, GPUCOLL_INPUT);
+    gpucoll_op_release_lane(op);
+    gpucoll_room_close(op);
     if (op->queue != NULL) {
         gpucoll_queue_give_back(op->queue);
         op->queue = NULL;
@@ -108,7 +115,11 @@ static gpucoll_status_t get_ready(gpucoll_op_t *op)
     if (!launches_anything(op)) {
         return GPUCOLL_OK;
     }
+    const bool has_tables = op->started && op->attached;
     GPUCOLL_TRY(equip_queue(op));
+    if (op->vote.strided && !has_tables) {
+        GPUCOLL_TRY(gpucoll_sheet_upload_tables(op));
+    }
     return gpucoll_op_attach(op);
 }
 
@@ -137,9 +148,12 @@ static gpucoll_state_t confirm(gpucoll_op_t *op)
     }
     /* A sole worker. Passing the gate costs about as much as waiting for one rank's query. */
     gpucoll_board_t *board = &op->track->team.board;
+    const gpucoll_stage_t *stage = &op->track->schedule.stages[0];
     gpucoll_order_leave_to_stream(op);
     post_confirmation(op, GPUCOLL_OK);
-    if (gpucoll_board_missing(board) > 1 && op->result->status == GPUCOLL_OK) {
+    if (gpucoll_board_missing(board) > 1 && op->result->status == GPUCOLL_OK &&
+        op->persistent == op->started && gpucoll_stage_launches(op, stage) &&
+        gpucoll_stage_is_one_launch(op, stage)) {
         gpucoll_execute_ahead(op);
     }
     return GPUCOLL_STATE_CONFIRMING;
@@ -149,10 +163,15 @@ gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op)
 {
     const gpucoll_track_t *track = op->track;
     const gpucoll_preferences_t *forced = &track->settings->preferences;
+    const gpucoll_status_t status = gpucoll_op_plan(op);
 
-    gpucoll_op_plan(op);
+    if (status != GPUCOLL_OK) {
+        gpucoll_op_record(op, status);
+        return GPUCOLL_STATE_DONE;
+    }
     if (track->choice.algorithm == GPUCOLL_ALGORITHM_HOST) {
-        return gpucoll_staging_choose(op, op->staging, "host buffers among too many ranks", false);
+        return gpucoll_staging_choose(op, op->staging,
+                                      "no algorithm for these buffers on so many ranks", false);
     }
     if (!track->choice.as_preferred && track->settings->strict) {
         gpucoll_op_record(op, gpucoll_fail(GPUCOLL_ERR_STRICT,
@@ -162,6 +181,21 @@ gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op)
         return GPUCOLL_STATE_DONE;
     }
     return track->choice.uses_lanes || op->kept ? post_lease(op) : confirm(op);
+}
+
+/* Without lanes, confirming also says that a rank has started. */
+gpucoll_state_t gpucoll_prepare_again(gpucoll_op_t *op)
+{
+    if (!op->track->choice.uses_lanes) {
+        return confirm(op);
+    }
+    gpucoll_board_post(&op->track->team.board, GPUCOLL_OK, NULL, NULL, 0);
+    return GPUCOLL_STATE_ARRIVING;
+}
+
+gpucoll_state_t gpucoll_prepare_after_arriving(gpucoll_op_t *op)
+{
+    return post_lease(op);
 }
 
 static gpucoll_state_t step_down(gpucoll_op_t *op, gpucoll_status_t cause)
@@ -206,12 +240,12 @@ gpucoll_state_t gpucoll_prepare_after_leasing(gpucoll_op_t *op)
     gpucoll_track_t *track = op->track;
     const gpucoll_board_t *board = &track->team.board;
     const uint64_t last_flag = track->settings->flag_mask;
-    const uint64_t span = track->choice.sequence_span;
+    const uint64_t span = track->choice.sequence_span * track->choice.passes;
     gpucoll_status_t status = gpucoll_board_verdict(board);
     uint64_t highest = 0;
 
     if (status == GPUCOLL_BUSY) {
-        gpucoll_op_release(op);
+        gpucoll_op_release_lane(op);
         op->refusals++;
         return post_lease(op);
     }
@@ -265,10 +299,9 @@ gpucoll_state_t gpucoll_prepare_after_confirming(gpucoll_op_t *op)
     if (status != GPUCOLL_OK) {
         return step_down(op, status);
     }
-    op->result->path =
-        (gpucoll_path_t){.algorithm = gpucoll_algorithm_name(track->choice.algorithm),
-                         .protocol = gpucoll_protocol_name(track->choice.protocol),
-                         .transport = transport_of(track),
-                         .note = note_on(op)};
+    op->result->path = (gpucoll_path_t){.algorithm = gpucoll_choice_name(&track->choice),
+                                        .protocol = gpucoll_protocol_name(track->choice.protocol),
+                                        .transport = transport_of(track),
+                                        .note = note_on(op)};
     return GPUCOLL_STATE_READY;
 }

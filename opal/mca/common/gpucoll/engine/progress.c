@@ -22,20 +22,16 @@ enum {
     SPINS_BEFORE_NAP = 200,
 };
 
-typedef struct submission {
-    TAILQ_ENTRY(submission) link;
-    gpucoll_op_t op;
-    gpucoll_result_t result;
-    gpucoll_finished_t finished;
-} submission_t;
+typedef gpucoll_submission_t submission_t;
 
-TAILQ_HEAD(submissions, submission);
+TAILQ_HEAD(submissions, gpucoll_submission);
 
 /* Progress can lead back into gpucoll_submit, so arrivals have a lock of their own. */
 static pthread_mutex_t arrival_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct submissions arrivals = TAILQ_HEAD_INITIALIZER(arrivals);
 static pthread_mutex_t progress_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct submissions pending = TAILQ_HEAD_INITIALIZER(pending);
+static bool registered;
 static atomic_uint unfinished;
 static atomic_bool mpi_was_here;
 
@@ -79,6 +75,7 @@ void gpucoll_run(gpucoll_track_t *track, const gpucoll_call_t *call, gpucoll_res
     gpucoll_op_t op;
 
     gpucoll_op_start(&op, track, call, result);
+    gpucoll_op_mark(&op);
     gpucoll_op_wait(&op, GPUCOLL_STATE_DONE);
 }
 
@@ -86,12 +83,17 @@ void gpucoll_run(gpucoll_track_t *track, const gpucoll_call_t *call, gpucoll_res
 static bool advance(submission_t *submission, bool inside_mpi)
 {
     gpucoll_op_t *op = &submission->op;
+    gpucoll_track_t *track = op->track;
 
-    if (op->state == GPUCOLL_STATE_DONE || (op->track->head != NULL && op->track->head != op)) {
+    if (op->off_track) {
+        return op->state != GPUCOLL_STATE_DONE && gpucoll_op_advance(op, inside_mpi);
+    }
+    if (track->head != NULL && track->head != op) {
         return false;
     }
     const bool moved = gpucoll_op_advance(op, inside_mpi);
-    op->track->head = op->state == GPUCOLL_STATE_DONE ? NULL : op;
+    track->head = op->off_track ? NULL : op;
+    track->queued -= op->off_track;
     return moved;
 }
 
@@ -121,8 +123,10 @@ static int progress(bool inside_mpi)
          submission = next) {
         next = TAILQ_NEXT(submission, link);
         unfinished--;
+        /* Another thread may start a persistent call again, or free it, as soon as it knows. */
+        void *spent = submission->op.persistent ? NULL : submission;
         submission->finished(submission->op.call, &submission->result);
-        free(submission);
+        free(spent);
     }
     return moved;
 }
@@ -165,48 +169,62 @@ static void *help(void *unused)
     return unused;
 }
 
-/* Needs arrival_lock. */
-static gpucoll_status_t start_helper(void)
+/* Needs arrival_lock. Without the thread, calls move on only inside MPI calls, as MPI allows. */
+static void start_helper(void)
 {
-    if (!helper.started) {
-        helper.stop = false;
-        sem_init(&helper.wake, 0, 0);
-        GPUCOLL_TRY(gpucoll_thread_start(&helper.thread, help, "gpucoll-helper"));
-        helper.started = true;
-        opal_progress_register(progress_inside_mpi);
+    helper.stop = false;
+    sem_init(&helper.wake, 0, 0);
+    helper.started = gpucoll_thread_start(&helper.thread, help, "gpucoll-helper") == GPUCOLL_OK;
+}
+
+void gpucoll_progress_add(gpucoll_submission_t *submission)
+{
+    const bool on_gpu = submission->op.context != NULL;
+
+    gpucoll_op_mark(&submission->op);
+    submission->op.track->queued++;
+    pthread_mutex_lock(&arrival_lock);
+    if (!registered) {
+        registered = opal_progress_register(progress_inside_mpi) == 0;
     }
-    return GPUCOLL_OK;
+    if (on_gpu && !helper.started) {
+        start_helper();
+    }
+    TAILQ_INSERT_TAIL(&arrivals, submission, link);
+    unfinished++;
+    pthread_mutex_unlock(&arrival_lock);
+    progress_inside_mpi();
+    if (on_gpu && unfinished > 0 && atomic_exchange(&helper.asleep, false)) {
+        sem_post(&helper.wake);
+    }
 }
 
 gpucoll_status_t gpucoll_submit(gpucoll_track_t *track, const gpucoll_call_t *call,
                                 gpucoll_finished_t finished)
 {
-    pthread_mutex_lock(&arrival_lock);
-    const gpucoll_status_t status = start_helper();
-    pthread_mutex_unlock(&arrival_lock);
-    GPUCOLL_TRY(status);
-
     submission_t *submission = malloc(sizeof *submission);
+
     if (submission == NULL) {
         return gpucoll_fail_no_memory();
     }
     submission->finished = finished;
     gpucoll_op_start(&submission->op, track, call, &submission->result);
-    pthread_mutex_lock(&arrival_lock);
-    TAILQ_INSERT_TAIL(&arrivals, submission, link);
-    unfinished++;
-    pthread_mutex_unlock(&arrival_lock);
-    progress_inside_mpi();
-    if (unfinished > 0 && atomic_exchange(&helper.asleep, false)) {
-        sem_post(&helper.wake);
-    }
+    gpucoll_progress_add(submission);
     return GPUCOLL_OK;
+}
+
+bool gpucoll_track_is_idle(const gpucoll_track_t *track)
+{
+    return track->queued == 0;
 }
 
 void gpucoll_progress_stop(void)
 {
-    if (helper.started) {
+    if (registered) {
         opal_progress_unregister(progress_inside_mpi);
+        registered = false;
+    }
+    if (helper.started) {
         helper.stop = true;
         sem_post(&helper.wake);
         pthread_join(helper.thread, NULL);

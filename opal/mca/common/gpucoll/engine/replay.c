@@ -15,7 +15,8 @@ static gpucoll_status_t check_replayable(const gpucoll_op_t *op)
         return gpucoll_fail(GPUCOLL_ERR_STRICT, "a replayed call has at most %d ranks",
                             GPUCOLL_MAX_FAN);
     }
-    if (op->contexts[GPUCOLL_INPUT] == NULL || op->contexts[GPUCOLL_OUTPUT] == NULL) {
+    if (op->context == NULL || op->vote.reach[GPUCOLL_INPUT] == GPUCOLL_REACH_HOST ||
+        op->vote.reach[GPUCOLL_OUTPUT] == GPUCOLL_REACH_HOST) {
         return gpucoll_fail(GPUCOLL_ERR_STRICT, "a replayed call needs GPU buffers");
     }
     return GPUCOLL_OK;
@@ -32,6 +33,7 @@ gpucoll_status_t gpucoll_replay_prepare(gpucoll_track_t *track, const gpucoll_ca
     replay->call = *call;
     gpucoll_op_start(&replay->op, track, &replay->call, &replay->result);
     replay->op.kept = true;
+    gpucoll_op_mark(&replay->op);
     gpucoll_op_record(&replay->op, check_replayable(&replay->op));
     gpucoll_op_wait(&replay->op, GPUCOLL_STATE_READY);
 

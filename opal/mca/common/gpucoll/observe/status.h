@@ -15,8 +15,9 @@ typedef enum gpucoll_status {
     GPUCOLL_ERR_NO_IMAGE, /* no kernel was built for this GPU */
     GPUCOLL_ERR_CUDA,
     GPUCOLL_ERR_SYSTEM,
-    GPUCOLL_ERR_BUFFER,   /* it runs past its allocation */
-    GPUCOLL_ERR_MISMATCH, /* ranks disagree about the call */
+    GPUCOLL_ERR_BUFFER,    /* it runs past its allocation */
+    GPUCOLL_ERR_MISMATCH,  /* ranks disagree about the call */
+    GPUCOLL_ERR_TRUNCATED, /* more is sent than its receiver has room for */
     GPUCOLL_ERR_STRICT,
     GPUCOLL_ERR_HOST, /* a callback into MPI failed, and knows why */
 } gpucoll_status_t;

@@ -23,26 +23,15 @@ typedef struct gpucoll_request {
     gpucoll_schedule_t *schedule;
 } gpucoll_request_t;
 
-typedef struct gpucoll_planner {
-    gpucoll_algorithm_t algorithm;
-    gpucoll_protocol_t protocol;
-    /* Fills in the rest of the choice, or returns false if it cannot run this call. */
-    bool (*fit)(const gpucoll_shape_t *shape, gpucoll_choice_t *choice, gpucoll_effort_t *effort);
-    void (*build)(const gpucoll_request_t *request);
-} gpucoll_planner_t;
+/* Fills in the rest of the choice, or returns false if the algorithm cannot run this call. */
+typedef bool gpucoll_fit_t(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
+                           gpucoll_effort_t *effort);
+typedef void gpucoll_build_t(const gpucoll_request_t *request);
 
-bool gpucoll_direct_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
-                        gpucoll_effort_t *effort);
-void gpucoll_direct_build(const gpucoll_request_t *request);
-bool gpucoll_packets_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
-                         gpucoll_effort_t *effort);
-void gpucoll_packets_build(const gpucoll_request_t *request);
-bool gpucoll_ring_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
-                      gpucoll_effort_t *effort);
-void gpucoll_ring_build(const gpucoll_request_t *request);
-bool gpucoll_tree_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
-                      gpucoll_effort_t *effort);
-void gpucoll_tree_build(const gpucoll_request_t *request);
+gpucoll_fit_t gpucoll_direct_fit, gpucoll_packets_fit, gpucoll_ring_fit, gpucoll_tree_fit,
+    gpucoll_chain_fit, gpucoll_pairwise_fit;
+gpucoll_build_t gpucoll_direct_build, gpucoll_packets_build, gpucoll_ring_build, gpucoll_tree_build,
+    gpucoll_chain_build, gpucoll_pairwise_build;
 
 /* cost.c, in microseconds */
 double gpucoll_cost(const gpucoll_shape_t *shape, gpucoll_protocol_t protocol,
@@ -51,6 +40,7 @@ double gpucoll_cost(const gpucoll_shape_t *shape, gpucoll_protocol_t protocol,
 /* share.c: the ranks that launch moves, in rank order. Those that share a GPU have one for all. */
 int gpucoll_share_worker_count(const gpucoll_shape_t *shape);
 int gpucoll_share_worker_index(const gpucoll_shape_t *shape, int rank); /* -1: it is none */
+int gpucoll_share_worker_for(const gpucoll_shape_t *shape, int rank);   /* the index of its own */
 bool gpucoll_share_applies(const gpucoll_shape_t *shape);
 
 /* bounce.c: buffers that a worker cannot reach pass through their owner's lane, a window a pass. */
@@ -70,7 +60,7 @@ gpucoll_route_t *gpucoll_steps_add_route(gpucoll_program_t *program);
 void gpucoll_steps_add_phase(const gpucoll_program_t *program, gpucoll_route_t *route,
                              gpucoll_phase_t phase);
 
-/* Whether every rank has a GPU whose kernels reach its own buffers. */
+/* Whether every rank has a GPU whose kernels reach its own buffers, and those are contiguous. */
 bool gpucoll_all_run_kernels(const gpucoll_shape_t *shape);
 
 static inline uint64_t gpucoll_window_start(const gpucoll_request_t *request)

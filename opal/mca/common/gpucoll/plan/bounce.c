@@ -1,7 +1,10 @@
 /*
- * Bouncing: copy in, meet, the algorithm's own stage, meet, copy out. Input and output have slots
- * of their own in the lane. The next pass may refill the input slot at once, since all reads of it
- * ended at the second meeting, and peers write the output slot again only after the next first one.
+ * Bouncing: copy in, meet, the algorithm's own stage, meet, copy out. Every block has a slot of its
+ * own in the lane. The next pass may refill an input slot at once, since all reads of it ended at
+ * the second meeting, and peers write an output slot again only after the next first one.
+ *
+ * The copies pack and unpack. They also make it safe to exchange, or to reduce and scatter, in
+ * place: by the time a window is written, whatever lay there has been read.
  */
 #include "opal/mca/common/gpucoll/plan/algorithm.h"
 
@@ -10,48 +13,72 @@ enum { SLOT_ALIGNMENT = 512 };
 bool gpucoll_bounce_applies(const gpucoll_shape_t *shape, const gpucoll_choice_t *choice, int rank,
                             gpucoll_space_t side)
 {
-    const gpucoll_reach_t reach = shape->members[rank].reach[side];
+    const gpucoll_member_t *member = &shape->members[rank];
+    const gpucoll_reach_t reach = member->sides[side].reach;
+    const gpucoll_pattern_t overlapping =
+        side == GPUCOLL_INPUT ? GPUCOLL_ALLTOALL : GPUCOLL_REDUCE_SCATTER;
 
-    if (reach == GPUCOLL_REACH_OWN) {
-        return choice->workers > 1 || gpucoll_share_worker_index(shape, rank) != 0;
+    if (reach == GPUCOLL_REACH_HOST || (member->in_place && shape->pattern == overlapping)) {
+        return reach != GPUCOLL_REACH_NONE;
     }
-    return reach == GPUCOLL_REACH_HOST;
+    return reach == GPUCOLL_REACH_OWN &&
+           (choice->workers > 1 || gpucoll_share_worker_index(shape, rank) != 0);
 }
 
 void gpucoll_bounce_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
                         gpucoll_effort_t *effort)
 {
+    uint64_t slots = 0;
+
     for (int rank = 0; rank < shape->size; rank++) {
-        choice->uses_lanes |= gpucoll_bounce_applies(shape, choice, rank, GPUCOLL_INPUT) ||
-                              gpucoll_bounce_applies(shape, choice, rank, GPUCOLL_OUTPUT);
+        const gpucoll_blocks_t *sides = shape->members[rank].sides;
+        if (gpucoll_bounce_applies(shape, choice, rank, GPUCOLL_INPUT) ||
+            gpucoll_bounce_applies(shape, choice, rank, GPUCOLL_OUTPUT)) {
+            slots = MAX(slots, sides[GPUCOLL_INPUT].count + sides[GPUCOLL_OUTPUT].count);
+        }
     }
-    if (choice->uses_lanes) {
-        const uint64_t slot_bytes = GPUCOLL_LANE_BULK_BYTES / GPUCOLL_SIDES;
+    if (slots > 0) {
+        const uint64_t slot_bytes = GPUCOLL_LANE_BULK_BYTES / slots;
+        choice->uses_lanes = true;
         choice->window_bytes = slot_bytes - slot_bytes % SLOT_ALIGNMENT;
         choice->passes = howmany(shape->bytes, choice->window_bytes);
         effort->launches = 3.0 * (double)choice->passes;
-        effort->local_bytes += 2.0 * (double)shape->bytes;
+        effort->local_bytes += (double)(slots * shape->bytes);
     }
 }
 
 static gpucoll_place_t in_lane(const gpucoll_request_t *request, gpucoll_place_t place)
 {
-    const uint64_t slot = GPUCOLL_LANE_BULK_OFFSET + place.space * request->choice->window_bytes;
-    return (gpucoll_place_t){place.rank, GPUCOLL_LANE,
-                             slot + place.offset - gpucoll_window_start(request)};
+    const uint32_t inputs = request->shape->members[place.rank].sides[GPUCOLL_INPUT].count;
+    const uint64_t slot = place.block + (place.space == GPUCOLL_OUTPUT ? inputs : 0);
+
+    return (gpucoll_place_t){.rank = place.rank,
+                             .space = GPUCOLL_LANE,
+                             .offset = GPUCOLL_LANE_BULK_OFFSET +
+                                       slot * request->choice->window_bytes + place.offset -
+                                       gpucoll_window_start(request)};
 }
 
 static void add_copy_stage(const gpucoll_request_t *request, gpucoll_space_t side)
 {
+    const gpucoll_shape_t *shape = request->shape;
     gpucoll_schedule_t *schedule = request->schedule;
-    const gpucoll_place_t own = {request->rank, side, gpucoll_window_start(request)};
+    gpucoll_place_t own = {request->rank, side, 0, gpucoll_window_start(request)};
     const bool inwards = side == GPUCOLL_INPUT;
 
     gpucoll_schedule_add_stage(schedule, GPUCOLL_STAGE_MOVE, GPUCOLL_PROTOCOL_SIMPLE, inwards);
-    if (gpucoll_bounce_applies(request->shape, request->choice, request->rank, side)) {
-        gpucoll_schedule_add_move(schedule, gpucoll_window_part(request, request->shape->bytes));
-        gpucoll_schedule_add_source(schedule, inwards ? own : in_lane(request, own));
-        gpucoll_schedule_add_destination(schedule, inwards ? in_lane(request, own) : own);
+    if (!gpucoll_bounce_applies(shape, request->choice, request->rank, side)) {
+        return;
+    }
+    for (; own.block < shape->members[own.rank].sides[side].count; own.block++) {
+        const uint64_t bytes =
+            gpucoll_window_part(request, inwards ? gpucoll_block_bytes(shape, own)
+                                                 : gpucoll_received_bytes(shape, own));
+        if (bytes > 0) {
+            gpucoll_schedule_add_move(schedule, bytes, false);
+            gpucoll_schedule_add_source(schedule, inwards ? own : in_lane(request, own));
+            gpucoll_schedule_add_destination(schedule, inwards ? in_lane(request, own) : own);
+        }
     }
 }
 

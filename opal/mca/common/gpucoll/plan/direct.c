@@ -1,7 +1,10 @@
 /*
- * Direct, zero-copy: each worker reduces one slice out of all ranks' inputs and stores it into all
- * outputs. Slices do not overlap, so it is safe in place. Nothing waits on the GPU: the ballot says
- * that every input is ready, and the closing meeting that every output is.
+ * Direct, zero-copy: workers load from the ranks' inputs and store into their outputs. A collective
+ * with one flow of data is cut into a slice for each worker; of several flows, each goes to the
+ * worker of a rank that it touches. No two moves write the same bytes or read what another writes.
+ *
+ * Nothing waits on the GPU: one round on the board says that every input is ready, and the next
+ * that every output is.
  */
 #include "opal/mca/common/gpucoll/plan/algorithm.h"
 
@@ -11,48 +14,147 @@ enum {
     BYTES_WORTH_A_WORKER = 1 << 20,
 };
 
+/* At most: blocks may be shorter than the longest. */
+static uint64_t blocks_that_travel(const gpucoll_shape_t *shape)
+{
+    const uint64_t others = (uint64_t)shape->size - 1;
+
+    switch (shape->pattern) {
+    case GPUCOLL_ALLGATHER:
+    case GPUCOLL_ALLTOALL:
+    case GPUCOLL_REDUCE_SCATTER:
+        return others * (uint64_t)shape->size;
+    case GPUCOLL_NEIGHBOR_ALLGATHER:
+    case GPUCOLL_NEIGHBOR_ALLTOALL:
+        return others * MAX(1, shape->members[0].sides[GPUCOLL_OUTPUT].count);
+    default:
+        return others;
+    }
+}
+
 bool gpucoll_direct_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
                         gpucoll_effort_t *effort)
 {
-    const uint64_t remote_bytes = shape->bytes * (uint64_t)(shape->size - 1);
-    const int available = gpucoll_share_worker_count(shape);
+    const uint64_t remote_bytes = shape->bytes * blocks_that_travel(shape);
+    const bool through_root = shape->pattern == GPUCOLL_GATHER || shape->pattern == GPUCOLL_SCATTER;
 
     if (shape->size > GPUCOLL_MAX_FAN) {
         return false;
     }
-    choice->workers = remote_bytes > BYTES_WORTH_A_WORKER ? available : 1;
+    choice->workers = remote_bytes > BYTES_WORTH_A_WORKER ? gpucoll_share_worker_count(shape) : 1;
     effort->hops = 1;
-    /* With several workers, a link carries our loads' answers and the others' stores together. */
-    effort->link_bytes = (double)remote_bytes * MIN(2, choice->workers) / choice->workers;
+    effort->link_bytes = (double)remote_bytes / (through_root ? 1 : choice->workers);
+    if (shape->pattern == GPUCOLL_ALLREDUCE && choice->workers > 1) {
+        effort->link_bytes *= 2; /* our loads' answers, and the others' stores */
+    }
     gpucoll_bounce_fit(shape, choice, effort);
     return true;
 }
 
-static void add_slice_stage(const gpucoll_request_t *request)
+/* Every rank that has this side. */
+static void add_all(const gpucoll_request_t *request, gpucoll_space_t side, uint32_t block,
+                    uint64_t offset)
 {
-    gpucoll_schedule_t *schedule = request->schedule;
-    const int worker = gpucoll_share_worker_index(request->shape, request->rank);
-    const uint64_t bytes = gpucoll_window_part(request, request->shape->bytes);
+    for (int rank = 0; rank < request->shape->size; rank++) {
+        const gpucoll_place_t place = {rank, side, block, offset};
+        if (request->shape->members[rank].sides[side].count == 0) {
+            continue;
+        }
+        if (side == GPUCOLL_INPUT) {
+            gpucoll_schedule_add_source(request->schedule, place);
+        } else if (gpucoll_received_bytes(request->shape, place) > 0) {
+            gpucoll_schedule_add_destination(request->schedule, place);
+        }
+    }
+}
+
+static void add_slice(const gpucoll_request_t *request, int worker)
+{
+    const gpucoll_shape_t *shape = request->shape;
+    const gpucoll_place_t whole = {.rank = shape->pattern == GPUCOLL_BROADCAST ? shape->root : 0};
+    const uint64_t bytes = gpucoll_window_part(request, gpucoll_block_bytes(shape, whole));
     const uint64_t slice =
         roundup(howmany(bytes, (uint64_t)request->choice->workers), SLICE_ALIGNMENT);
-
-    gpucoll_schedule_add_stage(schedule, GPUCOLL_STAGE_MOVE, GPUCOLL_PROTOCOL_SIMPLE, true);
-    if (worker < 0 || (uint64_t)worker * slice >= bytes) {
-        return;
-    }
     const uint64_t start = (uint64_t)worker * slice;
     const uint64_t offset = gpucoll_window_start(request) + start;
 
-    gpucoll_schedule_add_move(schedule, MIN(slice, bytes - start));
-    for (int rank = 0; rank < request->shape->size; rank++) {
-        gpucoll_schedule_add_source(schedule, (gpucoll_place_t){rank, GPUCOLL_INPUT, offset});
+    if (start >= bytes) {
+        return;
+    }
+    gpucoll_schedule_add_move(request->schedule, MIN(slice, bytes - start),
+                              shape->pattern == GPUCOLL_SCAN || shape->pattern == GPUCOLL_EXSCAN);
+    add_all(request, GPUCOLL_INPUT, 0, offset);
+    if (shape->pattern == GPUCOLL_REDUCE_LOCAL) {
+        gpucoll_schedule_add_source(request->schedule,
+                                    (gpucoll_place_t){0, GPUCOLL_OUTPUT, 0, offset});
+    }
+    add_all(request, GPUCOLL_OUTPUT, 0, offset);
+}
+
+/* Opens a move of this pass's part of a block, if there is any and it falls to this worker. */
+static bool begin_flow(const gpucoll_request_t *request, int worker, int owner,
+                       uint64_t block_bytes)
+{
+    const uint64_t bytes = gpucoll_window_part(request, block_bytes);
+
+    if (bytes == 0 || (request->choice->workers > 1 &&
+                       gpucoll_share_worker_for(request->shape, owner) != worker)) {
+        return false;
+    }
+    gpucoll_schedule_add_move(request->schedule, bytes, false);
+    return true;
+}
+
+static void add_flows_of(const gpucoll_request_t *request, int worker, int rank)
+{
+    const gpucoll_shape_t *shape = request->shape;
+    const uint64_t offset = gpucoll_window_start(request);
+    gpucoll_place_t input = {rank, GPUCOLL_INPUT, 0, offset};
+    gpucoll_place_t output = {rank, GPUCOLL_OUTPUT, 0, offset};
+
+    if (shape->pattern == GPUCOLL_ALLGATHER) {
+        if (begin_flow(request, worker, rank, gpucoll_block_bytes(shape, input))) {
+            gpucoll_schedule_add_source(request->schedule, input);
+            add_all(request, GPUCOLL_OUTPUT, (uint32_t)rank, offset);
+        }
+    } else if (shape->pattern == GPUCOLL_REDUCE_SCATTER) {
+        if (begin_flow(request, worker, rank, gpucoll_block_bytes(shape, output))) {
+            add_all(request, GPUCOLL_INPUT, (uint32_t)rank, offset);
+            gpucoll_schedule_add_destination(request->schedule, output);
+        }
+    } else {
+        for (; output.block < shape->members[rank].sides[GPUCOLL_OUTPUT].count; output.block++) {
+            if (gpucoll_source_of(shape, output, &input) &&
+                begin_flow(request, worker, shape->pattern == GPUCOLL_SCATTER ? rank : input.rank,
+                           gpucoll_block_bytes(shape, input))) {
+                gpucoll_schedule_add_source(request->schedule, input);
+                gpucoll_schedule_add_destination(request->schedule, output);
+            }
+        }
+    }
+}
+
+static void add_stage(const gpucoll_request_t *request)
+{
+    const gpucoll_pattern_t pattern = request->shape->pattern;
+    const int worker = gpucoll_share_worker_index(request->shape, request->rank);
+
+    gpucoll_schedule_add_stage(request->schedule, GPUCOLL_STAGE_MOVE, GPUCOLL_PROTOCOL_SIMPLE,
+                               true);
+    if (worker < 0 || worker >= request->choice->workers) {
+        return;
+    }
+    if (pattern == GPUCOLL_BROADCAST ||
+        (gpucoll_pattern_reduces(pattern) && pattern != GPUCOLL_REDUCE_SCATTER)) {
+        add_slice(request, worker);
+        return;
     }
     for (int rank = 0; rank < request->shape->size; rank++) {
-        gpucoll_schedule_add_destination(schedule, (gpucoll_place_t){rank, GPUCOLL_OUTPUT, offset});
+        add_flows_of(request, worker, rank);
     }
 }
 
 void gpucoll_direct_build(const gpucoll_request_t *request)
 {
-    gpucoll_bounce_around(request, add_slice_stage);
+    gpucoll_bounce_around(request, add_stage);
 }

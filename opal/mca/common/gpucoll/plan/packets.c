@@ -1,7 +1,7 @@
 /*
  * Direct, in LL: each rank pushes its whole input into every lane and reduces what its own holds.
  * That is one hop, and maps no user buffer. It adds in rank order, as zero-copy does, so both give
- * the same bits.
+ * the same bits, except that sums of halves are rounded at each rank.
  */
 #include "opal/mca/common/gpucoll/plan/algorithm.h"
 
@@ -30,9 +30,10 @@ void gpucoll_packets_build(const gpucoll_request_t *request)
     gpucoll_schedule_t *schedule = request->schedule;
 
     gpucoll_schedule_add_stage(schedule, GPUCOLL_STAGE_MOVE, GPUCOLL_PROTOCOL_LL, true);
-    gpucoll_schedule_add_move(schedule, request->shape->bytes);
+    gpucoll_schedule_add_move(schedule, request->shape->bytes, false);
     for (int rank = 0; rank < request->shape->size; rank++) {
-        gpucoll_schedule_add_source(schedule, (gpucoll_place_t){rank, GPUCOLL_INPUT, 0});
+        gpucoll_schedule_add_source(schedule, (gpucoll_place_t){rank, GPUCOLL_INPUT, 0, 0});
     }
-    gpucoll_schedule_add_destination(schedule, (gpucoll_place_t){request->rank, GPUCOLL_OUTPUT, 0});
+    gpucoll_schedule_add_destination(schedule,
+                                     (gpucoll_place_t){request->rank, GPUCOLL_OUTPUT, 0, 0});
 }

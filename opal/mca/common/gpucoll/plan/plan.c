@@ -3,13 +3,35 @@
 #include <math.h>
 #include <stddef.h>
 
+#define ONLY(pattern) (1U << GPUCOLL_##pattern)
+#define EITHER_PROTOCOL(algorithm, name, patterns)                                                 \
+    {GPUCOLL_ALGORITHM_##algorithm, GPUCOLL_PROTOCOL_SIMPLE, patterns, gpucoll_##name##_fit,       \
+     gpucoll_##name##_build},                                                                      \
+    {                                                                                              \
+        GPUCOLL_ALGORITHM_##algorithm, GPUCOLL_PROTOCOL_LL, patterns, gpucoll_##name##_fit,        \
+            gpucoll_##name##_build                                                                 \
+    }
+
+typedef struct gpucoll_planner {
+    gpucoll_algorithm_t algorithm; /* the value of the parameter that asks for it */
+    gpucoll_protocol_t protocol;
+    unsigned patterns;
+    gpucoll_fit_t *fit;
+    gpucoll_build_t *build;
+} gpucoll_planner_t;
+
+/* A chain is a ring cut open, and pairwise steps take the ring's place where none closes. */
 static const gpucoll_planner_t planners[] = {
-    {GPUCOLL_ALGORITHM_DIRECT, GPUCOLL_PROTOCOL_SIMPLE, gpucoll_direct_fit, gpucoll_direct_build},
-    {GPUCOLL_ALGORITHM_DIRECT, GPUCOLL_PROTOCOL_LL, gpucoll_packets_fit, gpucoll_packets_build},
-    {GPUCOLL_ALGORITHM_RING, GPUCOLL_PROTOCOL_SIMPLE, gpucoll_ring_fit, gpucoll_ring_build},
-    {GPUCOLL_ALGORITHM_RING, GPUCOLL_PROTOCOL_LL, gpucoll_ring_fit, gpucoll_ring_build},
-    {GPUCOLL_ALGORITHM_TREE, GPUCOLL_PROTOCOL_SIMPLE, gpucoll_tree_fit, gpucoll_tree_build},
-    {GPUCOLL_ALGORITHM_TREE, GPUCOLL_PROTOCOL_LL, gpucoll_tree_fit, gpucoll_tree_build},
+    {GPUCOLL_ALGORITHM_DIRECT, GPUCOLL_PROTOCOL_SIMPLE, ~0U, gpucoll_direct_fit,
+     gpucoll_direct_build},
+    {GPUCOLL_ALGORITHM_DIRECT, GPUCOLL_PROTOCOL_LL, ONLY(ALLREDUCE), gpucoll_packets_fit,
+     gpucoll_packets_build},
+    EITHER_PROTOCOL(RING, ring, ONLY(ALLREDUCE) | ONLY(ALLGATHER) | ONLY(REDUCE_SCATTER)),
+    EITHER_PROTOCOL(RING, chain,
+                    ONLY(BROADCAST) | ONLY(REDUCE) | ONLY(REDUCE_SCATTER) | ONLY(SCAN) |
+                        ONLY(EXSCAN)),
+    EITHER_PROTOCOL(RING, pairwise, ONLY(REDUCE) - 1 - ONLY(BROADCAST)),
+    EITHER_PROTOCOL(TREE, tree, ONLY(ALLREDUCE) | ONLY(BROADCAST) | ONLY(REDUCE)),
 };
 
 enum { PLANNER_COUNT = sizeof planners / sizeof planners[0] };
@@ -28,16 +50,48 @@ const char *gpucoll_protocol_name(gpucoll_protocol_t protocol)
     return names[protocol];
 }
 
+static bool has_host_buffer(const gpucoll_member_t *member)
+{
+    return member->sides[GPUCOLL_INPUT].reach == GPUCOLL_REACH_HOST ||
+           member->sides[GPUCOLL_OUTPUT].reach == GPUCOLL_REACH_HOST;
+}
+
 bool gpucoll_all_run_kernels(const gpucoll_shape_t *shape)
 {
     for (int rank = 0; rank < shape->size; rank++) {
         const gpucoll_member_t *member = &shape->members[rank];
-        if (member->gpu == GPUCOLL_NO_GPU || member->reach[GPUCOLL_INPUT] == GPUCOLL_REACH_HOST ||
-            member->reach[GPUCOLL_OUTPUT] == GPUCOLL_REACH_HOST) {
+        if (member->gpu == GPUCOLL_NO_GPU || member->strided || has_host_buffer(member)) {
             return false;
         }
     }
     return true;
+}
+
+/* A forced value that some collectives have does not apply to those that lack it. */
+static gpucoll_preferences_t preferences_for(const gpucoll_shape_t *shape)
+{
+    gpucoll_preferences_t preferences = *shape->preferences;
+    unsigned with_algorithm = 0;
+    unsigned with_both = 0;
+
+    for (const gpucoll_planner_t *planner = planners; planner < planners + PLANNER_COUNT;
+         planner++) {
+        with_algorithm |= (int)planner->algorithm == preferences.algorithm ? planner->patterns : 0;
+    }
+    if (with_algorithm != 0 && (with_algorithm >> shape->pattern & 1) == 0) {
+        preferences.algorithm = GPUCOLL_ALGORITHM_AUTO;
+    }
+    for (const gpucoll_planner_t *planner = planners; planner < planners + PLANNER_COUNT;
+         planner++) {
+        const bool allowed = preferences.algorithm == GPUCOLL_ALGORITHM_AUTO ||
+                             preferences.algorithm == (int)planner->algorithm;
+        with_both |=
+            allowed && (int)planner->protocol == preferences.protocol ? planner->patterns : 0;
+    }
+    if (with_both != 0 && (with_both >> shape->pattern & 1) == 0) {
+        preferences.protocol = GPUCOLL_PROTOCOL_AUTO;
+    }
+    return preferences;
 }
 
 /* 0 if it is what was asked for. The forced algorithm counts for more than the forced protocol. */
@@ -52,21 +106,24 @@ static int distance_from(const gpucoll_preferences_t *preferences, const gpucoll
 
 gpucoll_choice_t gpucoll_plan_choose(const gpucoll_shape_t *shape)
 {
+    const gpucoll_preferences_t preferences = preferences_for(shape);
     gpucoll_choice_t best = {.algorithm = GPUCOLL_ALGORITHM_HOST};
     double best_cost = INFINITY;
     int best_distance = INT32_MAX;
 
     for (const gpucoll_planner_t *planner = planners; planner < planners + PLANNER_COUNT;
          planner++) {
-        const int distance = distance_from(shape->preferences, planner);
+        const int distance = shape->size > 1 ? distance_from(&preferences, planner) : 0;
         gpucoll_choice_t choice = {.algorithm = planner->algorithm,
                                    .protocol = planner->protocol,
+                                   .planner = (int)(planner - planners),
                                    .as_preferred = distance == 0,
                                    .passes = 1,
                                    .window_bytes = shape->bytes};
         gpucoll_effort_t effort = {.launches = 1};
 
-        if (distance > best_distance || !planner->fit(shape, &choice, &effort)) {
+        if (distance > best_distance || (planner->patterns >> shape->pattern & 1) == 0 ||
+            !planner->fit(shape, &choice, &effort)) {
             continue;
         }
         const double cost = gpucoll_cost(shape, planner->protocol, &effort);
@@ -88,20 +145,23 @@ gpucoll_lane_need_t gpucoll_plan_lane(const gpucoll_shape_t *shape, const gpucol
         !gpucoll_bounce_applies(shape, choice, rank, GPUCOLL_OUTPUT)) {
         return GPUCOLL_LANE_NONE;
     }
-    return shape->host_lanes || member->reach[GPUCOLL_INPUT] == GPUCOLL_REACH_HOST ||
-                   member->reach[GPUCOLL_OUTPUT] == GPUCOLL_REACH_HOST
-               ? GPUCOLL_LANE_ON_HOST
-               : GPUCOLL_LANE_ON_GPU;
+    return shape->host_lanes || has_host_buffer(member) ? GPUCOLL_LANE_ON_HOST
+                                                        : GPUCOLL_LANE_ON_GPU;
 }
 
 void gpucoll_plan_schedule(const gpucoll_shape_t *shape, const gpucoll_choice_t *choice, int rank,
                            uint64_t pass, gpucoll_schedule_t *schedule)
 {
-    const gpucoll_planner_t *planner = planners;
-
-    while (planner->algorithm != choice->algorithm || planner->protocol != choice->protocol) {
-        planner++;
-    }
     gpucoll_schedule_clear(schedule);
-    planner->build(&(gpucoll_request_t){shape, choice, rank, pass, schedule});
+    planners[choice->planner].build(&(gpucoll_request_t){shape, choice, rank, pass, schedule});
+}
+
+const char *gpucoll_choice_name(const gpucoll_choice_t *choice)
+{
+    gpucoll_fit_t *fit = planners[choice->planner].fit;
+
+    if (fit == gpucoll_chain_fit) {
+        return "chain";
+    }
+    return fit == gpucoll_pairwise_fit ? "pairwise" : gpucoll_algorithm_name(choice->algorithm);
 }

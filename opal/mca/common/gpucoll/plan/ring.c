@@ -1,7 +1,8 @@
 /*
- * Ring: the buffer is one stripe for each rank. Stripe r sets out from rank r and gathers each
- * rank's part on its way round; the finished sum then goes round once more. A rank reads a chunk of
- * its input a lap before it writes that chunk of its output, so it is safe in place.
+ * Ring: the data is one stripe for each rank. On a first lap each stripe gathers every rank's part
+ * and ends at its own rank; on a second it goes from there to all. Reduce_scatter is the first lap,
+ * allgather the second, and allreduce both. A rank reads a chunk of every stripe of its input
+ * before it writes that chunk of any output, so all three are safe in place.
  */
 #include "opal/mca/common/gpucoll/plan/algorithm.h"
 
@@ -9,41 +10,70 @@ enum { RING_LINK = 1, STRIPE_ALIGNMENT = 512 };
 
 static uint64_t stripe_bytes(const gpucoll_shape_t *shape)
 {
-    return roundup(howmany(shape->bytes, (uint64_t)shape->size), STRIPE_ALIGNMENT);
+    return shape->pattern == GPUCOLL_ALLREDUCE
+               ? roundup(howmany(shape->bytes, (uint64_t)shape->size), STRIPE_ALIGNMENT)
+               : shape->bytes;
+}
+
+static bool stripes_are_even(const gpucoll_shape_t *shape)
+{
+    for (int rank = 0; rank < shape->size; rank++) {
+        for (int side = 0; side < GPUCOLL_SIDES; side++) {
+            const gpucoll_blocks_t *blocks = &shape->members[rank].sides[side];
+            if (blocks->entries != NULL || blocks->bytes != shape->bytes) {
+                return false;
+            }
+        }
+    }
+    return true;
 }
 
 bool gpucoll_ring_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
                       gpucoll_effort_t *effort)
 {
     effort->spins = true;
-    effort->hops = 2.0 * (shape->size - 1);
-    effort->link_bytes = effort->hops * (double)shape->bytes / shape->size;
-    return gpucoll_steps_fit(shape, choice, stripe_bytes(shape), (uint32_t)shape->size, 1);
+    effort->hops = (shape->pattern == GPUCOLL_ALLREDUCE ? 2.0 : 1.0) * (shape->size - 1);
+    effort->link_bytes = effort->hops * (double)stripe_bytes(shape);
+    return stripes_are_even(shape) &&
+           gpucoll_steps_fit(shape, choice, stripe_bytes(shape), (uint32_t)shape->size, 1);
 }
 
 void gpucoll_ring_build(const gpucoll_request_t *request)
 {
-    const uint32_t size = (uint32_t)request->shape->size;
+    const gpucoll_shape_t *shape = request->shape;
+    const gpucoll_blocks_t *sides = shape->members[request->rank].sides;
+    const uint32_t size = (uint32_t)shape->size;
     const uint32_t rank = (uint32_t)request->rank;
-    const uint64_t bytes = stripe_bytes(request->shape);
+    const uint64_t bytes = stripe_bytes(shape);
+    const uint32_t reduces = shape->pattern != GPUCOLL_ALLGATHER;
+    const uint32_t spreads = shape->pattern != GPUCOLL_REDUCE_SCATTER;
     gpucoll_program_t *program = gpucoll_steps_begin(request, bytes, size, 1);
     gpucoll_route_t *route = gpucoll_steps_add_route(program);
     const struct {
         gpucoll_action_t action;
         uint32_t steps;
     } laps[] = {
-        {{.sends = RING_LINK, .reads_input = true}, 1},
-        {{.receives = RING_LINK, .sends = RING_LINK, .reads_input = true}, size - 2},
-        {{.receives = RING_LINK, .sends = RING_LINK, .reads_input = true, .writes_output = true},
+        {{.sends = RING_LINK, .reads_input = true}, reduces},
+        {{.receives = RING_LINK, .sends = RING_LINK, .reads_input = true}, reduces * (size - 2)},
+        {{.receives = reduces * RING_LINK,
+          .sends = spreads * RING_LINK,
+          .reads_input = true,
+          .writes_output = true},
          1},
-        {{.receives = RING_LINK, .sends = RING_LINK, .writes_output = true}, size - 2},
-        {{.receives = RING_LINK, .writes_output = true}, 1},
+        {{.receives = RING_LINK, .sends = RING_LINK, .writes_output = true}, spreads * (size - 2)},
+        {{.receives = RING_LINK, .writes_output = true}, spreads},
     };
-    uint32_t stripe = rank;
+    uint32_t stripe = (rank + size - reduces) % size;
 
-    program->input_stride = bytes;
-    program->output_stride = bytes;
-    program->input_end = request->shape->bytes;
+    if (shape->pattern == GPUCOLL_ALLREDUCE) {
+        program->input_stride = bytes;
+        program->output_stride = bytes;
+        program->input_end = shape->bytes;
+    } else if (reduces) {
+        program->input_stride = (uint64_t)sides[GPUCOLL_INPUT].stride;
+    } else {
+        program->output_stride = (uint64_t)sides[GPUCOLL_OUTPUT].stride;
+    }
     route->from[0].rank = (int32_t)((rank + size - 1) % size);
     route->to[0].rank = (int32_t)((rank + 1) % size);
     for (unsigned i = 0; i < sizeof laps / sizeof laps[0]; i++) {

@@ -39,13 +39,13 @@ static void *with_room(gpucoll_schedule_t *schedule, void *array, uint32_t count
     return grown;
 }
 
-void gpucoll_schedule_add_move(gpucoll_schedule_t *schedule, uint64_t bytes)
+void gpucoll_schedule_add_move(gpucoll_schedule_t *schedule, uint64_t bytes, bool prefixes)
 {
     schedule->moves = with_room(schedule, schedule->moves, schedule->move_count,
                                 &schedule->move_capacity, sizeof *schedule->moves);
     if (!schedule->out_of_memory) {
-        schedule->moves[schedule->move_count++] =
-            (gpucoll_move_t){.first_place = schedule->place_count, .bytes = bytes};
+        schedule->moves[schedule->move_count++] = (gpucoll_move_t){
+            .first_place = schedule->place_count, .prefixes = prefixes, .bytes = bytes};
         schedule->stages[schedule->stage_count - 1].move_count++;
     }
 }

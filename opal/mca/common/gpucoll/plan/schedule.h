@@ -10,17 +10,12 @@
 
 enum { GPUCOLL_MAX_STAGES = 3 };
 
-typedef struct gpucoll_place {
-    int rank;
-    gpucoll_space_t space;
-    uint64_t offset;
-} gpucoll_place_t;
-
 /* Reduces its sources in order, and stores the result at every destination. */
 typedef struct gpucoll_move {
     uint32_t first_place; /* sources, then destinations */
     uint32_t source_count;
     uint32_t destination_count;
+    bool prefixes; /* destination i gets only the reduction of sources 0 to i */
     uint64_t bytes;
 } gpucoll_move_t;
 
@@ -42,7 +37,9 @@ typedef struct gpucoll_stage {
 typedef struct gpucoll_schedule {
     uint32_t stage_count;
     gpucoll_stage_t stages[GPUCOLL_MAX_STAGES];
-    gpucoll_program_t program; /* of its one steps stage */
+    /* Of its one steps stage: the program, and where in this rank's buffers it reads and writes. */
+    gpucoll_program_t program;
+    gpucoll_place_t program_places[GPUCOLL_SIDES];
     gpucoll_move_t *moves;
     gpucoll_place_t *places;
     uint32_t move_count;
@@ -58,7 +55,7 @@ void gpucoll_schedule_destroy(gpucoll_schedule_t *schedule);
 /* Each adds to the latest stage or move. Sources come before destinations. */
 void gpucoll_schedule_add_stage(gpucoll_schedule_t *schedule, gpucoll_stage_kind_t kind,
                                 gpucoll_protocol_t protocol, bool meet);
-void gpucoll_schedule_add_move(gpucoll_schedule_t *schedule, uint64_t bytes);
+void gpucoll_schedule_add_move(gpucoll_schedule_t *schedule, uint64_t bytes, bool prefixes);
 void gpucoll_schedule_add_source(gpucoll_schedule_t *schedule, gpucoll_place_t place);
 void gpucoll_schedule_add_destination(gpucoll_schedule_t *schedule, gpucoll_place_t place);
 

@@ -3,7 +3,10 @@
 #define GPUCOLL_PLAN_SHAPE_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
+
+#include "kernels/strides.h"
 
 #define GPUCOLL_ALGORITHMS(X)                                                                      \
     X(AUTO, "auto")                                                                                \
@@ -32,9 +35,30 @@ typedef enum gpucoll_protocol {
 #undef GPUCOLL_ENUMERATOR
 } gpucoll_protocol_t;
 
-typedef enum gpucoll_collective {
+/*
+ * Who sends what to whom. Each side of a rank is a row of blocks: one for each rank or neighbour
+ * where the pattern has that many, else one, or none where the rank has no such side.
+ */
+typedef enum gpucoll_pattern {
+    GPUCOLL_BROADCAST,
+    GPUCOLL_GATHER,
+    GPUCOLL_SCATTER,
+    GPUCOLL_ALLGATHER,
+    GPUCOLL_ALLTOALL,
+    GPUCOLL_NEIGHBOR_ALLGATHER,
+    GPUCOLL_NEIGHBOR_ALLTOALL,
+    GPUCOLL_REDUCE, /* from here on, they reduce */
     GPUCOLL_ALLREDUCE,
-} gpucoll_collective_t;
+    GPUCOLL_REDUCE_SCATTER,
+    GPUCOLL_SCAN,
+    GPUCOLL_EXSCAN,
+    GPUCOLL_REDUCE_LOCAL,
+} gpucoll_pattern_t;
+
+static inline bool gpucoll_pattern_reduces(gpucoll_pattern_t pattern)
+{
+    return pattern >= GPUCOLL_REDUCE;
+}
 
 /* Where a rank keeps data. The first two are the call's sides. */
 typedef enum gpucoll_space {
@@ -53,9 +77,35 @@ typedef enum gpucoll_reach {
     GPUCOLL_REACH_HOST,   /* its owner's CPU */
 } gpucoll_reach_t;
 
+/* A neighbour's send and our receive belong together if they name each other, with one tag. */
+typedef struct gpucoll_neighbor {
+    int32_t rank; /* negative: none */
+    uint32_t tag;
+} gpucoll_neighbor_t;
+
+/* One block, as its rank tells the others of it. */
+typedef struct gpucoll_entry {
+    uint64_t bytes;
+    uint64_t address;
+    uint64_t table; /* only its own rank can read that */
+    gpucoll_neighbor_t neighbor;
+    gpucoll_strides_t strides;
+} gpucoll_entry_t;
+
+/* Contiguous blocks of one length, evenly spaced, need no entries. */
+typedef struct gpucoll_blocks {
+    gpucoll_reach_t reach;
+    uint32_t count;
+    uint64_t bytes;
+    int64_t stride;
+    const gpucoll_entry_t *entries;
+} gpucoll_blocks_t;
+
 typedef struct gpucoll_member {
-    int gpu; /* the lowest rank on the same GPU, or GPUCOLL_NO_GPU */
-    gpucoll_reach_t reach[GPUCOLL_SIDES];
+    int gpu;           /* the lowest rank on the same GPU, or GPUCOLL_NO_GPU */
+    uint16_t in_place; /* wide, so that members have no padding and can be compared whole */
+    uint16_t strided;  /* some block is not contiguous */
+    gpucoll_blocks_t sides[GPUCOLL_SIDES];
 } gpucoll_member_t;
 
 /* The parameters that affect the path; a communicator's ranks all have the same. */
@@ -67,13 +117,42 @@ typedef struct gpucoll_preferences {
 } gpucoll_preferences_t;
 
 typedef struct gpucoll_shape {
-    gpucoll_collective_t collective;
+    gpucoll_pattern_t pattern;
+    int root;
     int size;
-    uint64_t bytes;
+    uint64_t bytes;  /* of the longest block */
     int sm_count;    /* the fewest that any rank's GPU has for each rank on it */
     bool host_lanes; /* GPUs cannot map each other */
     const gpucoll_member_t *members;
     const gpucoll_preferences_t *preferences;
 } gpucoll_shape_t;
+
+/* A byte of a block's packed data, or of a lane. */
+typedef struct gpucoll_place {
+    int rank;
+    gpucoll_space_t space;
+    uint32_t block;
+    uint64_t offset;
+} gpucoll_place_t;
+
+static inline uint64_t gpucoll_block_bytes(const gpucoll_shape_t *shape, gpucoll_place_t place)
+{
+    const gpucoll_blocks_t *side = &shape->members[place.rank].sides[place.space];
+
+    if (place.block >= side->count) {
+        return 0;
+    }
+    return side->entries != NULL ? side->entries[place.block].bytes : side->bytes;
+}
+
+/*
+ * For the patterns that only move data: the input that fills an output block. False if none does,
+ * as when it is in place.
+ */
+bool gpucoll_source_of(const gpucoll_shape_t *shape, gpucoll_place_t output,
+                       gpucoll_place_t *input);
+
+/* How much of an output block the call writes. */
+uint64_t gpucoll_received_bytes(const gpucoll_shape_t *shape, gpucoll_place_t output);
 
 #endif

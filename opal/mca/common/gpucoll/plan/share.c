@@ -30,6 +30,16 @@ int gpucoll_share_worker_index(const gpucoll_shape_t *shape, int rank)
     return is_worker(shape, rank) ? workers_below(shape, rank) : -1;
 }
 
+int gpucoll_share_worker_for(const gpucoll_shape_t *shape, int rank)
+{
+    const int gpu = shape->members[rank].gpu;
+
+    if (gpu == GPUCOLL_NO_GPU) {
+        return 0;
+    }
+    return workers_below(shape, shape->preferences->share_gpu ? gpu : rank);
+}
+
 bool gpucoll_share_applies(const gpucoll_shape_t *shape)
 {
     return gpucoll_share_worker_count(shape) < shape->size;

@@ -4,7 +4,8 @@
  * rank's links carry about as much. A chunk comes down only after it went up: safe in place.
  *
  * Nodes are numbered in order, 1 to size, so a node's height is its count of trailing zero bits and
- * the odd ones are leaves. The second tree shifts the ranks by one.
+ * the odd ones are leaves. The second tree shifts the ranks by one. Reduce only goes up and
+ * broadcast only down, in one tree that is shifted to have the root at its top.
  */
 #include "opal/mca/common/gpucoll/plan/algorithm.h"
 
@@ -63,7 +64,8 @@ bool gpucoll_tree_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
                       gpucoll_effort_t *effort)
 {
     effort->spins = true;
-    effort->hops = 2.0 * depth_of(1, (uint32_t)shape->size);
+    effort->hops =
+        (shape->pattern == GPUCOLL_ALLREDUCE ? 2.0 : 1.0) * depth_of(1, (uint32_t)shape->size);
     effort->link_bytes = 2.0 * (double)shape->bytes;
     return gpucoll_steps_fit(shape, choice, shape->bytes, 1, GPUCOLL_MAX_LINKS);
 }
@@ -80,7 +82,11 @@ static void add_tree(const gpucoll_request_t *request, gpucoll_program_t *progra
     const uint32_t node = ((uint32_t)request->rank + shift) % size + 1;
     const uint32_t to_rank = size - shift - 1;
     gpucoll_route_t *route = gpucoll_steps_add_route(program);
-    gpucoll_phase_t phase = {.steps = 1, .bytes = request->shape->bytes};
+    const bool up = request->shape->pattern != GPUCOLL_BROADCAST;
+    const bool down = request->shape->pattern != GPUCOLL_REDUCE;
+    gpucoll_phase_t phase = {.steps = 1,
+                             .bytes = gpucoll_block_bytes(
+                                 request->shape, (gpucoll_place_t){.rank = request->shape->root})};
     uint8_t children = 0;
 
     for (uint32_t link = LEFT; link <= RIGHT; link++) {
@@ -91,8 +97,10 @@ static void add_tree(const gpucoll_request_t *request, gpucoll_program_t *progra
         }
     }
     if (node == root_of(size)) {
-        phase.action = (gpucoll_action_t){
-            .receives = children, .sends = children, .reads_input = true, .writes_output = true};
+        phase.action = (gpucoll_action_t){.receives = up ? children : 0,
+                                          .sends = down ? children : 0,
+                                          .reads_input = true,
+                                          .writes_output = up};
         gpucoll_steps_add_phase(program, route, phase);
         return;
     }
@@ -101,10 +109,12 @@ static void add_tree(const gpucoll_request_t *request, gpucoll_program_t *progra
 
     phase.action =
         (gpucoll_action_t){.receives = children, .sends = 1 << PARENT, .reads_input = true};
+    phase.steps = up;
     gpucoll_steps_add_phase(program, route, phase);
+    phase.steps = down;
     phase.action =
         (gpucoll_action_t){.receives = 1 << PARENT, .sends = children, .writes_output = true};
-    phase.lag = LAG_FOR_A_LEVEL * depth_of(node, size);
+    phase.lag = up ? LAG_FOR_A_LEVEL * depth_of(node, size) : 0;
     gpucoll_steps_add_phase(program, route, phase);
 }
 
@@ -112,7 +122,13 @@ void gpucoll_tree_build(const gpucoll_request_t *request)
 {
     gpucoll_program_t *program =
         gpucoll_steps_begin(request, request->shape->bytes, 1, GPUCOLL_MAX_LINKS);
+    const uint32_t size = (uint32_t)request->shape->size;
 
-    add_tree(request, program, 0);
-    add_tree(request, program, 1);
+    if (request->shape->pattern == GPUCOLL_ALLREDUCE) {
+        add_tree(request, program, 0);
+        add_tree(request, program, 1);
+    } else {
+        add_tree(request, program,
+                 (root_of(size) - 1 + size - (uint32_t)request->shape->root) % size);
+    }
 }

@@ -29,6 +29,7 @@ typedef struct gpucoll_board {
     gpucoll_segment_t segment;
     int rank;
     int size;
+    size_t sheet_bytes;
     unsigned round;
     int seen; /* ranks below this have posted the round */
 } gpucoll_board_t;
@@ -36,6 +37,13 @@ typedef struct gpucoll_board {
 static inline gpucoll_seat_t *gpucoll_board_seat(const gpucoll_board_t *board, int rank)
 {
     return (gpucoll_seat_t *)board->segment.memory + rank;
+}
+
+/* Room for what does not fit a record. A rank has two, for its calls to use in turn. */
+static inline void *gpucoll_board_sheet(const gpucoll_board_t *board, int rank, unsigned turn)
+{
+    return (char *)gpucoll_board_seat(board, board->size) +
+           (2 * (size_t)rank + turn % 2) * board->sheet_bytes;
 }
 
 /* Valid from gpucoll_board_is_complete until our next post. */

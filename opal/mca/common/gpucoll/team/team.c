@@ -4,12 +4,12 @@
 
 enum { FAILED, MAY_USE_GPU, OWNER, SEGMENT };
 
-void gpucoll_team_init(gpucoll_team_t *team, const gpucoll_roster_t *roster)
+void gpucoll_team_init(gpucoll_team_t *team, const gpucoll_roster_t *roster, size_t sheet_bytes)
 {
-    *team = (gpucoll_team_t){.roster = *roster,
-                             .board = {.rank = roster->rank, .size = roster->size},
-                             .state = roster->ballot == GPUCOLL_BALLOT_NONE ? GPUCOLL_TEAM_FORMED
-                                                                            : GPUCOLL_TEAM_NEW};
+    *team = (gpucoll_team_t){
+        .roster = *roster,
+        .board = {.rank = roster->rank, .size = roster->size, .sheet_bytes = sheet_bytes},
+        .state = roster->ballot == GPUCOLL_BALLOT_NONE ? GPUCOLL_TEAM_FORMED : GPUCOLL_TEAM_NEW};
 }
 
 /* Rank 0 makes the board. The others offer zeros, so the maximum is its name. */
@@ -19,8 +19,9 @@ static gpucoll_status_t offer_board(gpucoll_team_t *team)
 
     GPUCOLL_TRY(gpucoll_service_start(&self));
     if (team->roster.rank == 0) {
-        GPUCOLL_TRY(gpucoll_segment_create(&team->board.segment,
-                                           (size_t)team->roster.size * sizeof(gpucoll_seat_t)));
+        GPUCOLL_TRY(gpucoll_segment_create(
+            &team->board.segment,
+            (size_t)team->roster.size * (sizeof(gpucoll_seat_t) + 2 * team->board.sheet_bytes)));
         team->values[OWNER] = self;
         team->values[SEGMENT] = team->board.segment.id;
     }

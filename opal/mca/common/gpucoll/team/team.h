@@ -15,6 +15,7 @@ enum { GPUCOLL_AGREEMENT_VALUES = 8 };
 typedef struct gpucoll_roster {
     int rank;
     int size;
+    int remote_size; /* 0 unless its calls go between two groups */
     gpucoll_ballot_t ballot;
     const char *why_no_board; /* static; for the report */
     bool host_only;           /* this rank asserts it; if all do, the team takes no ballot */
@@ -35,7 +36,7 @@ typedef struct gpucoll_team {
     uint64_t name; /* the same on all its ranks, and no other team's */
 } gpucoll_team_t;
 
-void gpucoll_team_init(gpucoll_team_t *team, const gpucoll_roster_t *roster);
+void gpucoll_team_init(gpucoll_team_t *team, const gpucoll_roster_t *roster, size_t sheet_bytes);
 
 /*
  * Agrees on the ballot and sets up the board; GPUCOLL_BUSY until done. If any rank cannot reach the

@@ -1,0 +1,104 @@
+/* Blocking calls, and what ends a call of any form. */
+#include "ompi/mca/coll/gpucoll/coll_gpucoll.h"
+
+#include <pthread.h>
+
+static const char *const operations[][MCA_COLL_GPUCOLL_FORMS] = {
+#define OPERATION(slot, name, pattern, signature) {#slot, "i" #slot, #slot "_init"},
+    MCA_COLL_GPUCOLL_COLLECTIVES(OPERATION) OPERATION(barrier, , , ) OPERATION(reduce_local, , , )};
+
+static uint64_t bytes_of(const gpucoll_side_t *side)
+{
+    uint64_t bytes = 0;
+
+    for (uint32_t i = 0; i < side->count; i++) {
+        bytes += gpucoll_side_block(side, i).bytes;
+    }
+    return bytes;
+}
+
+int mca_coll_gpucoll_conclude(const mca_coll_gpucoll_call_t *call, const gpucoll_result_t *result)
+{
+    const gpucoll_call_t *super = &call->super;
+
+    if (call->stock_error != MPI_SUCCESS) {
+        return call->stock_error;
+    }
+    if (mca_coll_gpucoll_parameters.report && result->status == GPUCOLL_OK && !super->only_queued &&
+        (result->alone || call->module->roster.rank == 0)) {
+        const uint64_t sent = bytes_of(&super->sides[GPUCOLL_INPUT]);
+        const uint64_t received = bytes_of(&super->sides[GPUCOLL_OUTPUT]);
+        gpucoll_path_t path = result->path;
+
+        path.operation = operations[super->kind][call->form];
+        gpucoll_report_count(&path, sent > received ? sent : received);
+    }
+    return mca_common_gpucoll_conclude(result, super->kind_names[super->kind], call->module->comm);
+}
+
+static int run(mca_coll_gpucoll_module_t *module, const mca_coll_gpucoll_arguments_t *arguments)
+{
+    gpucoll_track_t *track =
+        mca_coll_gpucoll_track(module, &module->blocking, MCA_COMMON_GPUCOLL_TAG_BLOCKING);
+    mca_coll_gpucoll_call_t call = {
+        .arguments = *arguments, .form = MCA_COLL_GPUCOLL_BLOCKING, .module = module};
+    int error = track != NULL ? mca_coll_gpucoll_describe(&call) : MPI_ERR_NO_MEM;
+    gpucoll_result_t result;
+
+    if (error == MPI_SUCCESS) {
+        gpucoll_run(track, &call.super, &result);
+        error = mca_coll_gpucoll_conclude(&call, &result);
+    }
+    mca_coll_gpucoll_forget(&call);
+    return error;
+}
+
+int mca_coll_gpucoll_run(mca_coll_base_module_t *super,
+                         const mca_coll_gpucoll_arguments_t *arguments)
+{
+    mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
+
+    return module->inside_stock ? mca_coll_gpucoll_call_stock(module, arguments,
+                                                              MCA_COLL_GPUCOLL_BLOCKING, NULL, NULL)
+                                : run(module, arguments);
+}
+
+static bool is_pageable(const void *buffer, const ompi_datatype_t *type)
+{
+    return buffer != MPI_BOTTOM &&
+           gpucoll_pointer_is_pageable((uint64_t)buffer + (uint64_t)type->super.true_lb);
+}
+
+/* Any thread may call it at any time, a user's op too, so it borrows a module of its own. */
+int mca_coll_gpucoll_run_local(mca_coll_base_module_t *super,
+                               const mca_coll_gpucoll_arguments_t *arguments)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
+    const ompi_datatype_t *type = arguments->receive.type;
+
+    if (is_pageable(arguments->send.address, type) &&
+        is_pageable(arguments->receive.address, type)) {
+        return mca_coll_gpucoll_call_stock(module, arguments, MCA_COLL_GPUCOLL_BLOCKING, NULL,
+                                           NULL);
+    }
+    mca_coll_gpucoll_module_t own = {.comm = MPI_COMM_SELF,
+                                     .stock = module->stock,
+                                     .roster = {.size = 1, .ballot = GPUCOLL_BALLOT_BOARD}};
+
+    pthread_mutex_lock(&lock);
+    own.blocking.track = module->spare_track;
+    module->spare_track = NULL;
+    pthread_mutex_unlock(&lock);
+
+    const int error = run(&own, arguments);
+
+    pthread_mutex_lock(&lock);
+    gpucoll_track_t *surplus = module->spare_track;
+    module->spare_track = own.blocking.track;
+    pthread_mutex_unlock(&lock);
+    if (surplus != NULL) {
+        gpucoll_track_destroy(surplus);
+    }
+    return error;
+}

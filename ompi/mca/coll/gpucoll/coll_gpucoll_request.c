@@ -1,0 +1,259 @@
+/* Nonblocking and persistent calls. A request keeps alive, or copies, all that its call refers to.
+ */
+#include "ompi/mca/coll/gpucoll/coll_gpucoll.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "ompi/mca/coll/base/coll_base_util.h"
+#include "opal/runtime/opal_progress.h"
+
+typedef struct mca_coll_gpucoll_request {
+    ompi_coll_base_nbc_request_t super; /* the bindings write into it */
+    mca_coll_gpucoll_call_t call;
+    void *arrays[GPUCOLL_SIDES];
+    opal_object_t **retained;
+    size_t retained_count;
+    mca_coll_gpucoll_sequence_t own_sequence; /* a persistent call's */
+    gpucoll_persistent_t *persistent;
+} mca_coll_gpucoll_request_t;
+
+static void construct(mca_coll_gpucoll_request_t *request)
+{
+    memset(&request->super + 1, 0, sizeof *request - sizeof request->super);
+}
+
+static void destruct(mca_coll_gpucoll_request_t *request)
+{
+    if (request->persistent != NULL) {
+        gpucoll_persistent_release(request->persistent);
+    }
+    if (request->own_sequence.track != NULL) {
+        gpucoll_track_destroy(request->own_sequence.track);
+    }
+    for (size_t i = 0; i < request->call.slot_count; i++) {
+        ompi_request_free(&request->call.slots[i]);
+    }
+    for (size_t i = 0; i < request->retained_count; i++) {
+        OBJ_RELEASE(request->retained[i]);
+    }
+    mca_coll_gpucoll_forget(&request->call);
+    free(request->call.slots);
+    free(request->retained);
+    free(request->arrays[GPUCOLL_INPUT]);
+    free(request->arrays[GPUCOLL_OUTPUT]);
+}
+
+static OBJ_CLASS_INSTANCE(mca_coll_gpucoll_request_t, ompi_coll_base_nbc_request_t, construct,
+                          destruct);
+
+static int free_request(ompi_request_t **request)
+{
+    if (!REQUEST_COMPLETE(*request)) {
+        return MPI_ERR_REQUEST;
+    }
+    OMPI_REQUEST_FINI(*request);
+    OBJ_RELEASE(*request);
+    *request = MPI_REQUEST_NULL;
+    return OMPI_SUCCESS;
+}
+
+static int cancel_request(ompi_request_t *request, int complete)
+{
+    (void)request;
+    (void)complete;
+    return MPI_ERR_REQUEST;
+}
+
+static void activate(ompi_request_t *request)
+{
+    request->req_complete = REQUEST_PENDING;
+    request->req_state = OMPI_REQUEST_ACTIVE;
+    request->req_status = ompi_status_empty;
+}
+
+static int start_requests(size_t count, ompi_request_t **requests)
+{
+    for (size_t i = 0; i < count; i++) {
+        mca_coll_gpucoll_request_t *request = (mca_coll_gpucoll_request_t *)requests[i];
+
+        if (!REQUEST_COMPLETE(requests[i])) {
+            return MPI_ERR_REQUEST;
+        }
+        activate(requests[i]);
+        request->call.stock_error = MPI_SUCCESS;
+        gpucoll_persistent_start(request->persistent);
+    }
+    return OMPI_SUCCESS;
+}
+
+static void finish(const gpucoll_call_t *call, const gpucoll_result_t *result)
+{
+    mca_coll_gpucoll_request_t *request =
+        (void *)((char *)call - offsetof(mca_coll_gpucoll_request_t, call));
+
+    request->super.super.req_status.MPI_ERROR = mca_coll_gpucoll_conclude(&request->call, result);
+    ompi_request_complete(&request->super.super, true);
+}
+
+static void retain(mca_coll_gpucoll_request_t *request, void *object)
+{
+    if (object != NULL) {
+        OBJ_RETAIN(object);
+        request->retained[request->retained_count++] = object;
+    }
+}
+
+static void *copy_array(char **room, const void *array, size_t bytes)
+{
+    void *copy = array != NULL ? memcpy(*room, array, bytes) : NULL;
+
+    *room += bytes;
+    return copy;
+}
+
+/* The stock call may be made later, and Fortran's bindings free their arrays on return. */
+static int keep_buffer(mca_coll_gpucoll_request_t *request, gpucoll_space_t side,
+                       mca_coll_gpucoll_buffer_t *buffer, size_t count)
+{
+    if (buffer->counts != NULL) {
+        char *room =
+            malloc(count * (sizeof(MPI_Aint) + sizeof(MPI_Datatype) + 2 * sizeof(int)) + 1);
+        if (room == NULL) {
+            return MPI_ERR_NO_MEM;
+        }
+        request->arrays[side] = room;
+        buffer->wide_displacements =
+            copy_array(&room, buffer->wide_displacements, count * sizeof(MPI_Aint));
+        buffer->types = copy_array(&room, buffer->types, count * sizeof(MPI_Datatype));
+        buffer->counts = copy_array(&room, buffer->counts, count * sizeof(int));
+        buffer->displacements = copy_array(&room, buffer->displacements, count * sizeof(int));
+    }
+    for (size_t i = 0; buffer->types != NULL && i < count; i++) {
+        retain(request, buffer->types[i]);
+    }
+    retain(request, buffer->type);
+    return MPI_SUCCESS;
+}
+
+static int keep_arguments(mca_coll_gpucoll_request_t *request)
+{
+    enum { SINGLE_OBJECTS = 5 };
+    mca_coll_gpucoll_call_t *call = &request->call;
+    ompi_communicator_t *comm = call->module->comm;
+    const size_t inputs = call->super.sides[GPUCOLL_INPUT].count;
+    const size_t outputs = call->super.pattern == GPUCOLL_REDUCE_SCATTER
+                               ? inputs
+                               : call->super.sides[GPUCOLL_OUTPUT].count;
+
+    request->retained = calloc(inputs + outputs + SINGLE_OBJECTS, sizeof(opal_object_t *));
+    if (request->retained == NULL) {
+        return MPI_ERR_NO_MEM;
+    }
+    retain(request, comm);
+    retain(request, OMPI_COMM_IS_INTER(comm) ? comm->c_local_comm : NULL);
+    retain(request, call->arguments.op);
+    const int error = keep_buffer(request, GPUCOLL_INPUT, &call->arguments.send, inputs);
+    return error != MPI_SUCCESS
+               ? error
+               : keep_buffer(request, GPUCOLL_OUTPUT, &call->arguments.receive, outputs);
+}
+
+static int create(mca_coll_gpucoll_module_t *module, const mca_coll_gpucoll_arguments_t *arguments,
+                  mca_coll_gpucoll_form_t form, mca_coll_gpucoll_request_t **created)
+{
+    mca_coll_gpucoll_request_t *request = OBJ_NEW(mca_coll_gpucoll_request_t);
+
+    if (request == NULL) {
+        return MPI_ERR_NO_MEM;
+    }
+    ompi_request_t *base = &request->super.super;
+    OMPI_REQUEST_INIT(base, form == MCA_COLL_GPUCOLL_PERSISTENT);
+    base->req_type = OMPI_REQUEST_COLL;
+    base->req_status = ompi_status_empty;
+    base->req_mpi_object.comm = module->comm;
+    base->req_start = start_requests;
+    base->req_free = free_request;
+    base->req_cancel = cancel_request;
+    request->call =
+        (mca_coll_gpucoll_call_t){.arguments = *arguments, .form = form, .module = module};
+
+    int error = mca_coll_gpucoll_describe(&request->call);
+    error = error == MPI_SUCCESS ? keep_arguments(request) : error;
+    if (error != MPI_SUCCESS) {
+        OBJ_RELEASE(request);
+        return error;
+    }
+    *created = request;
+    return MPI_SUCCESS;
+}
+
+static bool queue_is_empty(const mca_coll_gpucoll_module_t *module)
+{
+    return module->nonblocking.track == NULL || gpucoll_track_is_idle(module->nonblocking.track);
+}
+
+int mca_coll_gpucoll_start(mca_coll_base_module_t *super,
+                           const mca_coll_gpucoll_arguments_t *arguments, ompi_request_t **started)
+{
+    mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
+    mca_coll_gpucoll_request_t *request;
+
+    if (arguments->collective == MCA_COLL_GPUCOLL_Barrier && queue_is_empty(module)) {
+        return mca_coll_gpucoll_call_stock(module, arguments, MCA_COLL_GPUCOLL_NONBLOCKING, NULL,
+                                           started);
+    }
+    gpucoll_track_t *track =
+        mca_coll_gpucoll_track(module, &module->nonblocking, MCA_COMMON_GPUCOLL_TAG_NONBLOCKING);
+    const int error = track != NULL
+                          ? create(module, arguments, MCA_COLL_GPUCOLL_NONBLOCKING, &request)
+                          : MPI_ERR_NO_MEM;
+    if (error != MPI_SUCCESS) {
+        return error;
+    }
+    activate(&request->super.super);
+    if (gpucoll_submit(track, &request->call.super, finish) != GPUCOLL_OK) {
+        request->super.super.req_state = OMPI_REQUEST_INVALID;
+        OBJ_RELEASE(request);
+        return MPI_ERR_NO_MEM;
+    }
+    *started = &request->super.super;
+    return MPI_SUCCESS;
+}
+
+/* An init is collective and may wait. Every rank started the queued calls before it, so they drain.
+ */
+int mca_coll_gpucoll_init(mca_coll_base_module_t *super,
+                          const mca_coll_gpucoll_arguments_t *arguments, ompi_info_t *info,
+                          ompi_request_t **prepared)
+{
+    mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
+    mca_coll_gpucoll_request_t *request;
+    gpucoll_result_t result = {.status = GPUCOLL_ERR_NO_MEMORY,
+                               .explanation = "out of host memory"};
+    int error = create(module, arguments, MCA_COLL_GPUCOLL_PERSISTENT, &request);
+
+    if (error != MPI_SUCCESS) {
+        return error;
+    }
+    while (!queue_is_empty(module)) {
+        opal_progress();
+    }
+    gpucoll_track_t *track =
+        mca_coll_gpucoll_track(module, &request->own_sequence, MCA_COMMON_GPUCOLL_TAG_BLOCKING);
+    request->call.info = info;
+    if (track != NULL) {
+        request->persistent =
+            gpucoll_persistent_prepare(track, &request->call.super, finish, &result);
+    }
+    if (request->persistent != NULL) {
+        *prepared = &request->super.super;
+        return MPI_SUCCESS;
+    }
+    error = mca_coll_gpucoll_conclude(&request->call, &result);
+    OBJ_RELEASE(request);
+    return error != MPI_SUCCESS
+               ? error
+               : mca_coll_gpucoll_call_stock(module, arguments, MCA_COLL_GPUCOLL_PERSISTENT, info,
+                                             prepared);
+}

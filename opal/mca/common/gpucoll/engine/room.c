@@ -1,0 +1,210 @@
+/*
+ * The host copies of a staged call. Whole, each GPU buffer gets a shadow with the same layout, of
+ * which only the data is ever touched. In windows, a bounded part of each block is put side by
+ * side.
+ */
+#include "opal/mca/common/gpucoll/engine/op.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+
+enum { ALIGNMENT = GPUCOLL_VECTOR_BYTES, HALF = GPUCOLL_STAGING_BYTES / GPUCOLL_SIDES };
+
+typedef struct bounds {
+    uint64_t low;
+    uint64_t high;
+} bounds_t;
+
+static void widen(bounds_t *bounds, const gpucoll_side_t *side)
+{
+    for (uint32_t i = 0; i < side->count; i++) {
+        const gpucoll_block_t block = gpucoll_side_block(side, i);
+        const gpucoll_span_t span = gpucoll_block_span(&block);
+        if (span.bytes > 0) {
+            bounds->low = MIN(bounds->low, span.address - span.address % ALIGNMENT);
+            bounds->high = MAX(bounds->high, roundup(span.address + span.bytes, ALIGNMENT));
+        }
+    }
+}
+
+/* Pinned memory copies faster, but is too scarce to lend to a call that may pend for long. */
+static gpucoll_status_t allocate(gpucoll_op_t *op, uint64_t bytes)
+{
+    gpucoll_stager_t *stager = &op->stager;
+    const bool brief = !op->persistent && (op->call->test_stock == NULL || stager->windows > 1);
+
+    if (brief && bytes <= GPUCOLL_STAGING_BYTES && op->context != NULL &&
+        gpucoll_queue_take(op->context, &op->queue) == GPUCOLL_OK) {
+        const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
+        gpucoll_queue_staging(op->queue, &stager->room);
+        gpucoll_context_leave(visit);
+    }
+    if (stager->room == NULL && bytes > 0) {
+        void *room = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (room == MAP_FAILED) {
+            return gpucoll_fail_no_memory();
+        }
+        stager->room = room;
+        stager->room_bytes = bytes;
+    }
+    return GPUCOLL_OK;
+}
+
+/* In place, both sides lie in one buffer and so in one shadow. */
+static gpucoll_status_t open_shadows(gpucoll_op_t *op)
+{
+    const bool together = op->call->in_place;
+    bounds_t bounds[GPUCOLL_SIDES] = {{UINT64_MAX, 0}, {UINT64_MAX, 0}};
+    uint64_t starts[GPUCOLL_SIDES];
+    uint64_t bytes = 0;
+
+    for (int side = 0; side < GPUCOLL_SIDES; side++) {
+        if (op->contexts[side] != NULL) {
+            widen(&bounds[together ? 0 : side], &op->call->sides[side]);
+        }
+    }
+    for (int side = 0; side < GPUCOLL_SIDES; side++) {
+        starts[side] = bytes;
+        bytes += bounds[side].high > 0 ? bounds[side].high - bounds[side].low : 0;
+    }
+    GPUCOLL_TRY(allocate(op, bytes));
+    for (int side = 0; side < GPUCOLL_SIDES; side++) {
+        const int shadow = together ? 0 : side;
+        op->stager.staged.addresses[side] =
+            bounds[shadow].high > 0
+                ? (uint64_t)op->stager.room + starts[shadow] - bounds[shadow].low
+                : 0;
+    }
+    return GPUCOLL_OK;
+}
+
+/* The same on every rank, though only some have that many blocks. */
+static uint64_t most_blocks(const gpucoll_op_t *op)
+{
+    const gpucoll_roster_t *roster = &op->track->team.roster;
+    const gpucoll_pattern_t pattern = op->call->pattern;
+    const bool single = pattern == GPUCOLL_BROADCAST ||
+                        (gpucoll_pattern_reduces(pattern) && pattern != GPUCOLL_REDUCE_SCATTER);
+
+    return single ? 1 : (uint64_t)MAX(roster->size, roster->remote_size);
+}
+
+static gpucoll_status_t open_windows(gpucoll_op_t *op)
+{
+    gpucoll_stager_t *stager = &op->stager;
+    const uint64_t blocks = most_blocks(op);
+    const uint64_t units = stager->longest_bytes / stager->unit_bytes;
+
+    stager->window_units = MIN(units, MAX(1, (HALF - ALIGNMENT) / (blocks * stager->unit_extent)));
+    stager->windows = howmany(units, stager->window_units);
+    stager->numbers = calloc(2 * GPUCOLL_SIDES * blocks, sizeof(int));
+    if (stager->numbers == NULL) {
+        return gpucoll_fail_no_memory();
+    }
+    const uint64_t side_bytes =
+        roundup(blocks * stager->window_units * stager->unit_extent, ALIGNMENT) + ALIGNMENT;
+    GPUCOLL_TRY(allocate(op, GPUCOLL_SIDES * side_bytes));
+    stager->staged.kind = GPUCOLL_STAGED_WINDOW;
+    for (uint64_t side = 0; side < GPUCOLL_SIDES; side++) {
+        const gpucoll_layout_t *layout = op->call->sides[side].first.layout;
+        /* Elements keep the alignment that they have in a buffer of their own. */
+        const uint64_t low = layout != NULL && gpucoll_pattern_reduces(op->call->pattern)
+                                 ? (uint64_t)layout->low
+                                 : 0;
+
+        stager->staged.addresses[side] =
+            (uint64_t)stager->room + side * side_bytes + low % ALIGNMENT - low;
+        stager->staged.counts[side] = &stager->numbers[2 * side * blocks];
+        stager->staged.displacements[side] = &stager->numbers[(2 * side + 1) * blocks];
+    }
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_room_open(gpucoll_op_t *op)
+{
+    op->stager.windows = 1;
+    if (op->staging == GPUCOLL_STAGING_NONE) {
+        return GPUCOLL_OK;
+    }
+    return op->staging == GPUCOLL_STAGING_WHOLE ? open_shadows(op) : open_windows(op);
+}
+
+void gpucoll_room_arrange(gpucoll_op_t *op)
+{
+    gpucoll_stager_t *stager = &op->stager;
+    const uint64_t done = stager->window * stager->window_units;
+    /* With one block a side and one length, all windows but the last are alike. */
+    const bool alike = stager->numbers != NULL && most_blocks(op) == 1 && op->call->common_size;
+
+    stager->staged.slot =
+        alike ? stager->window > 0 && stager->window + 1 == stager->windows : stager->window;
+    for (int side = 0; stager->numbers != NULL && side < GPUCOLL_SIDES; side++) {
+        int *counts = (int *)stager->staged.counts[side];
+        int *displacements = (int *)stager->staged.displacements[side];
+        int total = 0;
+
+        for (uint32_t i = 0; i < op->call->sides[side].count; i++) {
+            const uint64_t units =
+                gpucoll_side_block(&op->call->sides[side], i).bytes / stager->unit_bytes;
+            counts[i] = units > done ? (int)MIN(units - done, stager->window_units) : 0;
+            displacements[i] = total;
+            total += counts[i];
+        }
+    }
+}
+
+static gpucoll_status_t copy_blocks(const gpucoll_op_t *op, gpucoll_space_t side, bool to_host,
+                                    const gpucoll_queue_t *queue)
+{
+    const gpucoll_stager_t *stager = &op->stager;
+    const gpucoll_staged_t *staged = &stager->staged;
+    const uint64_t done = stager->window * stager->window_units;
+
+    for (uint32_t i = 0; i < op->call->sides[side].count; i++) {
+        const gpucoll_block_t block = gpucoll_side_block(&op->call->sides[side], i);
+        gpucoll_copy_t copy = {&block, 0,      block.bytes, block.address + staged->addresses[side],
+                               false,  to_host};
+
+        if (staged->kind == GPUCOLL_STAGED_WINDOW) {
+            copy.start = done * stager->unit_bytes;
+            copy.bytes = (uint64_t)staged->counts[side][i] * stager->unit_bytes;
+            copy.packed = !gpucoll_pattern_reduces(op->call->pattern);
+            copy.host = staged->addresses[side] +
+                        ((uint64_t)staged->displacements[side][i] - (copy.packed ? 0 : done)) *
+                            stager->unit_extent;
+        }
+        GPUCOLL_TRY(gpucoll_copy(&copy, queue));
+    }
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_room_copy(const gpucoll_op_t *op, gpucoll_space_t side, bool to_host)
+{
+    gpucoll_queue_t *queue;
+
+    if (op->contexts[side] == NULL) {
+        return op->stager.numbers != NULL ? copy_blocks(op, side, to_host, NULL) : GPUCOLL_OK;
+    }
+    GPUCOLL_TRY(gpucoll_queue_take(op->contexts[side], &queue));
+    const gpucoll_visit_t visit = gpucoll_context_enter(queue->context);
+    const gpucoll_status_t status = copy_blocks(op, side, to_host, queue);
+    const gpucoll_status_t finished = GPUCOLL_CUDA(cuStreamSynchronize, queue->stream);
+    gpucoll_context_leave(visit);
+    gpucoll_queue_give_back(queue);
+    return status != GPUCOLL_OK ? status : finished;
+}
+
+void gpucoll_room_close(gpucoll_op_t *op)
+{
+    gpucoll_stager_t *stager = &op->stager;
+
+    if (stager->room_bytes > 0) {
+        munmap(stager->room, stager->room_bytes);
+        stager->room_bytes = 0;
+    }
+    free(stager->numbers);
+    stager->numbers = NULL;
+    stager->room = NULL;
+}
