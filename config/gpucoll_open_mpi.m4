@@ -61,6 +61,13 @@ AC_DEFUN([GPUCOLL_CHECK_OPEN_MPI], [
 docs/install.md says how])])
     CPPFLAGS=$gpucoll_saved_cppflags
 
+    AC_MSG_CHECKING([for mpi_f08, which one test uses])
+    AC_SUBST([MPIFORT], [$ompi_bin/mpifort])
+    printf 'use mpi_f08\nend\n' >conftest.f90
+    AS_IF(["$MPIFORT" -c conftest.f90 >&AS_MESSAGE_LOG_FD 2>&1], [has_f08=yes], [has_f08=no])
+    AC_MSG_RESULT([$has_f08])
+    AM_CONDITIONAL([FORTRAN], [test $has_f08 = yes])
+
     AS_IF([test -n "$with_component_dir"], [componentdir=$with_component_dir],
           [test "$prefix" != NONE], [componentdir='${libdir}/openmpi'],
           [componentdir=`"$ompi_bin/ompi_info" --parsable --path pkglibdir | sed 's/^path:pkglibdir://'`])

@@ -1,5 +1,6 @@
 bench_sources = \
     contrib/bench/bench.h \
+    contrib/bench/collectives.c \
     contrib/bench/costs.c \
     contrib/bench/floor.c \
     contrib/bench/gpu.c \
@@ -7,9 +8,10 @@ bench_sources = \
     contrib/bench/loops.c \
     contrib/bench/main.c \
     contrib/bench/mpi.c \
-    contrib/bench/nccl.c
+    contrib/bench/nccl.c \
+    contrib/bench/patterns.c
 
-noinst_PROGRAMS += contrib/examples/allreduce contrib/bench/bench
+noinst_PROGRAMS += contrib/examples/allreduce contrib/examples/conjugate_gradient contrib/bench/bench
 
 contrib_examples_allreduce_SOURCES = contrib/examples/allreduce.c
 contrib_examples_allreduce_LDADD = $(CUDA_PROGRAM_LIBS)
@@ -17,15 +19,20 @@ contrib_examples_allreduce_LDADD = $(CUDA_PROGRAM_LIBS)
 contrib_bench_bench_SOURCES = $(bench_sources)
 contrib_bench_bench_LDADD = $(CUDA_PROGRAM_LIBS) -ldl
 
+contrib_examples_conjugate_gradient_SOURCES = contrib/examples/conjugate_gradient.c \
+    contrib/examples/conjugate_gradient.h
+contrib_examples_conjugate_gradient_LDADD = $(CUDA_PROGRAM_LIBS) -lm
+
 bench_gpu_object = contrib/bench/gpu.$(OBJEXT)
 $(bench_gpu_object): contrib/bench/kernels.fatbin
+solver_object = contrib/examples/conjugate_gradient.$(OBJEXT)
+$(solver_object): contrib/examples/conjugate_gradient.fatbin
 
-contrib/bench/kernels.fatbin: contrib/bench/kernels.cu contrib/bench/kernels.h config.status
-	$(AM_V_GEN)$(MKDIR_P) contrib/bench && \
-	$(NVCC) $(NVCC_FLAGS) $(CUDA_GENCODE) -fatbin -o $@ $(srcdir)/contrib/bench/kernels.cu
+contrib/%.fatbin: contrib/%.cu contrib/%.h config.status
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(NVCC) $(NVCC_FLAGS) $(CUDA_GENCODE) -fatbin -o $@ $<
 
-CLEANFILES += contrib/bench/kernels.fatbin
-EXTRA_DIST += contrib/bench/kernels.cu
+CLEANFILES += contrib/bench/kernels.fatbin contrib/examples/conjugate_gradient.fatbin
+EXTRA_DIST += contrib/bench/kernels.cu contrib/examples/conjugate_gradient.cu
 
 # Exports for using the build tree's own components, with nothing installed.
 .PHONY: env.sh

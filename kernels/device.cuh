@@ -25,6 +25,13 @@ struct Vector {
     uint32_t word[4];
 };
 
+/* A plain pointer, for the benchmark's and the examples' kernels only. */
+template <typename Value>
+GPUCOLL_INLINE Value *reach(uint64_t address)
+{
+    return reinterpret_cast<Value *>(address);
+}
+
 GPUCOLL_INLINE uint32_t thread_index()
 {
     return threadIdx.x;

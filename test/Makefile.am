@@ -21,16 +21,25 @@ test_sim_libcuda_la_LDFLAGS = -rpath /nowhere -version-number 1 -Wl,-Bsymbolic -
 
 support_sources = \
     test/support/buffers.c \
+    test/support/calls.c \
+    test/support/calls.h \
+    test/support/groups.c \
+    test/support/groups.h \
     test/support/reference.c \
     test/support/sums.c \
     test/support/support.c \
-    test/support/support.h
+    test/support/support.h \
+    test/support/types.c
 
 suite_sources = \
     test/mpi/ballot.c \
+    test/mpi/collectives.c \
     test/mpi/cuda_state.c \
     test/mpi/errors.c \
+    test/mpi/halves.c \
+    test/mpi/neighbors.c \
     test/mpi/reductions.c \
+    test/mpi/requests.c \
     test/mpi/resources.c \
     test/mpi/staging.c
 
@@ -42,7 +51,17 @@ engine_suite_sources = \
 check_PROGRAMS += test/mpi/suite test/mpi/without_driver test/engine/suite test/unit/schedules
 
 test_mpi_suite_SOURCES = $(suite_sources) $(support_sources)
-test_mpi_suite_LDADD = $(CUDA_PROGRAM_LIBS) -ldl
+test_mpi_suite_LDFLAGS = -no-install
+test_mpi_suite_LDADD = ompi/libmpi_ext_gpucoll.la $(CUDA_PROGRAM_LIBS) -ldl -lm
+
+if FORTRAN
+check_DATA += test/mpi/modern_fortran
+endif
+test/mpi/modern_fortran: test/mpi/modern_fortran.f90 test/mpi/with_fortran.c
+	$(AM_V_GEN)$(MKDIR_P) test/mpi && $(MPIFORT) $(CUDA_CPPFLAGS) -o $@ \
+	    $(srcdir)/test/mpi/modern_fortran.f90 $(srcdir)/test/mpi/with_fortran.c $(CUDA_PROGRAM_LIBS)
+CLEANFILES += test/mpi/modern_fortran
+EXTRA_DIST += test/mpi/modern_fortran.f90 test/mpi/with_fortran.c
 
 test_mpi_without_driver_SOURCES = test/mpi/without_driver.c
 test_mpi_without_driver_LDADD = $(MPI_LIBS)

@@ -18,7 +18,7 @@ class Case:
     shows: tuple = ()  # regular expressions
     once: tuple = ()
     never: tuple = ()
-    needs: tuple = ()  # of: simulator, gpu, root, sessions, alone (the GPU to itself)
+    needs: tuple = ()  # of: simulator, gpu, root, sessions, fortran, alone (the GPU to itself)
     nodes: bool = False
     status: int = 0
 
@@ -108,6 +108,77 @@ def results():
     )
 
 
+def collectives():
+    # coll/tuned and coll/han cut blocks by the element, and fail where ranks' types differ.
+    plain_stock = {"behind": "basic,libnbc,self,inter"}
+    staged = (row("host", operation=r"\S+"),)
+    for seed, (algorithm, protocol) in enumerate(PATHS[1:]):
+        names = {"direct": ["direct"], "ring": ["ring", "chain", "pairwise"], "tree": ["tree"]}
+        yield suite(
+            "collectives_plain",
+            f"_{algorithm}_{protocol}",
+            ranks=3 + seed % 2,
+            settings={"algorithm": algorithm, "protocol": protocol, "share_gpu": 0},
+            environment={**OWN_GPUS, "TEST_SEED": seed, "GPUCOLL_SIM_SEED": seed + 1},
+            shows=tuple(row(name, protocol, operation=r"\S+") for name in names[algorithm]),
+            never=staged,
+        )
+    for ranks, gpus in ((2, 1), (3, 3), (4, 1), (5, 2)):
+        yield suite(
+            "collectives_mixed",
+            f"_{ranks}_ranks_{gpus}_gpus",
+            ranks=ranks,
+            settings=plain_stock,
+            environment={"GPUCOLL_SIM_DEVICES": gpus, "TEST_SEED": ranks, "GPUCOLL_SIM_SEED": gpus},
+        )
+    yield suite("collectives_long", ranks=2, settings=plain_stock)
+    yield suite("collectives_mixed", "_forced_host", settings={**plain_stock, "algorithm": "host"})
+    yield suite("collectives_between_groups", environment={"TEST_SEED": 3}, shows=staged)
+    yield suite(
+        "collectives_mixed",
+        "_two_nodes",
+        ranks=4,
+        nodes=True,
+        settings=plain_stock,
+        needs=SIMULATOR,
+    )
+    yield suite(
+        "collectives_plain",
+        "_no_peer_access",
+        environment={**OWN_GPUS, "GPUCOLL_SIM_PEER_ACCESS": 0},
+        never=staged,
+        needs=SIMULATOR,
+    )
+    yield suite("reduce_local", ranks=1, shows=(row("direct", operation="reduce_local"),))
+    yield suite("half_ops", settings=STRICT)
+    yield suite("half_type", settings=STRICT)
+    yield suite("neighbors_meet_twice", ranks=2, settings=STRICT)
+    yield suite("neighbors_meet_twice", "_ring", ranks=2, settings={**STRICT, "algorithm": "ring"})
+    yield suite(
+        "neighbors_in_a_graph", shows=(*staged, row("direct", operation="neighbor_allgather"))
+    )
+    yield suite("moves_past_four_gibibytes", ranks=2, settings=STRICT, needs=("gpu", "alone"))
+    yield Case(
+        "fortran",
+        "test/mpi/modern_fortran",
+        settings=STRICT,
+        shows=(row("direct", operation="ialltoallw"),),
+        needs=("fortran",),
+    )
+
+
+def requests():
+    yield suite("arguments_freed_while_pending")
+    for name in (
+        "persistent_starts_in_any_order",
+        "many_pending idup_beside_pending_calls",
+        "pending_call_blocks_nothing finishes_without_mpi_calls",
+        "requests_on_many_threads",
+    ):
+        yield suite(name, settings=STRICT)
+        yield suite(name, "_ring", settings={"algorithm": "ring", "share_gpu": 0})
+
+
 def staging():
     yield suite(
         "user_op long_double intercommunicator",
@@ -133,6 +204,14 @@ def staging():
     )
     yield suite(
         "one_sum", "_two_nodes_strict", ranks=4, nodes=True, settings=STRICT, needs=SIMULATOR
+    )
+    yield suite(
+        "short_and_long",
+        "_behind_han",
+        ranks=2,
+        nodes=True,
+        flags="--mca coll_han_priority 50 --map-by node",
+        needs=SIMULATOR,
     )
     no_peers = {**OWN_GPUS, "GPUCOLL_SIM_PEER_ACCESS": 0}
     for algorithm in ("auto", "direct", "ring", "tree"):
@@ -184,6 +263,7 @@ def ballot():
     yield suite("another_job", ranks=2, shows=alone)
     for name, other in (
         ("lacks_gpucoll", f"OMPI_MCA_coll=^gpucoll {DRIVERLESS}"),
+        ("turns_it_off", f"OMPI_MCA_coll_gpucoll_priority=-1 {DRIVERLESS}"),
         ("differs", f"OMPI_MCA_coll_gpucoll_algorithm=ring {SUITE} one_sum"),
     ):
         yield Case(f"a_rank_{name}", f"{SUITE} one_sum : env {other}", ranks=2, shows=alone)
@@ -266,7 +346,15 @@ def selection():
 
 def errors():
     yield suite("sizes_differ", once=("rank 0 passed 400000 bytes and rank 2 400004",))
-    yield suite("sizes_differ_beside_a_host_rank")
+    yield suite("sizes_differ_beside_a_host_rank pairs_past_the_allocation")
+    for name, message in (
+        ("collectives_differ", "rank 0 called MPI_Allgather and rank 1 MPI_Alltoall"),
+        ("roots_differ", "rank 0 named root 0 and rank 2 root 1"),
+        ("shares_differ", "rank 1 expects 8 bytes and rank 2 has 12 for it"),
+        ("receive_is_truncated", "rank 2 sends 44 bytes and rank 0 has room for 40"),
+        ("displacement_past_the_allocation", "on rank 1, the receive buffer covers 40 bytes"),
+    ):
+        yield suite(name, shows=(message,))
     yield suite("count_past_the_allocation", shows=("the receive buffer covers 400 bytes",))
     yield suite("strict_refuses_staging", settings=STRICT, once=("no kernel for the type",))
     yield suite(
@@ -324,6 +412,7 @@ def below_mpi():
         yield engine(name, environment={**OWN_GPUS, "GPUCOLL_SIM_SEED": 3})
     yield engine("put_get_signal_and_message", ranks=2)
     yield engine("service_refuses_other_users", ranks=1, needs=("root",))
+    yield engine("telling_a_busy_peer_never_waits", ranks=1)
     yield engine("driver_contract", ranks=2)
 
 
@@ -331,9 +420,19 @@ def programs():
     yield Case("example", "contrib/examples/allreduce", ranks=4, shows=("0 wrong", row("direct")))
     yield Case(
         "bench",
-        "contrib/bench/bench --max-bytes 128 --contenders gpucoll,floor,stock",
+        "contrib/bench/bench --max-bytes 128 --contenders gpucoll,floor,stock --loops tight,solver,rotate,costs",
         ranks=2,
         shows=("rotate loop", "first-use"),
+    )
+    yield Case(
+        "bench_collectives",
+        "contrib/bench/bench --max-bytes 16K --collectives all --loops tight,patterns",
+        shows=("neighbor_alltoall, tight loop", "transpose-z", "left-to-wait"),
+    )
+    yield Case(
+        "conjugate_gradient",
+        "contrib/examples/conjugate_gradient",
+        shows=("converged", row("direct", operation="neighbor_alltoallv_init")),
     )
     yield Case(
         "bench_bad_option",
@@ -347,6 +446,8 @@ def programs():
 GROUPS = (
     planning,
     results,
+    collectives,
+    requests,
     staging,
     ballot,
     cuda_state,

@@ -47,6 +47,7 @@ class Runner:
         self.has = {"alone", "simulator" if self.simulated else "gpu"}
         self.has |= {"root"} if os.geteuid() == 0 else set()
         self.has |= {"sessions"} if self.major >= 5 else set()
+        self.has |= {"fortran"} if (self.build / "test/mpi/modern_fortran").exists() else set()
 
     def expand(self, text):
         return str(text).format(source=SOURCE, build=self.build, python=sys.executable)
@@ -105,6 +106,9 @@ class Runner:
             return "skipped"
         start = time.monotonic()
         status, output = self.execute(case)
+        if status == 0 and (skipped := re.search(r"SKIPPED: (.*)", output)):
+            print(f"skip  {case.name} ({skipped[1]})", flush=True)
+            return "skipped"
         faults = [f"ended with {status}"] if status != case.status else []
         faults += [f"lacks {p}" for p in case.shows if not re.search(p, output)]
         faults += [f"has not once {p}" for p in case.once if len(re.findall(p, output)) != 1]

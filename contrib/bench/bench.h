@@ -1,4 +1,4 @@
-/* The benchmark: contenders run the same allreduce in the same loops, within one job. */
+/* The benchmark: contenders run the same collective in the same loops, within one job. */
 #ifndef BENCH_H
 #define BENCH_H
 
@@ -23,7 +23,8 @@ typedef struct bench {
     size_t max_bytes;
     int buffer_count;
     bench_buffers_t buffers;
-    MPI_Comm stock; /* without gpucoll */
+    MPI_Comm ring;  /* the world, with neighbours */
+    MPI_Comm stock; /* the same without gpucoll */
 
     char gpu[256];
     bool simulated;
@@ -32,22 +33,60 @@ typedef struct bench {
     CUfunction fill;
     CUfunction check;
     CUfunction floor;
+    CUfunction wide_floor;
+    CUfunction compute;
     CUdeviceptr wrong;
 } bench_t;
 
 extern bench_t bench;
 
+/* collectives.c. Data are floats, reductions are sums, and the root is rank 0. */
+#define BENCH_COLLECTIVES(X)                                                                       \
+    X(ALLREDUCE, "allreduce")                                                                      \
+    X(BCAST, "bcast")                                                                              \
+    X(REDUCE, "reduce") X(REDUCE_SCATTER, "reduce_scatter") X(ALLGATHER, "allgather")              \
+        X(GATHER, "gather") X(SCATTER, "scatter") X(ALLTOALL, "alltoall")                          \
+            X(ALLTOALLV, "alltoallv") X(SCAN, "scan") X(EXSCAN, "exscan")                          \
+                X(NEIGHBOR_ALLTOALL, "neighbor_alltoall")
+
+typedef enum bench_collective {
+#define BENCH_ENUMERATOR(name, text) BENCH_##name,
+    BENCH_COLLECTIVES(BENCH_ENUMERATOR)
+#undef BENCH_ENUMERATOR
+        BENCH_COLLECTIVE_COUNT
+} bench_collective_t;
+
+typedef struct bench_call {
+    bench_collective_t collective;
+    int buffer;
+    size_t block; /* bytes */
+} bench_call_t;
+
+/* An output block holds the sum of these ranks' input blocks of one number; of none if it is
+ * unused. */
+typedef struct bench_origin {
+    int first_rank;
+    int ranks;
+    int block;
+} bench_origin_t;
+
+/* `bytes` is the longest buffer's, cut into blocks of at least one whole vector. */
+bench_call_t bench_call(bench_collective_t collective, size_t bytes);
+int bench_input_blocks(bench_collective_t collective);
+int bench_output_blocks(bench_collective_t collective);
+bench_origin_t bench_origin(bench_collective_t collective, int rank, int block);
+
 typedef struct bench_contender {
     const char *name;
     /* Collective. Returns its buffers, or NULL with a reason if it cannot take part. */
     const bench_buffers_t *(*open)(const char **why_not);
-    /* Blocks until the result is there. */
-    void (*allreduce)(int buffer, size_t bytes);
+    /* Blocks until the result is there. False, at once, for a collective that it lacks. */
+    bool (*run)(const bench_call_t *call);
     void (*close)(void);
 } bench_contender_t;
 
-extern const bench_contender_t bench_gpucoll, bench_stock, bench_floor, bench_nccl,
-    bench_nccl_window;
+extern const bench_contender_t bench_gpucoll, bench_nonblocking, bench_persistent, bench_stock,
+    bench_floor, bench_nccl, bench_nccl_window;
 
 /* gpu.c */
 _Noreturn void bench_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -57,11 +96,12 @@ void bench_gpu_open(void);
 size_t bench_buffer_bytes(int buffer);
 void bench_launch(CUfunction kernel, size_t items, CUstream stream, void *arguments);
 void bench_fill(CUdeviceptr input, size_t bytes, unsigned salt); /* in the default stream; waits */
-bool bench_sums_are_right(CUdeviceptr output, size_t bytes, unsigned salt); /* collective */
+bool bench_result_is_right(const bench_call_t *call, CUdeviceptr output,
+                           unsigned salt); /* collective */
 bool bench_all(bool mine);
 
 /* mpi.c */
-MPI_Comm bench_stock_communicator(void);
+void bench_create_communicators(void);
 
 /* loops.c */
 typedef enum { BENCH_TIGHT, BENCH_SOLVER, BENCH_ROTATE, BENCH_LOOPS } bench_loop_t;
@@ -70,10 +110,11 @@ typedef struct bench_entry {
     const bench_contender_t *contender;
     const bench_buffers_t *buffers;
     double microseconds;
+    bool offered;
     bool right;
 } bench_entry_t;
 
-void bench_measure(bench_loop_t loop, size_t bytes, bench_entry_t *entries, int count);
+void bench_measure(bench_loop_t loop, bench_call_t call, bench_entry_t *entries, int count);
 double bench_slowest(double seconds);
 double bench_median(double *values, int count);
 
@@ -83,8 +124,14 @@ bool bench_first_call(void);
 bool bench_first_use(void);
 bool bench_host_overhead(void);
 
-/* main.c */
-void bench_record(const char *loop, size_t bytes, const char *contender, double value,
-                  const char *unit, bool right);
+/* patterns.c: what solvers and FFTs do. Likewise. */
+bool bench_transposes(void);
+bool bench_overlap(void);
+
+/* main.c: rank 0 writes a figure to the CSV file; reporting also prints it. */
+void bench_record(const char *collective, const char *loop, size_t bytes, const char *contender,
+                  double value, const char *unit, bool right);
+void bench_report(const char *collective, const char *what, size_t bytes, const char *contender,
+                  double value, const char *unit, bool right);
 
 #endif

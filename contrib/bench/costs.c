@@ -3,15 +3,7 @@
 
 enum { NEW_BUFFER_BYTES = 4 << 20, NEW_BUFFERS = 5, HOST_BATCHES = 41, HOST_ITERATIONS = 2000 };
 
-static void report(const char *what, size_t bytes, const char *contender, double value,
-                   const char *unit, bool right)
-{
-    bench_record(what, bytes, contender, value, unit, right);
-    if (bench.rank == 0) {
-        printf("%-12s %9zu B  %-8s %10.2f %s%s\n", what, bytes, contender, value, unit,
-               right ? "" : "  WRONG");
-    }
-}
+#define report(...) bench_report("allreduce", __VA_ARGS__)
 
 static double time_once(CUdeviceptr input, CUdeviceptr output, size_t bytes, bool *right)
 {
@@ -21,9 +13,9 @@ static double time_once(CUdeviceptr input, CUdeviceptr output, size_t bytes, boo
     MPI_Barrier(bench.stock);
     const double start = MPI_Wtime();
     MPI_Allreduce((void *)input, (void *)output, (int)(bytes / sizeof(float)), MPI_FLOAT, MPI_SUM,
-                  MPI_COMM_WORLD);
+                  bench.ring);
     const double seconds = bench_slowest(MPI_Wtime() - start);
-    *right &= bench_sums_are_right(output, bytes, 0);
+    *right &= bench_result_is_right(&(bench_call_t){BENCH_ALLREDUCE, 0, bytes}, output, 0);
     return 1e6 * seconds;
 }
 
@@ -95,7 +87,7 @@ bool bench_host_overhead(void)
     bool right = true;
 
     for (int i = 0; i < HOST_BATCHES; i++) {
-        with[i] = time_host_batch(MPI_COMM_WORLD, &right);
+        with[i] = time_host_batch(bench.ring, &right);
         without[i] = time_host_batch(bench.stock, &right);
     }
     report("host", sizeof(double), "gpucoll", bench_median(with, HOST_BATCHES), "us", right);

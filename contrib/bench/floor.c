@@ -7,7 +7,10 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stddef.h>
+#include <string.h>
 #include <sys/param.h>
+
+enum { MOST_RANKS_IN_BLOCKS = 8 };
 
 typedef struct turnstile {
     _Alignas(128) atomic_ulong passed;
@@ -77,20 +80,88 @@ static const bench_buffers_t *open_floor(const char **why_not)
     return &bench.buffers;
 }
 
-static void allreduce_floor(int buffer, size_t bytes)
+static struct {
+    bench_call_t call;
+    bench_wide_floor_t flows;
+    uint32_t count;
+    uint32_t addresses;
+} plan;
+
+static bool same_origin(bench_origin_t a, bench_origin_t b)
 {
-    meet();
-    if (bench.rank == 0) {
-        bench_floor_t arguments = {.vectors = howmany(bytes, 4 * sizeof(float)),
-                                   .ranks = (uint32_t)bench.size};
-        for (int rank = 0; rank < bench.size; rank++) {
-            arguments.inputs[rank] = mapped[rank].inputs[buffer];
-            arguments.outputs[rank] = mapped[rank].outputs[buffer];
+    return a.first_rank == b.first_rank && a.block == b.block && a.ranks > 0 &&
+           (a.ranks == b.ranks || plan.flows.prefixes);
+}
+
+/* The outputs with this origin share one flow, which the last of them adds. */
+static void add_flow(const bench_call_t *call, int last)
+{
+    const int blocks = bench_output_blocks(call->collective);
+    const bench_origin_t origin = bench_origin(call->collective, last / blocks, last % blocks);
+    uint64_t *addresses = &plan.flows.addresses[plan.addresses];
+    int count = 0;
+
+    for (int rank = origin.first_rank; rank < origin.first_rank + origin.ranks; rank++) {
+        addresses[count++] = mapped[rank].inputs[call->buffer] + (size_t)origin.block * call->block;
+    }
+    for (int i = 0; i < bench.size * blocks && count > 0; i++) {
+        if (same_origin(bench_origin(call->collective, i / blocks, i % blocks), origin)) {
+            addresses[count++] =
+                mapped[i / blocks].outputs[call->buffer] + (size_t)(i % blocks) * call->block;
+            count = i > last ? 0 : count;
         }
-        bench_launch(bench.floor, arguments.vectors, bench.stream, &arguments);
+    }
+    if (count > 0) {
+        plan.flows.sources = (uint8_t)origin.ranks;
+        plan.flows.destinations = (uint8_t)(count - origin.ranks);
+        plan.addresses += (uint32_t)count;
+        plan.count++;
+    }
+}
+
+/* Outside the timed loop, except that of rotating buffers, whose allreduce is one flow. */
+static void make_plan(const bench_call_t *call)
+{
+    const uint64_t vectors = howmany(call->block, 4 * sizeof(float));
+    const int outputs = bench.size * bench_output_blocks(call->collective);
+
+    plan.call = *call;
+    plan.count = 0;
+    plan.addresses = 0;
+    plan.flows.vectors = vectors;
+    plan.flows.prefixes = call->collective == BENCH_SCAN || call->collective == BENCH_EXSCAN;
+    for (int i = call->collective == BENCH_ALLREDUCE ? outputs - 1 : 0; i < outputs; i++) {
+        add_flow(call, i);
+    }
+    plan.flows.blocks_for_a_flow =
+        (uint32_t)MIN(howmany(vectors, BENCH_THREADS),
+                      (uint64_t)bench.sm_count * BENCH_BLOCKS_ON_AN_SM / MAX(plan.count, 1));
+}
+
+static bool run_floor(const bench_call_t *call)
+{
+    const int blocks =
+        MAX(bench_input_blocks(call->collective), bench_output_blocks(call->collective));
+
+    /* Its arguments have only so much room. */
+    if (blocks > 1 && bench.size > MOST_RANKS_IN_BLOCKS) {
+        return false;
+    }
+    if (bench.rank == 0 && memcmp(call, &plan.call, sizeof *call) != 0) {
+        make_plan(call);
+    }
+    meet();
+    if (bench.rank == 0 && plan.count > 0) {
+        const bool wide = offsetof(bench_floor_t, addresses) + plan.addresses * sizeof(uint64_t) >
+                          sizeof(bench_floor_t);
+
+        bench_launch(wide ? bench.wide_floor : bench.floor,
+                     (size_t)plan.count * plan.flows.blocks_for_a_flow * BENCH_THREADS,
+                     bench.stream, &plan.flows);
         CUDA(cuStreamSynchronize(bench.stream));
     }
     meet();
+    return true;
 }
 
 static void close_floor(void)
@@ -98,4 +169,4 @@ static void close_floor(void)
     MPI_Win_free(&window);
 }
 
-const bench_contender_t bench_floor = {"floor", open_floor, allreduce_floor, close_floor};
+const bench_contender_t bench_floor = {"floor", open_floor, run_floor, close_floor};

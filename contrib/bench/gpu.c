@@ -6,8 +6,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { BLOCKS_ON_AN_SM = 16 };
-
 __asm__(".pushsection .rodata\n.balign 64\nbench_fatbin:\n"
         ".incbin \"contrib/bench/kernels.fatbin\"\n.popsection\n");
 extern const unsigned char bench_fatbin[];
@@ -63,6 +61,8 @@ void bench_gpu_open(void)
     CUDA(cuModuleGetFunction(&bench.fill, module, "bench_fill"));
     CUDA(cuModuleGetFunction(&bench.check, module, "bench_check"));
     CUDA(cuModuleGetFunction(&bench.floor, module, "bench_floor"));
+    CUDA(cuModuleGetFunction(&bench.wide_floor, module, "bench_wide_floor"));
+    CUDA(cuModuleGetFunction(&bench.compute, module, "bench_compute"));
     CUDA(cuMemAlloc(&bench.wrong, sizeof(uint32_t)));
     for (int i = 0; i < bench.buffer_count; i++) {
         CUDA(cuMemAlloc(&bench.buffers.inputs[i], bench_buffer_bytes(i)));
@@ -73,7 +73,7 @@ void bench_gpu_open(void)
 void bench_launch(CUfunction kernel, size_t items, CUstream stream, void *arguments)
 {
     const size_t blocks =
-        MIN(howmany(items, BENCH_THREADS), (size_t)bench.sm_count * BLOCKS_ON_AN_SM);
+        MIN(howmany(items, BENCH_THREADS), (size_t)bench.sm_count * BENCH_BLOCKS_ON_AN_SM);
 
     CUDA(cuLaunchKernel(kernel, (unsigned)blocks, 1, 1, BENCH_THREADS, 1, 1, 0, stream, &arguments,
                         NULL));
@@ -93,14 +93,25 @@ bool bench_all(bool mine)
     return mine;
 }
 
-bool bench_sums_are_right(CUdeviceptr output, size_t bytes, unsigned salt)
+bool bench_result_is_right(const bench_call_t *call, CUdeviceptr output, unsigned salt)
 {
-    bench_pattern_t pattern = {output, bytes / sizeof(float), bench.wrong,
-                               0,      (uint32_t)bench.size,  salt};
+    const uint64_t count = call->block / sizeof(float);
     uint32_t wrong = 1;
 
     CUDA(cuMemsetD32Async(bench.wrong, 0, 1, bench.stream));
-    bench_launch(bench.check, pattern.count, bench.stream, &pattern);
+    for (int block = 0; block < bench_output_blocks(call->collective); block++) {
+        const bench_origin_t origin = bench_origin(call->collective, bench.rank, block);
+        bench_pattern_t pattern = {.buffer = output + (size_t)block * call->block,
+                                   .count = count,
+                                   .wrong = bench.wrong,
+                                   .first_rank = (uint32_t)origin.first_rank,
+                                   .ranks = (uint32_t)origin.ranks,
+                                   .salt = salt + (uint32_t)((uint64_t)origin.block * count)};
+
+        if (origin.ranks > 0) {
+            bench_launch(bench.check, count, bench.stream, &pattern);
+        }
+    }
     CUDA(cuMemcpyDtoHAsync(&wrong, bench.wrong, sizeof wrong, bench.stream));
     CUDA(cuStreamSynchronize(bench.stream));
     return bench_all(wrong == 0);

@@ -5,14 +5,6 @@
 namespace gpucoll
 {
 
-#ifdef __CUDACC__
-template <typename Value>
-GPUCOLL_INLINE Value *reach(uint64_t address)
-{
-    return reinterpret_cast<Value *>(address);
-}
-#endif
-
 struct alignas(16) Floats {
     float x, y, z, w;
 };
@@ -55,17 +47,51 @@ GPUCOLL_ENTRY(bench_check, bench_pattern_t, BENCH_THREADS, 1)
     }
 }
 
+template <typename Flows>
+GPUCOLL_INLINE void run_flows(const Flows &flows)
+{
+    const uint32_t flow = block_index() / flows.blocks_for_a_flow;
+    const uint64_t *sources = &flows.addresses[flow * (flows.sources + flows.destinations)];
+    const uint64_t *destinations = sources + flows.sources;
+    const uint64_t threads = uint64_t{flows.blocks_for_a_flow} * BENCH_THREADS;
+
+    for (uint64_t i = first_item() - flow * threads; i < flows.vectors; i += threads) {
+        Floats sum{};
+
+        for (uint32_t n = 0; n < flows.sources; n++) {
+            const Floats v = *reach<Floats>(sources[n] + i * sizeof(Floats));
+
+            sum = {sum.x + v.x, sum.y + v.y, sum.z + v.z, sum.w + v.w};
+            if (flows.prefixes != 0) {
+                *reach<Floats>(destinations[n] + i * sizeof(Floats)) = sum;
+            }
+        }
+        for (uint32_t n = 0; flows.prefixes == 0 && n < flows.destinations; n++) {
+            *reach<Floats>(destinations[n] + i * sizeof(Floats)) = sum;
+        }
+    }
+}
+
 GPUCOLL_ENTRY(bench_floor, bench_floor_t, BENCH_THREADS, 1)
 {
-    for (uint64_t i = first_item(); i < arguments.vectors; i += item_stride()) {
-        Floats sum{};
-        for (uint32_t rank = 0; rank < arguments.ranks; rank++) {
-            const Floats v = *reach<Floats>(arguments.inputs[rank] + i * sizeof(Floats));
-            sum = {sum.x + v.x, sum.y + v.y, sum.z + v.z, sum.w + v.w};
-        }
-        for (uint32_t rank = 0; rank < arguments.ranks; rank++) {
-            *reach<Floats>(arguments.outputs[rank] + i * sizeof(Floats)) = sum;
-        }
+    run_flows(arguments);
+}
+
+GPUCOLL_ENTRY(bench_wide_floor, bench_wide_floor_t, BENCH_THREADS, 1)
+{
+    run_flows(arguments);
+}
+
+/* Arithmetic with no memory traffic. The result never is negative, but the compiler cannot know. */
+GPUCOLL_ENTRY(bench_compute, bench_compute_t, BENCH_THREADS, 1)
+{
+    auto value = static_cast<float>(thread_index());
+
+    for (uint32_t round = 0; round < arguments.rounds; round++) {
+        value = value * 0.999F + 1;
+    }
+    if (value < 0) {
+        *reach<float>(arguments.result) = value;
     }
 }
 

@@ -45,48 +45,59 @@ static int buffer_for(bench_loop_t loop, int iteration)
     return loop == BENCH_ROTATE ? 1 + iteration % BENCH_ROTATION : 0;
 }
 
-static double run_batch(bench_loop_t loop, size_t bytes, const bench_entry_t *entry, int iterations)
+static size_t input_bytes(bench_call_t call)
+{
+    return (size_t)bench_input_blocks(call.collective) * call.block;
+}
+
+static double run_batch(bench_loop_t loop, bench_call_t call, bench_entry_t *entry, int iterations)
 {
     MPI_Barrier(bench.stock);
     const double start = MPI_Wtime();
     for (int i = 0; i < iterations; i++) {
         if (loop == BENCH_SOLVER) {
-            bench_fill(entry->buffers->inputs[0], MIN(bytes, SOLVER_BYTES), 0);
+            bench_fill(entry->buffers->inputs[0], MIN(input_bytes(call), SOLVER_BYTES), 0);
         }
-        entry->contender->allreduce(buffer_for(loop, i), bytes);
+        call.buffer = buffer_for(loop, i);
+        entry->offered = entry->contender->run(&call);
     }
     return bench_slowest(MPI_Wtime() - start) / iterations;
 }
 
 /* Each buffer gets its own data, and outputs are wiped, so that no stale result can pass. */
-static bool gives_right_sums(bench_loop_t loop, size_t bytes, const bench_entry_t *entry)
+static bool gives_right_results(bench_loop_t loop, bench_call_t call, bench_entry_t *entry)
 {
     bool right = true;
 
     for (int i = 0; i < buffers_in(loop); i++) {
         const int buffer = buffer_for(loop, i);
-        bench_fill(entry->buffers->inputs[buffer], bytes, (unsigned)buffer);
-        CUDA(cuMemsetD8Async(entry->buffers->outputs[buffer], 0, bytes, bench.stream));
+
+        bench_fill(entry->buffers->inputs[buffer], input_bytes(call), (unsigned)buffer);
+        CUDA(cuMemsetD8Async(entry->buffers->outputs[buffer], 0,
+                             (size_t)bench_output_blocks(call.collective) * call.block,
+                             bench.stream));
     }
     CUDA(cuStreamSynchronize(bench.stream));
-    run_batch(loop, bytes, entry, buffers_in(loop));
-    for (int i = 0; i < buffers_in(loop); i++) {
+    run_batch(loop, call, entry, buffers_in(loop));
+    for (int i = 0; entry->offered && i < buffers_in(loop); i++) {
         const int buffer = buffer_for(loop, i);
-        right &= bench_sums_are_right(entry->buffers->outputs[buffer], bytes, (unsigned)buffer);
+
+        right &= bench_result_is_right(&call, entry->buffers->outputs[buffer], (unsigned)buffer);
     }
     return right;
 }
 
-void bench_measure(bench_loop_t loop, size_t bytes, bench_entry_t *entries, int count)
+void bench_measure(bench_loop_t loop, bench_call_t call, bench_entry_t *entries, int count)
 {
     double seconds[MAX_CONTENDERS][BATCHES];
     int iterations[MAX_CONTENDERS];
     int batches[MAX_CONTENDERS];
 
     for (int i = 0; i < count; i++) {
-        entries[i].right = gives_right_sums(loop, bytes, &entries[i]);
-        const double estimate = run_batch(loop, bytes, &entries[i], 2);
+        entries[i].right = gives_right_results(loop, call, &entries[i]);
+        const double estimate = run_batch(loop, call, &entries[i], 2);
         const int fitting = (int)MIN(batch_seconds / estimate + 1, MAX_ITERATIONS);
+
         iterations[i] = roundup(fitting, buffers_in(loop));
         batches[i] = estimate * iterations[i] > slow_seconds ? SLOW_BATCHES : BATCHES;
     }
@@ -94,8 +105,8 @@ void bench_measure(bench_loop_t loop, size_t bytes, bench_entry_t *entries, int 
         for (int i = 0; i < count; i++) {
             if (batch < batches[i]) {
                 /* Untimed, so that nobody pays for the GPU turning back from another process. */
-                run_batch(loop, bytes, &entries[i], 1);
-                seconds[i][batch] = run_batch(loop, bytes, &entries[i], iterations[i]);
+                run_batch(loop, call, &entries[i], 1);
+                seconds[i][batch] = run_batch(loop, call, &entries[i], iterations[i]);
             }
         }
     }

@@ -10,18 +10,28 @@
 
 static const char usage[] =
     "usage: mpirun -n RANKS --mca coll gpucoll bench [OPTION]...\n"
-    "Times a blocking float-sum allreduce on one node, and checks every result.\n"
-    "  --contenders LIST  of gpucoll, floor, stock, nccl, nccl-window (default: all)\n"
-    "  --loops LIST       of tight, solver, rotate, costs (default: all)\n"
+    "Times collectives of floats on one node, and checks every result.\n"
+    "  --collectives LIST all, or of allreduce (the default), bcast, reduce, reduce_scatter,\n"
+    "                     allgather, gather, scatter, alltoall, alltoallv, scan, exscan,\n"
+    "                     neighbor_alltoall\n"
+    "  --contenders LIST  all (the default), or of gpucoll, floor, nonblocking, persistent,\n"
+    "                     stock, nccl, nccl-window\n"
+    "  --loops LIST       all (the default), or of tight, solver, rotate, costs, patterns\n"
     "  --max-bytes N      the largest size, with K or M if wanted (default: 256M)\n"
     "  --csv FILE         also write the figures to FILE, which must not exist\n";
 
-static const bench_contender_t *const contenders[] = {&bench_gpucoll, &bench_floor, &bench_stock,
-                                                      &bench_nccl, &bench_nccl_window};
-static const char *const loop_names[] = {"tight", "solver", "rotate", "costs"};
+static const bench_contender_t *const contenders[] = {
+    &bench_gpucoll, &bench_floor, &bench_nonblocking, &bench_persistent,
+    &bench_stock,   &bench_nccl,  &bench_nccl_window};
+static const char *const loop_names[] = {"tight", "solver", "rotate", "costs", "patterns"};
+#define NAME(name, text) text,
+static const char *const collective_names[] = {BENCH_COLLECTIVES(NAME)};
 static const size_t sizes[] = {8,       128,     2 << 10,  16 << 10, 64 << 10, 256 << 10,
                                1 << 20, 4 << 20, 16 << 20, 64 << 20, 256 << 20};
 
+enum { COSTS = BENCH_LOOPS, PATTERNS };
+
+static unsigned chosen_collectives = 1U << BENCH_ALLREDUCE;
 static unsigned chosen_contenders = ~0U;
 static unsigned chosen_loops = ~0U;
 static FILE *csv;
@@ -47,10 +57,10 @@ static unsigned parse_names(char *list, const char *const *names, int count)
         while (i < count && strcmp(name, names[i]) != 0) {
             i++;
         }
-        if (i == count) {
+        if (i == count && strcmp(name, "all") != 0) {
             leave(2, "unknown name", name);
         }
-        chosen |= 1U << i;
+        chosen |= i == count ? ~0U : 1U << i;
     }
     return chosen;
 }
@@ -79,12 +89,13 @@ static void open_csv(const char *path)
     if (csv == NULL) {
         bench_fail("cannot create %s: %s", path, strerror(errno));
     }
-    fputs("device,ranks,loop,bytes,contender,value,unit,result\n", csv);
+    fputs("device,ranks,collective,loop,bytes,contender,value,unit,result\n", csv);
 }
 
 static void parse_options(int argc, char **argv)
 {
     static const struct option options[] = {{"contenders", required_argument, NULL, 'c'},
+                                            {"collectives", required_argument, NULL, 'k'},
                                             {"loops", required_argument, NULL, 'l'},
                                             {"max-bytes", required_argument, NULL, 'm'},
                                             {"csv", required_argument, NULL, 'o'},
@@ -101,6 +112,8 @@ static void parse_options(int argc, char **argv)
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (option == 'c') {
             chosen_contenders = parse_names(optarg, contender_names, COUNT(contenders));
+        } else if (option == 'k') {
+            chosen_collectives = parse_names(optarg, collective_names, COUNT(collective_names));
         } else if (option == 'l') {
             chosen_loops = parse_names(optarg, loop_names, COUNT(loop_names));
         } else if (option == 'm') {
@@ -124,12 +137,23 @@ static void parse_options(int argc, char **argv)
     }
 }
 
-void bench_record(const char *loop, size_t bytes, const char *contender, double value,
-                  const char *unit, bool right)
+void bench_record(const char *collective, const char *loop, size_t bytes, const char *contender,
+                  double value, const char *unit, bool right)
 {
     if (csv != NULL) {
-        fprintf(csv, "\"%s\",%d,%s,%zu,%s,%.2f,%s,%s\n", bench.gpu, bench.size, loop, bytes,
-                contender, value, unit, right ? "right" : "wrong");
+        fprintf(csv, "\"%s\",%d,%s,%s,%zu,%s,%.2f,%s,%s\n", bench.gpu, bench.size, collective, loop,
+                bytes, contender, value, unit, right ? "right" : "wrong");
+        fflush(csv); /* a peer may crash later */
+    }
+}
+
+void bench_report(const char *collective, const char *what, size_t bytes, const char *contender,
+                  double value, const char *unit, bool right)
+{
+    bench_record(collective, what, bytes, contender, value, unit, right);
+    if (bench.rank == 0) {
+        printf("%-10s %-13s %9zu B  %-8s %10.2f %s%s\n", collective, what, bytes, contender, value,
+               unit, right ? "" : "  WRONG");
     }
 }
 
@@ -142,7 +166,8 @@ static int open_contenders(bench_entry_t *entries)
         if ((chosen_contenders >> i & 1) == 0) {
             continue;
         }
-        entries[count] = (bench_entry_t){contenders[i], contenders[i]->open(&why_not), 0, false};
+        entries[count] =
+            (bench_entry_t){.contender = contenders[i], .buffers = contenders[i]->open(&why_not)};
         if (entries[count].buffers != NULL) {
             count++;
         } else if (bench.rank == 0) {
@@ -156,14 +181,14 @@ static void print_row(size_t bytes, const bench_entry_t *entries, int count)
 {
     printf("%10zu", bytes);
     for (int i = 0; i < count; i++) {
-        if (entries[i].right) {
+        if (entries[i].right && entries[i].offered) {
             printf(" %12.2f", entries[i].microseconds);
         } else {
-            printf(" %12s", "WRONG");
+            printf(" %12s", entries[i].offered ? "WRONG" : "-");
         }
     }
     if (count > 1 && entries[0].contender == &bench_gpucoll && entries[0].right &&
-        entries[1].right) {
+        entries[1].right && entries[1].offered) {
         printf("   %.2f x %s", entries[0].microseconds / entries[1].microseconds,
                entries[1].contender->name);
     }
@@ -171,23 +196,28 @@ static void print_row(size_t bytes, const bench_entry_t *entries, int count)
     fflush(stdout);
 }
 
-static bool run_loop(bench_loop_t loop, bench_entry_t *entries, int count)
+static bool run_loop(bench_collective_t collective, bench_loop_t loop, bench_entry_t *entries,
+                     int count)
 {
     const size_t limit = loop == BENCH_ROTATE ? BENCH_ROTATION_BYTES : SIZE_MAX;
     bool right = true;
 
     if (bench.rank == 0) {
-        printf("\n%s loop, microseconds\n%10s", loop_names[loop], "bytes");
+        printf("\n%s, %s loop, microseconds\n%10s", collective_names[collective], loop_names[loop],
+               "bytes");
         for (int i = 0; i < count; i++) {
             printf(" %12s", entries[i].contender->name);
         }
         putchar('\n');
     }
     for (int s = 0; s < COUNT(sizes) && sizes[s] <= bench.max_bytes && sizes[s] <= limit; s++) {
-        bench_measure(loop, sizes[s], entries, count);
+        bench_measure(loop, bench_call(collective, sizes[s]), entries, count);
         for (int i = 0; i < count; i++) {
-            bench_record(loop_names[loop], sizes[s], entries[i].contender->name,
-                         entries[i].microseconds, "us", entries[i].right);
+            if (entries[i].offered) {
+                bench_record(collective_names[collective], loop_names[loop], sizes[s],
+                             entries[i].contender->name, entries[i].microseconds, "us",
+                             entries[i].right);
+            }
             right &= entries[i].right;
         }
         if (bench.rank == 0) {
@@ -208,22 +238,26 @@ int main(int argc, char **argv)
     parse_options(argc, argv);
     bench.buffer_count = (chosen_loops >> BENCH_ROTATE & 1) != 0 ? BENCH_BUFFERS : 1;
     bench_gpu_open();
-    bench.stock = bench_stock_communicator();
+    bench_create_communicators();
     if (bench.rank == 0) {
         printf("%d ranks on %s\n%s", bench.size, bench.gpu,
                bench.simulated ? "These are a simulator's times. They say nothing of a GPU.\n"
                                : "");
     }
-    if ((chosen_loops >> BENCH_LOOPS & 1) != 0) {
+    if ((chosen_loops >> COSTS & 1) != 0) {
         right &= bench_first_call();
         right &= bench_first_use();
         right &= bench_host_overhead();
     }
     const int count = open_contenders(entries);
-    for (int loop = 0; loop < BENCH_LOOPS; loop++) {
-        if ((chosen_loops >> loop & 1) != 0) {
-            right &= run_loop(loop, entries, count);
+    for (int i = 0; i < BENCH_COLLECTIVE_COUNT * BENCH_LOOPS; i++) {
+        if ((chosen_collectives >> i / BENCH_LOOPS & chosen_loops >> i % BENCH_LOOPS & 1) != 0) {
+            right &= run_loop(i / BENCH_LOOPS, i % BENCH_LOOPS, entries, count);
         }
+    }
+    if ((chosen_loops >> PATTERNS & 1) != 0) {
+        right &= bench_transposes();
+        right &= bench_overlap();
     }
     for (int i = 0; i < count; i++) {
         if (entries[i].contender->close != NULL) {

@@ -1,39 +1,91 @@
-/* The two contenders that are MPI_Allreduce: with gpucoll, and on a communicator without it. */
+/* The contenders that are MPI calls: gpucoll in each form, and a communicator without it. */
 #include "contrib/bench/bench.h"
 
 #include <mpi-ext.h>
+#include <string.h>
 
-static void *staging;
+#if OMPI_MAJOR_VERSION >= 5
+#define PERSISTENT(name) MPI_##name##_init
+#else
+#define PERSISTENT(name) MPIX_##name##_init
+#endif
 
-MPI_Comm bench_stock_communicator(void)
+typedef enum form { BLOCKING, NONBLOCKING, PREPARING } form_t;
+
+static char *staging;
+static MPI_Request prepared = MPI_REQUEST_NULL;
+
+static MPI_Comm create_ring(MPI_Comm base)
+{
+    MPI_Comm ring;
+
+    MPI_Cart_create(base, 1, &bench.size, &(int){1}, 0, &ring);
+    return ring;
+}
+
+void bench_create_communicators(void)
 {
     const int off = -1;
     MPI_T_cvar_handle priority;
-    MPI_Group everyone;
-    MPI_Comm comm;
     int provided;
     int index;
     int count;
 
+    bench.ring = create_ring(MPI_COMM_WORLD);
     MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
     if (MPI_T_cvar_get_index("coll_gpucoll_priority", &index) != MPI_SUCCESS ||
         MPI_T_cvar_handle_alloc(index, NULL, &priority, &count) != MPI_SUCCESS ||
         MPI_T_cvar_write(priority, &off) != MPI_SUCCESS) {
         bench_fail("gpucoll is not loaded; `contrib/quickstart --env` prints the settings for it");
     }
-    /* Made from a group, so that the world's first allreduce is still to come. */
-    MPI_Comm_group(MPI_COMM_WORLD, &everyone);
-    MPI_Comm_create_group(MPI_COMM_WORLD, everyone, 0, &comm);
-    MPI_Group_free(&everyone);
+    bench.stock = create_ring(MPI_COMM_WORLD);
     MPI_T_cvar_handle_free(&priority);
     MPI_T_finalize();
-    return comm;
 }
 
-static void sum(MPI_Comm comm, int buffer, size_t bytes)
+#define CASE(collective, Name, name, ...)                                                          \
+    case BENCH_##collective:                                                                       \
+        if (form == BLOCKING) {                                                                    \
+            return MPI_##Name(__VA_ARGS__, comm);                                                  \
+        }                                                                                          \
+        return form == NONBLOCKING ? MPI_I##name(__VA_ARGS__, comm, request)                       \
+                                   : PERSISTENT(Name)(__VA_ARGS__, comm, MPI_INFO_NULL, request)
+
+static int begin(const bench_call_t *call, void *in, void *out, form_t form, MPI_Comm comm,
+                 MPI_Request *request)
 {
-    MPI_Allreduce((void *)bench.buffers.inputs[buffer], (void *)bench.buffers.outputs[buffer],
-                  (int)(bytes / sizeof(float)), MPI_FLOAT, MPI_SUM, comm);
+    static int counts[BENCH_MAX_RANKS];
+    static int places[BENCH_MAX_RANKS];
+    const int count = (int)(call->block / sizeof(float));
+
+    for (int i = 0; call->collective == BENCH_ALLTOALLV && i < bench.size; i++) {
+        counts[i] = count;
+        places[i] = i * count;
+    }
+    switch (call->collective) {
+        CASE(BCAST, Bcast, bcast, bench.rank == 0 ? in : out, count, MPI_FLOAT, 0);
+        CASE(REDUCE, Reduce, reduce, in, out, count, MPI_FLOAT, MPI_SUM, 0);
+        CASE(REDUCE_SCATTER, Reduce_scatter_block, reduce_scatter_block, in, out, count, MPI_FLOAT,
+             MPI_SUM);
+        CASE(ALLGATHER, Allgather, allgather, in, count, MPI_FLOAT, out, count, MPI_FLOAT);
+        CASE(GATHER, Gather, gather, in, count, MPI_FLOAT, out, count, MPI_FLOAT, 0);
+        CASE(SCATTER, Scatter, scatter, in, count, MPI_FLOAT, out, count, MPI_FLOAT, 0);
+        CASE(ALLTOALL, Alltoall, alltoall, in, count, MPI_FLOAT, out, count, MPI_FLOAT);
+        CASE(ALLTOALLV, Alltoallv, alltoallv, in, counts, places, MPI_FLOAT, out, counts, places,
+             MPI_FLOAT);
+        CASE(SCAN, Scan, scan, in, out, count, MPI_FLOAT, MPI_SUM);
+        CASE(EXSCAN, Exscan, exscan, in, out, count, MPI_FLOAT, MPI_SUM);
+        CASE(NEIGHBOR_ALLTOALL, Neighbor_alltoall, neighbor_alltoall, in, count, MPI_FLOAT, out,
+             count, MPI_FLOAT);
+    default:
+        CASE(ALLREDUCE, Allreduce, allreduce, in, out, count, MPI_FLOAT, MPI_SUM);
+    }
+}
+
+static void begin_on_gpu(const bench_call_t *call, form_t form, MPI_Comm comm, MPI_Request *request)
+{
+    begin(call, (void *)bench.buffers.inputs[call->buffer],
+          (void *)bench.buffers.outputs[call->buffer], form, comm, request);
 }
 
 static const bench_buffers_t *open_gpucoll(const char **why_not)
@@ -42,33 +94,80 @@ static const bench_buffers_t *open_gpucoll(const char **why_not)
     return &bench.buffers;
 }
 
-static void allreduce_gpucoll(int buffer, size_t bytes)
+static bool run_blocking(const bench_call_t *call)
 {
-    sum(MPI_COMM_WORLD, buffer, bytes);
+    begin_on_gpu(call, BLOCKING, bench.ring, NULL);
+    return true;
 }
 
-const bench_contender_t bench_gpucoll = {"gpucoll", open_gpucoll, allreduce_gpucoll, NULL};
+static bool run_nonblocking(const bench_call_t *call)
+{
+    MPI_Request request;
+
+    begin_on_gpu(call, NONBLOCKING, bench.ring, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE); // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
+    return true;
+}
+
+static void close_persistent(void)
+{
+    if (prepared != MPI_REQUEST_NULL) {
+        MPI_Request_free(&prepared);
+    }
+}
+
+/* It keeps one request, so it sits out the rotation. */
+static bool run_persistent(const bench_call_t *call)
+{
+    static bench_call_t latest;
+
+    if (call->buffer != 0) {
+        return false;
+    }
+    if (memcmp(call, &latest, sizeof latest) != 0) {
+        close_persistent();
+        begin_on_gpu(call, PREPARING, bench.ring, &prepared);
+        latest = *call;
+    }
+    MPI_Start(&prepared);
+    MPI_Wait(&prepared, MPI_STATUS_IGNORE); // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
+    return true;
+}
+
+const bench_contender_t bench_gpucoll = {"gpucoll", open_gpucoll, run_blocking, NULL};
+const bench_contender_t bench_nonblocking = {"nonblocking", open_gpucoll, run_nonblocking, NULL};
+const bench_contender_t bench_persistent = {"persistent", open_gpucoll, run_persistent,
+                                            close_persistent};
 
 /* Where Open MPI cannot take GPU memory, its users copy through pinned memory themselves. */
 static const bench_buffers_t *open_stock(const char **why_not)
 {
     (void)why_not;
     if (MPIX_Query_cuda_support() == 0) {
-        CUDA(cuMemHostAlloc(&staging, bench.max_bytes, 0));
+        CUDA(cuMemHostAlloc((void **)&staging, 2 * bench_buffer_bytes(0), 0));
     }
     return &bench.buffers;
 }
 
-static void allreduce_stock(int buffer, size_t bytes)
+static bool run_stock(const bench_call_t *call)
 {
+    const bench_collective_t collective = call->collective;
+
     if (staging == NULL) {
-        sum(bench.stock, buffer, bytes);
-        return;
+        begin_on_gpu(call, BLOCKING, bench.stock, NULL);
+        return true;
     }
-    CUDA(cuMemcpyDtoH(staging, bench.buffers.inputs[buffer], bytes));
-    MPI_Allreduce(MPI_IN_PLACE, staging, (int)(bytes / sizeof(float)), MPI_FLOAT, MPI_SUM,
-                  bench.stock);
-    CUDA(cuMemcpyHtoD(bench.buffers.outputs[buffer], staging, bytes));
+    char *output = staging + bench_buffer_bytes(0);
+    if (bench.rank == 0 || (collective != BENCH_BCAST && collective != BENCH_SCATTER)) {
+        CUDA(cuMemcpyDtoH(staging, bench.buffers.inputs[call->buffer],
+                          (size_t)bench_input_blocks(collective) * call->block));
+    }
+    begin(call, staging, output, BLOCKING, bench.stock, NULL);
+    if (bench_origin(collective, bench.rank, 0).ranks > 0) {
+        CUDA(cuMemcpyHtoD(bench.buffers.outputs[call->buffer], output,
+                          (size_t)bench_output_blocks(collective) * call->block));
+    }
+    return true;
 }
 
-const bench_contender_t bench_stock = {"stock", open_stock, allreduce_stock, NULL};
+const bench_contender_t bench_stock = {"stock", open_stock, run_stock, NULL};

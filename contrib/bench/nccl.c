@@ -9,12 +9,31 @@ typedef struct nccl_id {
     char bytes[128];
 } nccl_id_t;
 
+typedef int plain_t(CUdeviceptr in, CUdeviceptr out, size_t count, int type, void *comm,
+                    CUstream stream);
+typedef int reducing_t(CUdeviceptr in, CUdeviceptr out, size_t count, int type, int op, void *comm,
+                       CUstream stream);
+typedef reducing_t rooted_t; /* the root stands where the op does */
+typedef int transfer_t(CUdeviceptr data, size_t count, int type, int peer, void *comm,
+                       CUstream stream);
+
 static struct {
     int (*GetUniqueId)(nccl_id_t *id);
     int (*CommInitRank)(void **comm, int size, nccl_id_t id, int rank);
     int (*CommAbort)(void *comm);
-    int (*AllReduce)(CUdeviceptr input, CUdeviceptr output, size_t count, int type, int op,
-                     void *comm, CUstream stream);
+    reducing_t *AllReduce;
+    reducing_t *ReduceScatter;
+    int (*Reduce)(CUdeviceptr in, CUdeviceptr out, size_t count, int type, int op, int root,
+                  void *comm, CUstream stream);
+    rooted_t *Broadcast;
+    rooted_t *Gather;
+    rooted_t *Scatter;
+    plain_t *AllGather;
+    plain_t *AlltoAll;
+    transfer_t *Send;
+    transfer_t *Recv;
+    int (*GroupStart)(void);
+    int (*GroupEnd)(void);
     int (*MemAlloc)(CUdeviceptr *memory, size_t bytes);
     int (*CommWindowRegister)(void *comm, CUdeviceptr memory, size_t bytes, void **window,
                               int flags);
@@ -34,7 +53,9 @@ static bool load(void)
     RESOLVE(MemAlloc);
     RESOLVE(CommWindowRegister);
     return RESOLVE(GetUniqueId) && RESOLVE(CommInitRank) && RESOLVE(CommAbort) &&
-           RESOLVE(AllReduce);
+           RESOLVE(AllReduce) && RESOLVE(ReduceScatter) && RESOLVE(Reduce) && RESOLVE(Broadcast) &&
+           RESOLVE(Gather) && RESOLVE(Scatter) && RESOLVE(AllGather) && RESOLVE(AlltoAll) &&
+           RESOLVE(Send) && RESOLVE(Recv) && RESOLVE(GroupStart) && RESOLVE(GroupEnd);
 #undef RESOLVE
 }
 
@@ -46,7 +67,7 @@ static const bench_buffers_t *open_nccl(const char **why_not)
         return &bench.buffers;
     }
     if (bench.simulated || !bench_all(load())) {
-        *why_not = "found no libnccl.so.2 that can run here";
+        *why_not = "found no libnccl.so.2, of 2.28 or later, that can run here";
         return NULL;
     }
     if (bench.rank == 0) {
@@ -91,23 +112,72 @@ static const bench_buffers_t *open_windows(const char **why_not)
     return &windows;
 }
 
-static void sum(const bench_buffers_t *buffers, int buffer, size_t bytes)
+/* NCCL's users write these as groups of sends and receives. Between two ranks they match in order.
+ */
+static int exchange(const bench_call_t *call, CUdeviceptr in, CUdeviceptr out)
 {
-    if (nccl.AllReduce(buffers->inputs[buffer], buffers->outputs[buffer], bytes / sizeof(float),
-                       NCCL_FLOAT, NCCL_SUM, comm, bench.stream) != 0) {
-        bench_fail("ncclAllReduce failed");
+    const size_t count = call->block / sizeof(float);
+    const int blocks = bench_output_blocks(call->collective);
+
+    nccl.GroupStart();
+    for (int i = 0; i < blocks; i++) {
+        const int last = blocks - 1 - i;
+
+        nccl.Send(in + (size_t)i * call->block, count, NCCL_FLOAT,
+                  bench_origin(call->collective, bench.rank, i).first_rank, comm, bench.stream);
+        nccl.Recv(out + (size_t)last * call->block, count, NCCL_FLOAT,
+                  bench_origin(call->collective, bench.rank, last).first_rank, comm, bench.stream);
+    }
+    return nccl.GroupEnd();
+}
+
+static int enqueue(const bench_call_t *call, CUdeviceptr in, CUdeviceptr out)
+{
+#define BUFFERS in, out, call->block / sizeof(float), NCCL_FLOAT
+    switch (call->collective) {
+    case BENCH_ALLREDUCE:
+        return nccl.AllReduce(BUFFERS, NCCL_SUM, comm, bench.stream);
+    case BENCH_BCAST:
+        out = bench.rank == 0 ? in : out;
+        return nccl.Broadcast(BUFFERS, 0, comm, bench.stream);
+    case BENCH_REDUCE:
+        return nccl.Reduce(BUFFERS, NCCL_SUM, 0, comm, bench.stream);
+    case BENCH_REDUCE_SCATTER:
+        return nccl.ReduceScatter(BUFFERS, NCCL_SUM, comm, bench.stream);
+    case BENCH_ALLGATHER:
+        return nccl.AllGather(BUFFERS, comm, bench.stream);
+    case BENCH_GATHER:
+        return nccl.Gather(BUFFERS, 0, comm, bench.stream);
+    case BENCH_SCATTER:
+        return nccl.Scatter(BUFFERS, 0, comm, bench.stream);
+    case BENCH_ALLTOALL:
+        return nccl.AlltoAll(BUFFERS, comm, bench.stream);
+    default:
+        return exchange(call, in, out);
+    }
+#undef BUFFERS
+}
+
+static bool run_on(const bench_buffers_t *buffers, const bench_call_t *call)
+{
+    if (call->collective == BENCH_SCAN || call->collective == BENCH_EXSCAN) {
+        return false;
+    }
+    if (enqueue(call, buffers->inputs[call->buffer], buffers->outputs[call->buffer]) != 0) {
+        bench_fail("an NCCL call failed");
     }
     CUDA(cuStreamSynchronize(bench.stream));
+    return true;
 }
 
-static void allreduce_nccl(int buffer, size_t bytes)
+static bool run_nccl(const bench_call_t *call)
 {
-    sum(&bench.buffers, buffer, bytes);
+    return run_on(&bench.buffers, call);
 }
 
-static void allreduce_windows(int buffer, size_t bytes)
+static bool run_windows(const bench_call_t *call)
 {
-    sum(&windows, buffer, bytes);
+    return run_on(&windows, call);
 }
 
 static void close_nccl(void)
@@ -118,6 +188,5 @@ static void close_nccl(void)
     }
 }
 
-const bench_contender_t bench_nccl = {"nccl", open_nccl, allreduce_nccl, close_nccl};
-const bench_contender_t bench_nccl_window = {"nccl-window", open_windows, allreduce_windows,
-                                             close_nccl};
+const bench_contender_t bench_nccl = {"nccl", open_nccl, run_nccl, close_nccl};
+const bench_contender_t bench_nccl_window = {"nccl-window", open_windows, run_windows, close_nccl};

@@ -104,21 +104,42 @@ TEST(put_get_signal_and_message, WITH_GPU)
     gpucoll_engine_close();
 }
 
+static socklen_t name_of(gpucoll_process_t process, struct sockaddr_un *name)
+{
+    *name = (struct sockaddr_un){.sun_family = AF_UNIX};
+    return offsetof(struct sockaddr_un, sun_path) + 1 +
+           snprintf(name->sun_path + 1, sizeof name->sun_path - 1, "gpucoll-%016" PRIx64, process);
+}
+
+TEST(telling_a_busy_peer_never_waits, WITHOUT_CUDA)
+{
+    const gpucoll_process_t peer = (gpucoll_process_t)getpid();
+    const int listener = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    gpucoll_message_t message = {.kind = GPUCOLL_MESSAGE_DROP};
+    struct sockaddr_un name;
+    const socklen_t length = name_of(peer, &name);
+
+    CHECK(bind(listener, (struct sockaddr *)&name, length) == 0 && listen(listener, 1) == 0);
+    for (int told = 0; gpucoll_wire_tell(peer, &message) != GPUCOLL_BUSY; told++) {
+        CHECK(told < 10);
+    }
+    close(accept(listener, NULL, NULL));
+    CHECK(gpucoll_wire_tell(peer, &message) == GPUCOLL_OK);
+    close(listener);
+}
+
 /* A child of ours asks our own service thread, and says whether any answer came. */
 static bool is_answered(gpucoll_process_t self, uid_t user)
 {
     const gpucoll_message_t request = {.kind = GPUCOLL_MESSAGE_REQUEST};
     gpucoll_message_t answer;
-    struct sockaddr_un name = {.sun_family = AF_UNIX};
-    const int length =
-        snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "gpucoll-%016" PRIx64, self);
+    struct sockaddr_un name;
+    const socklen_t length = name_of(self, &name);
     int status;
 
     if (fork() == 0) {
         const int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-        if (setuid(user) != 0 ||
-            connect(fd, (struct sockaddr *)&name,
-                    offsetof(struct sockaddr_un, sun_path) + 1 + length) != 0) {
+        if (setuid(user) != 0 || connect(fd, (struct sockaddr *)&name, length) != 0) {
             _exit(2);
         }
         send(fd, &request, sizeof request, MSG_NOSIGNAL);

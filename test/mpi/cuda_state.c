@@ -81,21 +81,33 @@ static void dawdle(void *unused)
     sleep_ms(50);
 }
 
+/* The late copy is in the stream of the context that is current, which need not be the buffer's. */
+static void sum_after_a_late_copy(const buffer_t *source, const buffer_t *buffer)
+{
+    for (int late = 0; late < size; late++) {
+        ints_fill(source, rank, late);
+        if (rank == late) {
+            CUDA(cuLaunchHostFunc(CU_STREAM_LEGACY, dawdle, NULL));
+        }
+        CUDA(cuMemcpyAsync((CUdeviceptr)buffer->data, (CUdeviceptr)source->data, source->bytes,
+                           CU_STREAM_LEGACY));
+        MPI_Allreduce(MPI_IN_PLACE, buffer->data, (int)(buffer->bytes / sizeof(int)), MPI_INT,
+                      MPI_SUM, MPI_COMM_WORLD);
+        ints_expect_sum(buffer, size, late);
+    }
+}
+
 TEST(after_the_default_stream, WITH_GPU)
 {
     const buffer_t source = ints_create(DEVICE, 5000);
     const buffer_t buffer = ints_create(DEVICE, 5000);
+    const buffer_t pinned = ints_create(PINNED, 5000);
 
-    for (int late = 0; late < size; late++) {
-        ints_fill(&source, rank, late);
-        if (rank == late) {
-            CUDA(cuLaunchHostFunc(CU_STREAM_LEGACY, dawdle, NULL));
-        }
-        CUDA(cuMemcpyAsync((CUdeviceptr)buffer.data, (CUdeviceptr)source.data, source.bytes,
-                           CU_STREAM_LEGACY));
-        MPI_Allreduce(MPI_IN_PLACE, buffer.data, 5000, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
-        ints_expect_sum(&buffer, size, late);
-    }
+    sum_after_a_late_copy(&source, &buffer);
+    sum_after_a_late_copy(&source, &pinned);
+    CUcontext other = create_context();
+    sum_after_a_late_copy(&source, &buffer);
+    CUDA(cuCtxDestroy(other));
 }
 
 /* At once, and on a stream that waits for nothing of ours. */

@@ -1,5 +1,5 @@
 /* Bad calls and failing drivers: all ranks get the same outcome, and the next call works. */
-#include "test/support/support.h"
+#include "test/support/calls.h"
 
 static void expect_error(int expected, const void *send, void *receive, int count,
                          MPI_Datatype type)
@@ -35,6 +35,28 @@ TEST(sizes_differ_beside_a_host_rank, WITH_GPU)
 {
     expect_mismatch(rank == 0 ? HOST : DEVICE, 10);
     expect_mismatch(rank == size - 1 ? HOST : DEVICE, 10);
+
+    const buffer_t buffer = ints_create(rank == 0 ? HOST : DEVICE, 8);
+    expect_error(MPI_ERR_NOT_SAME, MPI_IN_PLACE, buffer.data, 3, rank == 0 ? MPI_INT : MPI_DOUBLE);
+    CHECK(error_class(
+              rank == 0
+                  ? MPI_Allreduce(MPI_IN_PLACE, buffer.data, 3, MPI_INT, MPI_SUM, MPI_COMM_WORLD)
+                  : MPI_Bcast(buffer.data, 3, MPI_INT, 0, MPI_COMM_WORLD)) == MPI_ERR_NOT_SAME);
+    check_sum_in(MPI_COMM_WORLD, &buffer, &buffer, 1);
+}
+
+/* Real allocations of this size follow each other, so the pairs past the end are memory too. */
+TEST(pairs_past_the_allocation, WITH_GPU)
+{
+    const size_t bytes = 2 << 20;
+    CUdeviceptr allocations[2];
+
+    CUDA(cuMemAlloc(&allocations[0], bytes));
+    CUDA(cuMemAlloc(&allocations[1], bytes));
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    CHECK(error_class(MPI_Allreduce(
+              MPI_IN_PLACE, (void *)allocations[allocations[1] < allocations[0]],
+              (int)bytes / 16 + 1, MPI_DOUBLE_INT, MPI_MAXLOC, MPI_COMM_WORLD)) == MPI_ERR_BUFFER);
 }
 
 TEST(count_past_the_allocation, WITH_GPU)
@@ -53,6 +75,69 @@ TEST(count_past_the_allocation, WITH_GPU)
                      MPI_INT);
         check_sum_in(MPI_COMM_WORLD, &good, &good, i);
     }
+}
+
+/* Nothing may be written, and the next call must work. */
+static void expect_refusal(int expected, call_t call)
+{
+    const buffer_t input = ints_create(DEVICE, 1000);
+    const buffer_t output = ints_create(DEVICE, 1000);
+    void *before = buffer_read(&output);
+
+    ints_fill(&input, rank, 1);
+    call.send.buffer = input.data;
+    call.receive.buffer = output.data;
+    call.send.types[0] = MPI_INT;
+    call.receive.types[0] = MPI_INT;
+    call.op = MPI_SUM;
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    for (form_t form = 0; form < FORMS; form++) {
+        CHECK(error_class(call_make(&call, form, MPI_COMM_WORLD)) == expected);
+        buffer_expect(&output, before);
+    }
+    free(before);
+    check_sum_in(MPI_COMM_WORLD, &input, &output, 1);
+}
+
+TEST(collectives_differ, WITH_GPU)
+{
+    expect_refusal(MPI_ERR_NOT_SAME, (call_t){.collective = rank == 1 ? ALLTOALL : ALLGATHER,
+                                              .send.counts = {10},
+                                              .receive.counts = {10}});
+}
+
+TEST(roots_differ, WITH_GPU)
+{
+    expect_refusal(MPI_ERR_NOT_SAME,
+                   (call_t){.collective = BCAST, .root = rank / 2, .receive.counts = {10}});
+}
+
+TEST(shares_differ, WITH_GPU)
+{
+    expect_refusal(MPI_ERR_NOT_SAME, (call_t){.collective = REDUCE_SCATTER,
+                                              .receive.counts = {5, 2 + rank / 2, 3 - rank / 2}});
+}
+
+TEST(receive_is_truncated, WITH_GPU)
+{
+    expect_refusal(
+        MPI_ERR_TRUNCATE,
+        (call_t){.collective = GATHER, .send.counts = {10 + rank / 2}, .receive.counts = {10}});
+    expect_refusal(MPI_ERR_TRUNCATE,
+                   (call_t){.collective = BCAST, .receive.counts = {10 - rank / 2}});
+    expect_refusal(MPI_ERR_TRUNCATE,
+                   (call_t){.collective = ALLTOALLV,
+                            .send = {.counts = {1, 1, rank == 0 ? 2 : 1}},
+                            .receive = {.counts = {1, 1, 1}, .displacements = {0, 1, 2}}});
+}
+
+TEST(displacement_past_the_allocation, WITH_GPU)
+{
+    expect_refusal(MPI_ERR_BUFFER,
+                   (call_t){.collective = ALLGATHERV,
+                            .send.counts = {10},
+                            .receive = {.counts = {10, 10, 10},
+                                        .displacements = {0, 10, rank == 1 ? 1010 : 20}}});
 }
 
 TEST(strict_refuses_staging, WITH_GPU)

@@ -90,8 +90,7 @@ TEST(odd_shapes, WITH_GPU)
 static void run_random(int trials, int kinds)
 {
     static const int limits[] = {4, 70, 3000, 20000, 100000};
-    const char *seed = getenv("TEST_SEED");
-    uint64_t shared = seed != NULL ? strtoull(seed, NULL, 10) : 1;
+    uint64_t shared = seed_of_the_case();
     uint64_t own = shared * 1000 + (uint64_t)rank;
 
     while (trials-- > 0) {
@@ -161,4 +160,31 @@ TEST(fortran_kinds, WITH_GPU)
     MPI_Type_create_f90_real(12, MPI_UNDEFINED, &real.type);
     run(&(trial_t){.element = &integer, .op = MPI_MIN, .count = 99}, MPI_COMM_WORLD);
     run(&(trial_t){.element = &real, .op = MPI_SUM, .count = 99}, MPI_COMM_WORLD);
+}
+
+TEST(reduce_local, WITH_GPU)
+{
+    for (int i = 0; i < KINDS * KINDS; i++) {
+        const element_t *element = &elements[i % 2 == 0 ? 4 : element_count - 4];
+        const trial_t trial = {.element = element,
+                               .op = element->pair ? MPI_MINLOC : MPI_SUM,
+                               .count = 1 + i * i,
+                               .seed = (uint64_t)i};
+        const size_t bytes = element_span(element, trial.count);
+        const buffer_t input = buffer_create(i / KINDS, bytes, 8);
+        const buffer_t output = buffer_create(i % KINDS, bytes, 0);
+        char *operand = contribution(&trial, 0, 0);
+        char *expected = contribution(&trial, 1, GUARD);
+
+        buffer_write(&input, operand);
+        buffer_write(&output, expected);
+        MPI_Reduce_local(input.data, output.data, trial.count, element->type, trial.op);
+        element_reduce(element, trial.op, expected, operand, trial.count);
+        buffer_expect(&output, expected);
+        buffer_expect(&input, operand);
+        buffer_destroy(&input);
+        buffer_destroy(&output);
+        free(operand);
+        free(expected);
+    }
 }

@@ -161,3 +161,45 @@ TEST(nothing_has_a_name, WITH_GPU)
     fclose(maps);
     CHECK(ours > 0);
 }
+
+static void put_long(CUdeviceptr buffer, int64_t index, int64_t value)
+{
+    CUDA(cuMemcpyHtoD(buffer + (size_t)index * sizeof value, &value, sizeof value));
+}
+
+static void expect_long(CUdeviceptr buffer, int64_t index, int64_t expected)
+{
+    int64_t found;
+
+    CUDA(cuMemcpyDtoH(&found, buffer + (size_t)index * sizeof found, sizeof found));
+    CHECK(found == expected);
+}
+
+/* For two ranks: a block, a displacement and a type's packed data each pass 4 GiB. */
+TEST(moves_past_four_gibibytes, WITH_GPU)
+{
+    const int count = (1 << 29) + 1024;
+    const int64_t last = count - 1;
+    const int counts[] = {count, count};
+    const int displacements[] = {count, 0};
+    MPI_Datatype rows;
+    CUdeviceptr data;
+
+    CUDA(cuMemAlloc(&data, 2 * (size_t)count * sizeof(int64_t)));
+    put_long(data, displacements[rank], 1 + rank);
+    put_long(data, displacements[rank] + last, 3 + rank);
+    MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_BYTE, (void *)data, counts, displacements, MPI_INT64_T,
+                   MPI_COMM_WORLD);
+    for (int r = 0; r < 2; r++) {
+        expect_long(data, displacements[r], 1 + r);
+        expect_long(data, displacements[r] + last, 3 + r);
+    }
+    MPI_Type_vector(count / 1024, 1024, 2048, MPI_INT64_T, &rows);
+    MPI_Type_commit(&rows);
+    put_long(data, last, 5 + rank);
+    MPI_Bcast((void *)data, rank == 0 ? count : 1, rank == 0 ? MPI_INT64_T : rows, 0,
+              MPI_COMM_WORLD);
+    expect_long(data, rank == 0 ? last : 2 * last - 1023, 5);
+    expect_long(data, count + last, 3);
+    CUDA(cuMemFree(data));
+}

@@ -1,5 +1,6 @@
 /* The product's and the benchmark's kernels, compiled for the CPU. */
 #include "test/sim/kernels/device.cuh"
 
-#include "contrib/bench/kernels.cu" // NOLINT(bugprone-suspicious-include)
-#include "kernels/kernels.cu"       // NOLINT(bugprone-suspicious-include)
+#include "contrib/bench/kernels.cu"               // NOLINT(bugprone-suspicious-include)
+#include "contrib/examples/conjugate_gradient.cu" // NOLINT(bugprone-suspicious-include)
+#include "kernels/kernels.cu"                     // NOLINT(bugprone-suspicious-include)

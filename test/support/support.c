@@ -36,6 +36,13 @@ void fail(const char *format, ...)
     _Exit(EXIT_FAILURE);
 }
 
+void skip(const char *why)
+{
+    printf("SKIPPED: %s\n", why);
+    MPI_Finalize();
+    exit(EXIT_SUCCESS);
+}
+
 void check_cuda(CUresult result, const char *file, int line)
 {
     if (result != CUDA_SUCCESS) {
@@ -88,6 +95,30 @@ int error_class(int error)
 {
     MPI_Error_class(error, &error);
     return error;
+}
+
+void enable_gpucoll(bool enabled)
+{
+    static MPI_T_cvar_handle priority;
+    int index;
+
+    if (priority == NULL) {
+        MPI_T_init_thread(MPI_THREAD_SINGLE, &(int){0});
+        CHECK(MPI_T_cvar_get_index("coll_gpucoll_priority", &index) == MPI_SUCCESS);
+        MPI_T_cvar_handle_alloc(index, NULL, &priority, &(int){0});
+    }
+    CHECK(MPI_T_cvar_write(priority, &(int){enabled ? 100 : -1}) == MPI_SUCCESS);
+    if (enabled) {
+        MPI_T_cvar_handle_free(&priority);
+        MPI_T_finalize();
+    }
+}
+
+uint64_t seed_of_the_case(void)
+{
+    const char *seed = getenv("TEST_SEED");
+
+    return seed != NULL ? strtoull(seed, NULL, 10) : 1;
 }
 
 uint64_t draw(uint64_t *state)

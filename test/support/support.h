@@ -4,6 +4,8 @@
 
 #include <cuda.h>
 #include <mpi.h>
+
+#include <mpi-ext.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -13,6 +15,12 @@
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define CHECK(condition) ((condition) ? (void)0 : fail("%s:%d: %s", __FILE__, __LINE__, #condition))
 #define CUDA(call) check_cuda(call, __FILE__, __LINE__)
+
+#if OMPI_MAJOR_VERSION >= 5
+#define PERSISTENT(name) MPI_##name##_init
+#else
+#define PERSISTENT(name) MPIX_##name##_init
+#endif
 
 /* What is done before a case starts. */
 typedef enum { WITH_GPU, WITH_THREADS, WITHOUT_CUDA, WITHOUT_MPI } start_t;
@@ -32,6 +40,7 @@ extern CUcontext context;
 
 void register_case(const char *name, start_t start, void (*body)(void));
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+_Noreturn void skip(const char *why); /* on all ranks */
 void check_cuda(CUresult result, const char *file, int line);
 void open_gpu(void);
 bool is_simulated(void);
@@ -39,6 +48,8 @@ void make_driver_fail(const char *call, CUresult error); /* simulator only */
 void sleep_ms(int milliseconds);
 size_t free_gpu_bytes(void); /* collective */
 int error_class(int error);
+void enable_gpucoll(bool enabled); /* for the communicators made from now on */
+uint64_t seed_of_the_case(void);
 
 /* A small seeded generator; equal seeds give equal draws on every rank. */
 uint64_t draw(uint64_t *state);

@@ -65,7 +65,7 @@ struct gpuproxy_module {
     /* Never waits: GPUCOLL_BUSY until all that was posted is complete at both ends. */
     gpucoll_status_t (*flush)(gpuproxy_endpoint_t *endpoint);
 
-    /* An active message, ordered only with other messages. The payload is copied. */
+    /* An active message, ordered only with others; GPUCOLL_BUSY if it has to be sent again. */
     gpucoll_status_t (*send)(gpuproxy_endpoint_t *endpoint, unsigned topic, const void *payload,
                              size_t bytes);
 };

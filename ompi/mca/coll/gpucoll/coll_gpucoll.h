@@ -36,9 +36,13 @@ typedef struct mca_coll_gpucoll_module {
     gpucoll_roster_t roster;
     mca_coll_gpucoll_sequence_t blocking;
     mca_coll_gpucoll_sequence_t nonblocking;
-    gpucoll_track_t *spare_track; /* for MPI_Reduce_local */
-    bool inside_stock; /* stock algorithms make further blocking calls on the communicator */
-    mca_coll_base_comm_coll_t stock; /* what it would use without us; retained */
+    gpucoll_track_t *spare_track;    /* for MPI_Reduce_local */
+    mca_coll_base_comm_coll_t stock; /* the later forms and Reduce_local behind us; retained */
+    /*
+     * The communicator's table during a blocking stock call: stock's blocking functions, retained,
+     * and our others. Stock algorithms call each other through it, and coll/han rewrites it.
+     */
+    mca_coll_base_comm_coll_t inner;
 } mca_coll_gpucoll_module_t;
 
 /* One buffer's arguments. What a collective lacks is 0. */
@@ -90,6 +94,7 @@ void mca_coll_gpucoll_offer(mca_coll_gpucoll_module_t *module);
 /* From the arguments, form and module. Arguments that MPI says to ignore are cleared, unread. */
 int mca_coll_gpucoll_describe(mca_coll_gpucoll_call_t *call);
 void mca_coll_gpucoll_forget(mca_coll_gpucoll_call_t *call);
+bool mca_coll_gpucoll_has_root(gpucoll_pattern_t pattern);
 
 /* neighbors.c: as many as there are in the topology, in its order. */
 int mca_coll_gpucoll_neighbor_count(ompi_communicator_t *comm, gpucoll_space_t side);
@@ -105,6 +110,9 @@ int mca_coll_gpucoll_call_stock(mca_coll_gpucoll_module_t *module,
 gpucoll_status_t mca_coll_gpucoll_hand_over(const gpucoll_call_t *call,
                                             const gpucoll_staged_t *staged);
 gpucoll_status_t mca_coll_gpucoll_test_stock(const gpucoll_call_t *call);
+
+void mca_coll_gpucoll_release_early_ranks(const gpucoll_call_t *call, uint64_t bytes,
+                                          uint32_t element_bytes);
 
 /* blocking.c and request.c */
 

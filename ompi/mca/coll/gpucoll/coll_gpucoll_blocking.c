@@ -36,8 +36,10 @@ int mca_coll_gpucoll_conclude(const mca_coll_gpucoll_call_t *call, const gpucoll
     return mca_common_gpucoll_conclude(result, super->kind_names[super->kind], call->module->comm);
 }
 
-static int run(mca_coll_gpucoll_module_t *module, const mca_coll_gpucoll_arguments_t *arguments)
+int mca_coll_gpucoll_run(mca_coll_base_module_t *super,
+                         const mca_coll_gpucoll_arguments_t *arguments)
 {
+    mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
     gpucoll_track_t *track =
         mca_coll_gpucoll_track(module, &module->blocking, MCA_COMMON_GPUCOLL_TAG_BLOCKING);
     mca_coll_gpucoll_call_t call = {
@@ -45,22 +47,15 @@ static int run(mca_coll_gpucoll_module_t *module, const mca_coll_gpucoll_argumen
     int error = track != NULL ? mca_coll_gpucoll_describe(&call) : MPI_ERR_NO_MEM;
     gpucoll_result_t result;
 
+    module->blocking.messenger.root_alone =
+        call.super.common_size && mca_coll_gpucoll_has_root(call.super.pattern);
+    module->blocking.messenger.root = arguments->root;
     if (error == MPI_SUCCESS) {
         gpucoll_run(track, &call.super, &result);
         error = mca_coll_gpucoll_conclude(&call, &result);
     }
     mca_coll_gpucoll_forget(&call);
     return error;
-}
-
-int mca_coll_gpucoll_run(mca_coll_base_module_t *super,
-                         const mca_coll_gpucoll_arguments_t *arguments)
-{
-    mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
-
-    return module->inside_stock ? mca_coll_gpucoll_call_stock(module, arguments,
-                                                              MCA_COLL_GPUCOLL_BLOCKING, NULL, NULL)
-                                : run(module, arguments);
 }
 
 static bool is_pageable(const void *buffer, const ompi_datatype_t *type)
@@ -91,7 +86,7 @@ int mca_coll_gpucoll_run_local(mca_coll_base_module_t *super,
     module->spare_track = NULL;
     pthread_mutex_unlock(&lock);
 
-    const int error = run(&own, arguments);
+    const int error = mca_coll_gpucoll_run(&own.super, arguments);
 
     pthread_mutex_lock(&lock);
     gpucoll_track_t *surplus = module->spare_track;

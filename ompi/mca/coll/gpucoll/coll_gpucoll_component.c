@@ -33,7 +33,7 @@ static int component_open(void)
     job_rank = (int)OPAL_PROC_MY_NAME.vpid;
     gpucoll_engine_open();
     engine_is_open = true;
-    return mca_common_gpucoll_publish(settings);
+    return mca_common_gpucoll_publish(settings, mca_coll_gpucoll_parameters.priority);
 }
 
 static int component_close(void)

@@ -177,6 +177,12 @@ static bool has_common_size(mca_coll_gpucoll_collective_t collective)
            collective == MCA_COLL_GPUCOLL_Alltoall;
 }
 
+bool mca_coll_gpucoll_has_root(gpucoll_pattern_t pattern)
+{
+    return pattern == GPUCOLL_BROADCAST || pattern == GPUCOLL_GATHER ||
+           pattern == GPUCOLL_SCATTER || pattern == GPUCOLL_REDUCE;
+}
+
 int mca_coll_gpucoll_describe(mca_coll_gpucoll_call_t *call)
 {
     const mca_coll_gpucoll_arguments_t *arguments = &call->arguments;
@@ -191,14 +197,14 @@ int mca_coll_gpucoll_describe(mca_coll_gpucoll_call_t *call)
     super->kind_names = names;
     super->root = arguments->root;
     super->hand_over = mca_coll_gpucoll_hand_over;
+    super->release_early_ranks = mca_coll_gpucoll_release_early_ranks;
     super->test_stock =
         call->form == MCA_COLL_GPUCOLL_BLOCKING ? NULL : mca_coll_gpucoll_test_stock;
     if (arguments->collective == MCA_COLL_GPUCOLL_Barrier) {
         super->only_queued = true;
         return MPI_SUCCESS;
     }
-    const bool rooted = super->pattern == GPUCOLL_GATHER || super->pattern == GPUCOLL_SCATTER ||
-                        super->pattern == GPUCOLL_REDUCE;
+    const bool rooted = mca_coll_gpucoll_has_root(super->pattern);
     super->in_place =
         (super->pattern == GPUCOLL_SCATTER ? arguments->receive : arguments->send).address ==
             MPI_IN_PLACE &&
@@ -210,8 +216,13 @@ int mca_coll_gpucoll_describe(mca_coll_gpucoll_call_t *call)
     const int error = gpucoll_pattern_reduces(super->pattern)
                           ? describe_reduction(call, contributes, is_root)
                           : describe_movement(call, contributes, is_root);
-    /* The bindings drop some of these on some ranks only. Between groups, a rank cannot tell. */
-    super->only_queued = super->common_size && !inter &&
+    /*
+     * The bindings drop empty calls on some ranks only, and blocking ones on the ranks that stand
+     * by in a root's group. In the later forms those have to vote, to make as many stock calls as
+     * all.
+     */
+    const bool all_vote = inter && rooted && call->form != MCA_COLL_GPUCOLL_BLOCKING;
+    super->only_queued = super->common_size && !all_vote &&
                          super->sides[GPUCOLL_INPUT].first.bytes == 0 &&
                          super->sides[GPUCOLL_OUTPUT].first.bytes == 0;
     return error;

@@ -40,20 +40,30 @@ static int run_reduce_local(REDUCING_PARAMETERS, mca_coll_base_module_t *module)
     return mca_coll_gpucoll_run_local(module, ARGUMENTS(Reduce_local, REDUCING_PACK));
 }
 
+static void retain(mca_coll_base_module_t *stock)
+{
+    if (stock != NULL) {
+        OBJ_RETAIN(stock);
+    }
+}
+
 void mca_coll_gpucoll_offer(mca_coll_gpucoll_module_t *module)
 {
+    module->stock = *module->comm->c_coll;
+    module->inner = module->stock;
 #define OFFER(slot, function)                                                                      \
-    module->stock.coll_##slot = module->comm->c_coll->coll_##slot;                                 \
-    module->stock.coll_##slot##_module = module->comm->c_coll->coll_##slot##_module;               \
-    if (module->stock.coll_##slot != NULL) {                                                       \
-        OBJ_RETAIN(module->stock.coll_##slot##_module);                                            \
-        module->super.coll_##slot = function;                                                      \
-    }
+    retain(module->stock.coll_##slot##_module);                                                    \
+    module->super.coll_##slot = module->stock.coll_##slot != NULL ? (function) : NULL;
+#define OFFER_INSIDE_TOO(slot, function)                                                           \
+    OFFER(slot, function)                                                                          \
+    module->inner.coll_##slot = module->super.coll_##slot;                                         \
+    module->inner.coll_##slot##_module = &module->super;
 #define OFFER_FORMS(slot, name, pattern, signature)                                                \
-    OFFER(slot, run_##slot) OFFER(i##slot, start_##slot) OFFER(slot##_init, init_##slot)
-
+    OFFER(slot, run_##slot)                                                                        \
+    OFFER_INSIDE_TOO(i##slot, start_##slot) OFFER_INSIDE_TOO(slot##_init, init_##slot)
     MCA_COLL_GPUCOLL_COLLECTIVES(OFFER_FORMS)
-    OFFER(ibarrier, start_barrier)
-    OFFER(barrier_init, init_barrier)
-    OFFER(reduce_local, run_reduce_local)
+    OFFER_INSIDE_TOO(ibarrier, start_barrier)
+    OFFER_INSIDE_TOO(barrier_init, init_barrier)
+    OFFER_INSIDE_TOO(reduce_local, run_reduce_local)
+    retain(module->inner.coll_barrier_module);
 }

@@ -27,11 +27,13 @@ static void destruct(mca_coll_gpucoll_module_t *module)
     }
 #define RELEASE(slot) release(module->stock.coll_##slot##_module);
 #define RELEASE_FORMS(slot, name, pattern, signature)                                              \
-    RELEASE(slot) RELEASE(i##slot) RELEASE(slot##_init)
+    release(module->inner.coll_##slot##_module);                                                   \
+    RELEASE(i##slot) RELEASE(slot##_init)
     MCA_COLL_GPUCOLL_COLLECTIVES(RELEASE_FORMS)
     RELEASE(ibarrier)
     RELEASE(barrier_init)
     RELEASE(reduce_local)
+    release(module->inner.coll_barrier_module);
 }
 
 static OBJ_CLASS_INSTANCE(mca_coll_gpucoll_module_t, mca_coll_base_module_t, construct, destruct);

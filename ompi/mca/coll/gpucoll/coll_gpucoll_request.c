@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ompi/mca/coll/base/coll_base_util.h"
 #include "opal/runtime/opal_progress.h"
 
 typedef struct mca_coll_gpucoll_request {
@@ -91,8 +90,16 @@ static void finish(const gpucoll_call_t *call, const gpucoll_result_t *result)
 {
     mca_coll_gpucoll_request_t *request =
         (void *)((char *)call - offsetof(mca_coll_gpucoll_request_t, call));
+    const mca_coll_gpucoll_arguments_t *arguments = &request->call.arguments;
 
     request->super.super.req_status.MPI_ERROR = mca_coll_gpucoll_conclude(&request->call, result);
+    /* On a topology the bindings count neighbours, whatever the collective. */
+    if (arguments->collective == (OMPI_COMM_IS_TOPO(request->call.module->comm)
+                                      ? MCA_COLL_GPUCOLL_Neighbor_alltoallw
+                                      : MCA_COLL_GPUCOLL_Alltoallw)) {
+        mca_common_gpucoll_lend_type_arrays(&request->super, arguments->send.types,
+                                            arguments->receive.types);
+    }
     ompi_request_complete(&request->super.super, true);
 }
 

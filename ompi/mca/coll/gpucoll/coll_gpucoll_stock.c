@@ -2,6 +2,7 @@
 #include "ompi/mca/coll/gpucoll/coll_gpucoll.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 #include "ompi/request/request.h"
@@ -9,7 +10,9 @@
 static int dispatch(const mca_coll_gpucoll_module_t *module, const mca_coll_gpucoll_arguments_t *a,
                     mca_coll_gpucoll_form_t form, ompi_info_t *info, ompi_request_t **request)
 {
-    const mca_coll_base_comm_coll_t *stock = &module->stock;
+    const bool later =
+        form != MCA_COLL_GPUCOLL_BLOCKING || a->collective == MCA_COLL_GPUCOLL_Reduce_local;
+    const mca_coll_base_comm_coll_t *stock = later ? &module->stock : &module->inner;
 
 #define CALL(slot, ...) stock->coll_##slot(__VA_ARGS__, stock->coll_##slot##_module)
 #define CALL_LATER_FORM(slot, ...)                                                                 \
@@ -38,10 +41,11 @@ int mca_coll_gpucoll_call_stock(mca_coll_gpucoll_module_t *module,
         arguments->collective == MCA_COLL_GPUCOLL_Reduce_local) {
         return dispatch(module, arguments, form, info, request);
     }
-    const bool was_inside = module->inside_stock;
-    module->inside_stock = true;
+    mca_coll_base_comm_coll_t *outer = module->comm->c_coll;
+
+    module->comm->c_coll = &module->inner;
     const int error = dispatch(module, arguments, form, info, request);
-    module->inside_stock = was_inside;
+    module->comm->c_coll = outer;
     return error;
 }
 
@@ -136,4 +140,31 @@ gpucoll_status_t mca_coll_gpucoll_test_stock(const gpucoll_call_t *super)
     }
     call->stock_error = ompi_request_wait(&call->stock_request, MPI_STATUS_IGNORE);
     return call->stock_error == MPI_SUCCESS ? GPUCOLL_OK : GPUCOLL_ERR_HOST;
+}
+
+static void do_nothing(void *in, void *inout, int *count, MPI_Datatype *type)
+{
+    (void)in;
+    (void)inout;
+    (void)count;
+    (void)type;
+}
+
+/* Stock algorithms cut by the element, so ours has the size of theirs. */
+void mca_coll_gpucoll_release_early_ranks(const gpucoll_call_t *call, uint64_t bytes,
+                                          uint32_t element_bytes)
+{
+    char nothing[bytes];
+    mca_coll_gpucoll_arguments_t arguments = {
+        .collective = MCA_COLL_GPUCOLL_Allreduce,
+        .send = {MPI_IN_PLACE},
+        .receive = {memset(nothing, 0, bytes), (int)(bytes / element_bytes)}};
+
+    PMPI_Type_contiguous((int)element_bytes, MPI_BYTE, &arguments.receive.type);
+    PMPI_Type_commit(&arguments.receive.type);
+    PMPI_Op_create(do_nothing, 1, &arguments.op);
+    mca_coll_gpucoll_call_stock(((const mca_coll_gpucoll_call_t *)call)->module, &arguments,
+                                MCA_COLL_GPUCOLL_BLOCKING, NULL, NULL);
+    PMPI_Op_free(&arguments.op);
+    PMPI_Type_free(&arguments.receive.type);
 }

@@ -35,7 +35,7 @@ int mca_common_gpucoll_conclude(const gpucoll_result_t *result, const char *oper
 /* Membership. */
 
 /* From a component's open function: tells the job what this process is. */
-int mca_common_gpucoll_publish(const gpucoll_settings_t *settings);
+int mca_common_gpucoll_publish(const gpucoll_settings_t *settings, int priority);
 void mca_common_gpucoll_forget_peers(void);
 
 /* Fills in all but the messenger. False if the stock components can have the communicator. */
@@ -50,6 +50,9 @@ enum { MCA_COMMON_GPUCOLL_TAG_BLOCKING = -3, MCA_COMMON_GPUCOLL_TAG_NONBLOCKING 
 typedef struct mca_common_gpucoll_messenger {
     ompi_communicator_t *comm;
     int tag;
+    /* Between two groups: a call's root, as the call names it, can stand for its whole group. */
+    bool root_alone;
+    int root;
     int phase;    /* between two groups: within each, across, and within again */
     int distance; /* to this round's partners; 0 before a phase */
     ompi_request_t *requests[2];

@@ -40,13 +40,15 @@ static gpucoll_status_t finish_round(mca_common_gpucoll_messenger_t *messenger, 
     return GPUCOLL_OK;
 }
 
-/* Across two groups, only their first ranks take part, as if they were a group of two. */
+/* Across two groups, only one rank of each takes part, as if they were a group of two. */
 static gpucoll_status_t run_phase(mca_common_gpucoll_messenger_t *messenger, uint64_t *values,
                                   ompi_communicator_t *comm)
 {
     const bool across = OMPI_COMM_IS_INTER(comm);
     const int rank = ompi_comm_rank(comm);
-    const int size = across ? 1 + (rank == 0) : ompi_comm_size(comm);
+    const bool is_root = messenger->root_alone && messenger->root == MPI_ROOT;
+    const int opposite = messenger->root_alone && !is_root ? messenger->root : 0;
+    const int size = across ? 1 + (is_root || rank == 0) : (is_root ? 1 : ompi_comm_size(comm));
 
     for (;;) {
         if (messenger->distance > 0) {
@@ -58,8 +60,8 @@ static gpucoll_status_t run_phase(mca_common_gpucoll_messenger_t *messenger, uin
             return GPUCOLL_OK;
         }
         GPUCOLL_TRY(start_round(messenger, values, comm,
-                                across ? 0 : (rank + size - distance) % size,
-                                across ? 0 : (rank + distance) % size));
+                                across ? opposite : (rank + size - distance) % size,
+                                across ? opposite : (rank + distance) % size));
     }
 }
 

@@ -18,6 +18,16 @@
 #define MODEX_GLOBAL OPAL_PMIX_GLOBAL
 #define MODEX_UINT64 OPAL_UINT64
 
+void mca_common_gpucoll_lend_type_arrays(ompi_coll_base_nbc_request_t *request,
+                                         ompi_datatype_t *const *sent,
+                                         ompi_datatype_t *const *received)
+{
+    if (request->super.req_complete_cb != NULL) {
+        request->data.vecs.stypes = sent;
+        request->data.vecs.rtypes = received;
+    }
+}
+
 bool mca_common_gpucoll_info_get(ompi_communicator_t *comm, const char *key, char *value)
 {
     int found = 0;
@@ -34,6 +44,15 @@ bool mca_common_gpucoll_info_get(ompi_communicator_t *comm, const char *key, cha
 
 #define MODEX_GLOBAL PMIX_GLOBAL
 #define MODEX_UINT64 PMIX_UINT64
+
+void mca_common_gpucoll_lend_type_arrays(ompi_coll_base_nbc_request_t *request,
+                                         ompi_datatype_t *const *sent,
+                                         ompi_datatype_t *const *received)
+{
+    (void)request;
+    (void)sent;
+    (void)received;
+}
 
 bool mca_common_gpucoll_info_get(ompi_communicator_t *comm, const char *key, char *value)
 {

@@ -5,6 +5,7 @@
 #include "ompi_config.h"
 
 #include "ompi/communicator/communicator.h"
+#include "ompi/mca/coll/base/coll_base_util.h"
 #include "ompi/mca/coll/coll.h"
 
 #if OMPI_MAJOR_VERSION == 4
@@ -26,6 +27,14 @@ uint64_t mca_common_gpucoll_modex_receive(const char *key, opal_process_name_t n
 
 /* `value` has room for MPI_MAX_INFO_VAL characters and the terminator. */
 bool mca_common_gpucoll_info_get(ompi_communicator_t *comm, const char *key, char *value);
+
+/*
+ * As a w call completes, the bindings release its types through the caller's arrays. 4.1's Fortran
+ * has freed those by then, so this puts copies in their place.
+ */
+void mca_common_gpucoll_lend_type_arrays(ompi_coll_base_nbc_request_t *request,
+                                         ompi_datatype_t *const *sent,
+                                         ompi_datatype_t *const *received);
 
 bool mca_common_gpucoll_fault_tolerance_is_on(void);
 

@@ -20,14 +20,14 @@ static uint64_t own_card;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static opal_hash_table_t *cards; /* by rank in our job */
 
-int mca_common_gpucoll_publish(const gpucoll_settings_t *settings)
+int mca_common_gpucoll_publish(const gpucoll_settings_t *settings, int priority)
 {
     const gpucoll_preferences_t *preferences = &settings->preferences;
     char text[128];
-    const int length = snprintf(text, sizeof text, "%d.%d.%d %d %d %d %d %d", GPUCOLL_VERSION_MAJOR,
-                                GPUCOLL_VERSION_MINOR, GPUCOLL_VERSION_PATCH,
-                                preferences->algorithm, preferences->protocol,
-                                preferences->channels, preferences->share_gpu, settings->strict);
+    const int length = snprintf(
+        text, sizeof text, "%d.%d.%d %d %d %d %d %d %d", GPUCOLL_VERSION_MAJOR,
+        GPUCOLL_VERSION_MINOR, GPUCOLL_VERSION_PATCH, preferences->algorithm, preferences->protocol,
+        preferences->channels, preferences->share_gpu, settings->strict, priority);
 
     cards = OBJ_NEW(opal_hash_table_t);
     if (cards == NULL || opal_hash_table_init(cards, 64) != OPAL_SUCCESS) {

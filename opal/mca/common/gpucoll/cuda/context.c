@@ -144,6 +144,21 @@ gpucoll_status_t gpucoll_context_of(const gpucoll_allocation_t *allocation,
                : find_primary(allocation->ordinal, context);
 }
 
+gpucoll_status_t gpucoll_context_current(gpucoll_context_t *likely, gpucoll_context_t **context)
+{
+    CUcontext handle = NULL;
+    CUdevice device;
+
+    gpucoll_driver.cuCtxGetCurrent(&handle);
+    *context = likely != NULL && likely->handle == handle ? likely : NULL;
+    /* A thread's context may have been destroyed or reset since it was made current. */
+    if (*context != NULL || handle == NULL ||
+        gpucoll_driver.cuCtxGetDevice(&device) != CUDA_SUCCESS) {
+        return GPUCOLL_OK;
+    }
+    return find_or_add(handle, device, context);
+}
+
 static gpucoll_status_t load_module(gpucoll_context_t *context)
 {
     if (context->module == NULL) {

@@ -36,6 +36,8 @@ typedef struct gpucoll_visit {
 /* The allocation's context, or its device's primary one. Valid until gpucoll_contexts_close. */
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_context_of(const gpucoll_allocation_t *allocation,
                                                    gpucoll_context_t **context);
+/* The calling thread's, or NULL. Passing a likely one saves the search. */
+gpucoll_status_t gpucoll_context_current(gpucoll_context_t *likely, gpucoll_context_t **context);
 GPUCOLL_EXPORT bool gpucoll_context_lives(const gpucoll_context_t *context);
 
 /* Makes it current, and keeps our calls from breaking a graph capture on another thread. */

@@ -10,6 +10,7 @@
 /* cuda.h turns these into their versioned names. All exist from CUDA 12.0 on. */
 #define GPUCOLL_DRIVER_CALLS(X)                                                                    \
     X(cuCtxGetCurrent)                                                                             \
+    X(cuCtxGetDevice)                                                                              \
     X(cuCtxGetId)                                                                                  \
     X(cuCtxGetStreamPriorityRange)                                                                 \
     X(cuCtxPopCurrent)                                                                             \

@@ -61,7 +61,8 @@ void gpucoll_pointer_classify(uint64_t address, gpucoll_allocation_t *allocation
         gpucoll_driver.cuPointerGetAttributes(COUNT(names), names, values, address) !=
             CUDA_SUCCESS ||
         (type != CU_MEMORYTYPE_DEVICE && managed == 0)) {
-        *allocation = (gpucoll_allocation_t){.kind = GPUCOLL_MEMORY_HOST};
+        *allocation = (gpucoll_allocation_t){.kind = GPUCOLL_MEMORY_HOST,
+                                             .pinned = type == CU_MEMORYTYPE_HOST};
         return;
     }
     found.kind = ipc_capable != 0 && managed == 0 ? GPUCOLL_MEMORY_IPC : GPUCOLL_MEMORY_PRIVATE;

@@ -13,9 +13,10 @@ typedef enum gpucoll_memory_kind {
     GPUCOLL_MEMORY_PRIVATE, /* pool, managed, static, and VMM that cannot be exported */
 } gpucoll_memory_kind_t;
 
-/* Of host memory, only the kind is set. */
+/* Of host memory, only the kind and `pinned` are set. */
 typedef struct gpucoll_allocation {
     gpucoll_memory_kind_t kind;
+    bool pinned;
     int ordinal;
     CUcontext context; /* NULL for VMM and pool memory */
     uint64_t id;       /* never reused within the process */

@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 
 _Static_assert(sizeof(gpucoll_vote_t) <= GPUCOLL_RECORD_BYTES, "a vote fits a record");
 
@@ -220,14 +221,11 @@ static gpucoll_state_t fail_together(gpucoll_op_t *op, gpucoll_status_t fault)
     const gpucoll_vote_t *eager = first_eager(board);
 
     gpucoll_op_record(op, fault);
-    if (eager == NULL || !op->call->may_go_ahead || op->vote.element_bytes == 0 ||
-        eager->bytes % op->call->element_bytes != 0) {
-        return GPUCOLL_STATE_DONE;
+    if (eager != NULL) {
+        gpucoll_board_seat(board, 0)->troubled_round = board->round;
+        op->call->release_early_ranks(op->call, eager->bytes, MAX(eager->element_bytes, 1));
     }
-    gpucoll_board_seat(board, 0)->troubled_round = board->round;
-    choose_staging(op, eager->bytes, element_key(&op->vote));
-    op->staging = GPUCOLL_STAGING_BLANK;
-    return GPUCOLL_STATE_STAGING;
+    return GPUCOLL_STATE_DONE;
 }
 
 gpucoll_state_t gpucoll_ballot_count(gpucoll_op_t *op)

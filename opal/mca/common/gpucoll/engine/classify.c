@@ -16,10 +16,12 @@ typedef struct survey {
     uint64_t bytes;        /* of all so far */
     bool irregular;
     bool absolute;
+    bool padded; /* its gaps are only the padding of pairs, which kernels step over */
     const char *name;
     gpucoll_allocation_t first; /* on a GPU */
     gpucoll_allocation_t latest;
     bool on_host;
+    bool pinned;
     bool block_on_host;
     bool several_allocations;
     bool several_contexts;
@@ -53,11 +55,12 @@ static gpucoll_status_t survey_row(survey_t *survey, gpucoll_span_t row)
     }
     if (found->kind == GPUCOLL_MEMORY_HOST) {
         survey->on_host = true;
+        survey->pinned |= found->pinned;
         survey->block_on_host = true;
     } else if (survey->first.kind == GPUCOLL_MEMORY_HOST) {
         survey->first = *found;
     } else {
-        survey->several_allocations |= found->id != survey->first.id;
+        survey->several_allocations |= found->id != survey->first.id || !holds(found, row);
         survey->several_contexts |=
             found->context != survey->first.context || found->ordinal != survey->first.ordinal;
     }
@@ -88,7 +91,7 @@ static gpucoll_status_t survey_block(survey_t *survey, gpucoll_block_t block)
     survey->block = block;
     survey->block_on_host = false;
     survey->bytes += block.bytes;
-    if (block.layout == NULL) {
+    if (block.layout == NULL || survey->padded) {
         return survey_row(survey, span);
     }
     survey->irregular |= block.layout->strides.run_count > 0;
@@ -126,11 +129,10 @@ static gpucoll_status_t survey_side(survey_t *survey, const gpucoll_side_t *side
 
 static bool worth_mapping(const gpucoll_op_t *op, const survey_t *survey)
 {
-    /* Peers cannot read our tables; a reduction needs none. */
-    const bool describable = !survey->irregular || gpucoll_pattern_reduces(op->call->pattern);
+    /* Peers cannot read the table of an irregular layout. */
 
     return op->track->settings->map_buffers && survey->first.kind != GPUCOLL_MEMORY_PRIVATE &&
-           !survey->several_allocations && describable &&
+           !survey->several_allocations && !survey->irregular &&
            (gpucoll_import_is_kept(op->context, survey->first.bytes) ||
             survey->bytes >= BYTES_WORTH_A_PASSING_MAPPING);
 }
@@ -139,10 +141,12 @@ static gpucoll_status_t classify_side(gpucoll_op_t *op, gpucoll_space_t side)
 {
     const bool receives = side == GPUCOLL_OUTPUT || op->call->in_place;
     survey_t survey = {.absolute = op->call->sides[side].absolute,
+                       .padded = op->call->reduction.type != GPUCOLL_TYPE_NONE,
                        .name = receives ? "receive" : "send"};
     gpucoll_vote_t *vote = &op->vote;
 
     GPUCOLL_TRY(survey_side(&survey, &op->call->sides[side]));
+    op->pinned |= survey.pinned;
     if (survey.first.kind == GPUCOLL_MEMORY_HOST) {
         vote->reach[side] = survey.on_host ? GPUCOLL_REACH_HOST : GPUCOLL_REACH_NONE;
         vote->scattered |= op->call->pattern == GPUCOLL_REDUCE_LOCAL;
@@ -191,6 +195,7 @@ gpucoll_status_t gpucoll_op_classify(gpucoll_op_t *op)
     }
     GPUCOLL_TRY(classify_side(op, GPUCOLL_OUTPUT));
     GPUCOLL_TRY(classify_side(op, GPUCOLL_INPUT));
-    atomic_store_explicit(&op->track->on_host_lately, op->context == NULL, memory_order_relaxed);
+    atomic_store_explicit(&op->track->on_host_lately, op->context == NULL && !op->pinned,
+                          memory_order_relaxed);
     return GPUCOLL_OK;
 }

@@ -72,6 +72,9 @@ struct gpucoll_call {
      */
     gpucoll_status_t (*hand_over)(const gpucoll_call_t *call, const gpucoll_staged_t *staged);
     gpucoll_status_t (*test_stock)(const gpucoll_call_t *call);
+    /* After a failure: joins the stock allreduce of ranks that went ahead, with data of no meaning.
+     */
+    void (*release_early_ranks)(const gpucoll_call_t *call, uint64_t bytes, uint32_t element_bytes);
 };
 
 static inline gpucoll_block_t gpucoll_side_block(const gpucoll_side_t *side, uint32_t index)

@@ -29,7 +29,7 @@ void gpucoll_op_start(gpucoll_op_t *op, gpucoll_track_t *track, const gpucoll_ca
 
 void gpucoll_op_mark(gpucoll_op_t *op)
 {
-    if (op->context != NULL) {
+    if (op->context != NULL || op->pinned) {
         gpucoll_op_record(op, gpucoll_order_mark(op));
     }
 }

@@ -93,7 +93,6 @@ typedef enum gpucoll_staging {
     GPUCOLL_STAGING_NONE,    /* the stock call as it was made */
     GPUCOLL_STAGING_WHOLE,   /* the same call on host copies */
     GPUCOLL_STAGING_WINDOWS, /* bounded pieces, as all ranks agreed */
-    GPUCOLL_STAGING_BLANK,   /* the same call on no data, to release the ranks that went ahead */
 } gpucoll_staging_t;
 
 typedef struct gpucoll_stager {
@@ -111,6 +110,8 @@ typedef struct gpucoll_stager {
     bool in_stock;
 } gpucoll_stager_t;
 
+enum { GPUCOLL_ORDERINGS = GPUCOLL_SIDES + 1 };
+
 struct gpucoll_op {
     const gpucoll_call_t *call;
     gpucoll_track_t *track;
@@ -122,9 +123,11 @@ struct gpucoll_op {
     bool off_track; /* the next call may begin */
 
     gpucoll_vote_t vote;
+    bool pinned;                /* a stream may still be writing a host buffer */
     gpucoll_context_t *context; /* where its kernels run; NULL: all is host memory */
     gpucoll_context_t *contexts[GPUCOLL_SIDES]; /* of each buffer */
-    gpucoll_queue_t *ordering[GPUCOLL_SIDES]; /* holds an event that the legacy stream must reach */
+    gpucoll_queue_t
+        *ordering[GPUCOLL_ORDERINGS]; /* holds an event that the legacy stream must reach */
 
     gpucoll_access_t access;
     gpucoll_staging_t staging;

@@ -20,38 +20,44 @@ static gpucoll_status_t mark_legacy_stream(gpucoll_context_t *context, gpucoll_q
     return GPUCOLL_CUDA(cuEventRecord, (*queue)->event, CU_STREAM_LEGACY);
 }
 
+/* The work may be in either buffer's context, or in the caller's if that is a third. */
 gpucoll_status_t gpucoll_order_mark(gpucoll_op_t *op)
 {
-    for (int side = 0; side < GPUCOLL_SIDES; side++) {
-        gpucoll_context_t *context = op->contexts[side];
-        if (context == NULL || (side > 0 && context == op->contexts[0])) {
+    gpucoll_context_t *contexts[GPUCOLL_ORDERINGS] = {op->contexts[GPUCOLL_INPUT],
+                                                      op->contexts[GPUCOLL_OUTPUT]};
+
+    GPUCOLL_TRY(gpucoll_context_current(op->context, &contexts[GPUCOLL_SIDES]));
+    for (int i = 0; i < GPUCOLL_ORDERINGS; i++) {
+        if (contexts[i] == NULL ||
+            (i > 0 && (contexts[i] == contexts[0] || contexts[i] == contexts[i - 1]))) {
             continue;
         }
-        const gpucoll_visit_t visit = gpucoll_context_enter(context);
-        const gpucoll_status_t status = mark_legacy_stream(context, &op->ordering[side]);
+        const gpucoll_visit_t visit = gpucoll_context_enter(contexts[i]);
+        const gpucoll_status_t status = mark_legacy_stream(contexts[i], &op->ordering[i]);
         gpucoll_context_leave(visit);
         GPUCOLL_TRY(status);
     }
     return GPUCOLL_OK;
 }
 
-static void forget(gpucoll_op_t *op, int side)
+static void forget(gpucoll_op_t *op, int i)
 {
-    if (op->ordering[side] != NULL) {
-        gpucoll_queue_give_back(op->ordering[side]);
-        op->ordering[side] = NULL;
+    if (op->ordering[i] != NULL) {
+        gpucoll_queue_give_back(op->ordering[i]);
+        op->ordering[i] = NULL;
     }
 }
 
 /* With no stream to put the wait in, it asks. */
 static bool settle(gpucoll_op_t *op, CUstream waiter)
 {
-    for (int side = 0; side < GPUCOLL_SIDES; side++) {
-        const gpucoll_queue_t *queue = op->ordering[side];
+    for (int i = 0; i < GPUCOLL_ORDERINGS; i++) {
+        const gpucoll_queue_t *queue = op->ordering[i];
         if (queue == NULL) {
             continue;
         }
-        const gpucoll_visit_t visit = gpucoll_context_enter(queue->context);
+        const gpucoll_visit_t visit =
+            gpucoll_context_enter(waiter != NULL ? op->context : queue->context);
         const gpucoll_status_t status =
             waiter != NULL ? GPUCOLL_CUDA(cuStreamWaitEvent, waiter, queue->event, 0)
                            : GPUCOLL_CUDA(cuEventQuery, queue->event);
@@ -60,7 +66,7 @@ static bool settle(gpucoll_op_t *op, CUstream waiter)
             return false;
         }
         gpucoll_op_record(op, status);
-        forget(op, side);
+        forget(op, i);
     }
     return true;
 }
@@ -77,6 +83,7 @@ void gpucoll_order_leave_to_stream(gpucoll_op_t *op)
 
 void gpucoll_order_forget(gpucoll_op_t *op)
 {
-    forget(op, GPUCOLL_INPUT);
-    forget(op, GPUCOLL_OUTPUT);
+    for (int i = 0; i < GPUCOLL_ORDERINGS; i++) {
+        forget(op, i);
+    }
 }

@@ -37,7 +37,7 @@ static bool output_goes_in(const gpucoll_op_t *op)
 
 static void copy(gpucoll_op_t *op, gpucoll_space_t side, bool to_host)
 {
-    if (op->staging != GPUCOLL_STAGING_NONE && op->staging != GPUCOLL_STAGING_BLANK) {
+    if (op->staging != GPUCOLL_STAGING_NONE) {
         gpucoll_op_record(op, gpucoll_room_copy(op, side, to_host));
     }
 }
@@ -48,10 +48,6 @@ static gpucoll_status_t start_window(gpucoll_op_t *op)
     gpucoll_stager_t *stager = &op->stager;
 
     gpucoll_room_arrange(op);
-    if (op->staging == GPUCOLL_STAGING_BLANK) {
-        *(int *)stager->staged.counts[GPUCOLL_INPUT] = (int)stager->window_units;
-        *(int *)stager->staged.counts[GPUCOLL_OUTPUT] = (int)stager->window_units;
-    }
     if (output_goes_in(op)) {
         copy(op, GPUCOLL_OUTPUT, true);
     }

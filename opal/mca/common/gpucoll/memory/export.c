@@ -74,13 +74,14 @@ void gpucoll_exports_recall(bool all)
     for (loan_t **link = &loans; *link != NULL;) {
         loan_t *loan = *link;
 
-        if (!all && gpucoll_allocation_lives(loan->region.address, loan->region.id)) {
+        gpucoll_message_t drop = {.kind = GPUCOLL_MESSAGE_DROP, .region = loan->region};
+        const bool lives = !all && gpucoll_allocation_lives(loan->region.address, loan->region.id);
+
+        /* An importer that cannot be reached has exited, and its mappings with it. */
+        if (lives || (gpucoll_wire_tell(loan->importer, &drop) == GPUCOLL_BUSY && !all)) {
             link = &loan->next;
             continue;
         }
-        /* An importer that cannot be told has exited, and its mappings with it. */
-        gpucoll_wire_tell(loan->importer, &(gpucoll_message_t){.kind = GPUCOLL_MESSAGE_DROP,
-                                                               .region = loan->region});
         *link = loan->next;
         free(loan);
     }

@@ -76,18 +76,20 @@ gpucoll_status_t gpucoll_wire_accept(int listener, int *connection)
     return fd < 0 ? gpucoll_fail_system("accept") : admit(fd, connection);
 }
 
-gpucoll_status_t gpucoll_wire_connect(gpucoll_process_t peer, int *connection)
+static gpucoll_status_t connect_to(gpucoll_process_t peer, int flags, int *connection)
 {
     struct sockaddr_un name;
     const socklen_t length = socket_name(peer, &name);
-    const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0);
 
     if (fd < 0) {
         return gpucoll_fail_system("socket");
     }
     if (TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&name, length)) != 0) {
-        return close_and_return(
-            fd, gpucoll_fail(GPUCOLL_ERR_UNREACHABLE, "cannot reach a peer's Unix socket: %m"));
+        return close_and_return(fd, errno == EAGAIN
+                                        ? GPUCOLL_BUSY
+                                        : gpucoll_fail(GPUCOLL_ERR_UNREACHABLE,
+                                                       "cannot reach a peer's Unix socket: %m"));
     }
     return admit(fd, connection);
 }
@@ -139,7 +141,7 @@ gpucoll_status_t gpucoll_wire_tell(gpucoll_process_t peer, gpucoll_message_t *me
 {
     int connection;
 
-    GPUCOLL_TRY(gpucoll_wire_connect(peer, &connection));
+    GPUCOLL_TRY(connect_to(peer, SOCK_NONBLOCK, &connection));
     return close_and_return(connection, gpucoll_wire_send(connection, message, -1));
 }
 
@@ -149,7 +151,7 @@ gpucoll_status_t gpucoll_wire_request(gpucoll_process_t owner, gpucoll_region_t 
     gpucoll_message_t message = {.kind = GPUCOLL_MESSAGE_REQUEST, .region = region};
     int connection;
 
-    GPUCOLL_TRY(gpucoll_wire_connect(owner, &connection));
+    GPUCOLL_TRY(connect_to(owner, 0, &connection));
     gpucoll_status_t status = gpucoll_wire_send(connection, &message, -1);
     if (status == GPUCOLL_OK) {
         status = gpucoll_wire_receive(connection, &message, descriptor);

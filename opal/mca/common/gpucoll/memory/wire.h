@@ -45,15 +45,17 @@ typedef struct gpucoll_message {
 gpucoll_status_t gpucoll_wire_listen(int *listener);
 gpucoll_process_t gpucoll_wire_self(void);
 
-/* The caller closes these connections. */
+/* The caller closes the connection. */
 gpucoll_status_t gpucoll_wire_accept(int listener, int *connection);
-gpucoll_status_t gpucoll_wire_connect(gpucoll_process_t peer, int *connection);
 
 /* A descriptor of -1 is none. The receiver owns the one it gets. */
 gpucoll_status_t gpucoll_wire_send(int connection, gpucoll_message_t *message, int descriptor);
 gpucoll_status_t gpucoll_wire_receive(int connection, gpucoll_message_t *message, int *descriptor);
 
-/* Sends a message that needs no answer. */
+/*
+ * Sends a message that needs no answer. GPUCOLL_BUSY while the peer's backlog is full: two service
+ * threads that waited for each other there would never accept again.
+ */
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_wire_tell(gpucoll_process_t peer,
                                                   gpucoll_message_t *message);
 

@@ -4,12 +4,15 @@
 
 enum { FAILED, MAY_USE_GPU, OWNER, SEGMENT };
 
+/* Two groups have nothing to set up, and not all their ranks take part in every call. */
 void gpucoll_team_init(gpucoll_team_t *team, const gpucoll_roster_t *roster, size_t sheet_bytes)
 {
     *team = (gpucoll_team_t){
         .roster = *roster,
         .board = {.rank = roster->rank, .size = roster->size, .sheet_bytes = sheet_bytes},
-        .state = roster->ballot == GPUCOLL_BALLOT_NONE ? GPUCOLL_TEAM_FORMED : GPUCOLL_TEAM_NEW};
+        .state = roster->ballot == GPUCOLL_BALLOT_NONE || roster->remote_size > 0
+                     ? GPUCOLL_TEAM_FORMED
+                     : GPUCOLL_TEAM_NEW};
 }
 
 /* Rank 0 makes the board. The others offer zeros, so the maximum is its name. */
