@@ -39,14 +39,23 @@ typedef enum gpucoll_outcome {
     GPUCOLL_OUTCOME_PAUSED, /* a block stopped waiting: resume it */
 } gpucoll_outcome_t;
 
+enum {
+    GPUCOLL_MAX_BLOCKS = 512,
+    /* So few blocks each tell the host, which saves a fence. More would queue up on the way. */
+    GPUCOLL_MAX_REPORTS = 16,
+};
+
+typedef struct gpucoll_report_line {
+    uint32_t outcome;
+    uint32_t unused[15];
+} gpucoll_report_line_t;
+
 /* In pinned host memory. */
 typedef struct gpucoll_mailbox {
-    uint32_t outcome; /* the last block to leave writes it */
-    uint32_t abort;   /* the host sets it to end every wait */
-    uint64_t gate;    /* the host sets it once every rank's buffers are ready */
+    gpucoll_report_line_t reports[GPUCOLL_MAX_REPORTS];
+    uint64_t gate;  /* the host raises it once every rank's buffers are ready */
+    uint32_t abort; /* the host sets it to end every wait */
 } gpucoll_mailbox_t;
-
-enum { GPUCOLL_MAX_BLOCKS = 512 };
 
 /* In device memory, zeroed once, and used by one launch at a time. */
 typedef struct gpucoll_control {
@@ -65,11 +74,14 @@ typedef enum gpucoll_start {
 typedef struct gpucoll_frame {
     uint64_t control;
     uint64_t mailbox;
-    uint64_t sequence;    /* above every flag and counter in the lanes */
+    uint64_t
+        sequence; /* above every flag and counter in the lanes; if gated, the gate's next value */
     uint32_t replay_span; /* if not 0, the sequence rises by this much with each barrier */
     uint32_t flag_mask;
     uint32_t budget_ns; /* for one wait; 0 waits until aborted */
-    uint32_t start;     /* gpucoll_start_t */
+    uint8_t start;      /* gpucoll_start_t */
+    bool reports;       /* the host waits for its outcome */
+
 } gpucoll_frame_t;
 
 /* The blocks from first_block to the next move's share this one. */

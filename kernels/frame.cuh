@@ -70,27 +70,29 @@ GPUCOLL_INLINE uint64_t place_address(const gpucoll_frame_t &frame)
     return frame.control + offsetof(gpucoll_control_t, places) + block_index() * sizeof(uint64_t);
 }
 
-/* All threads call it last. The last block to leave tells the host how the launch ended. */
+/* All threads call it last, to tell the host. Of many blocks, the last to leave speaks for all. */
 GPUCOLL_INLINE void depart(const gpucoll_frame_t &frame, bool finished)
 {
     constexpr uint64_t one_paused = uint64_t{1} << 32;
+    uint64_t outcome = frame.mailbox + offsetof(gpucoll_mailbox_t, reports);
 
     finished = block_agrees(finished);
-    if (thread_index() != 0) {
+    if (thread_index() != 0 || !frame.reports) {
         return;
     }
-    if (block_count() > 1) {
+    if (block_count() <= GPUCOLL_MAX_REPORTS) {
+        outcome += block_index() * sizeof(gpucoll_report_line_t);
+    } else {
         const uint64_t departures = frame.control + offsetof(gpucoll_control_t, departures);
         const uint64_t tally = count_departure(departures, finished ? 1 : 1 + one_paused);
+
         if (static_cast<uint32_t>(tally) != block_count()) {
             return;
         }
         store_control(departures, 0);
-        store_control(frame.control + offsetof(gpucoll_control_t, gate), 0);
         finished = tally < one_paused;
     }
-    publish_outcome(frame.mailbox + offsetof(gpucoll_mailbox_t, outcome),
-                    finished ? GPUCOLL_OUTCOME_DONE : GPUCOLL_OUTCOME_PAUSED);
+    publish_outcome(outcome, finished ? GPUCOLL_OUTCOME_DONE : GPUCOLL_OUTCOME_PAUSED);
 }
 
 /* One block watches the host's gate, and passes the word on. */
@@ -98,10 +100,10 @@ GPUCOLL_INLINE bool await_gate(const gpucoll_frame_t &frame)
 {
     const uint64_t relay = frame.control + offsetof(gpucoll_control_t, gate);
     const uint64_t gate = frame.mailbox + offsetof(gpucoll_mailbox_t, gate);
-    const bool open = await_counter(frame, block_index() == 0 ? gate : relay, 1);
+    const bool open = await_counter(frame, block_index() == 0 ? gate : relay, frame.sequence);
 
     if (open && block_index() == 0 && block_count() > 1) {
-        publish_counter(relay, 1);
+        publish_counter(relay, frame.sequence);
     }
     return open;
 }

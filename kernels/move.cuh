@@ -48,11 +48,13 @@ class Mover
         }
         /* With few sources, a thread takes several rows to keep eight loads in flight. */
         if (move_.aligned && move_.source_count == 1) {
-            done = whole_passes<8, 1>();
+            done = whole_vectors<8, 1>();
         } else if (move_.aligned && move_.source_count == 2) {
-            done = whole_passes<4, 2>();
+            done = whole_vectors<4, 2>();
         } else if (move_.aligned && move_.source_count <= 4) {
-            done = whole_passes<2, 4>();
+            done = whole_vectors<2, 4>();
+        } else if (move_.aligned) {
+            done = whole_vectors<1, 8>();
         }
         rest(done);
     }
@@ -70,15 +72,30 @@ class Mover
         return source(move_.source_count + i);
     }
 
-    /* One vector from each of `rows` rows, with the loads of `batch` sources in flight together. */
-    template <int rows, int batch, typename Access>
-    GPUCOLL_MEMBER void vectors(uint64_t offset, Access access) const
+    /* The blocks take rows in turn, so that the last few are spread over all. */
+    GPUCOLL_MEMBER uint64_t first_offset() const
     {
+        return block_ * row_bytes + thread_index() * sizeof(Vector);
+    }
+
+    GPUCOLL_MEMBER uint32_t pitch() const
+    {
+        return blocks_ * row_bytes;
+    }
+
+    /* One vector from each of `rows` rows before `end`, with `batch` sources' loads in flight. */
+    template <int rows, int batch, typename Access>
+    GPUCOLL_MEMBER void vectors(uint64_t offset, uint64_t end, Access access) const
+    {
+        const uint32_t left =
+            end - offset < UINT32_MAX ? static_cast<uint32_t>(end - offset) : UINT32_MAX;
         Vector result[rows] = {};
         const auto store = [&](uint32_t i) {
             GPUCOLL_UNROLL
             for (int row = 0; row < rows; row++) {
-                access.store(destination(i) + offset + row * row_bytes, result[row]);
+                if (row * pitch() < left) {
+                    access.store(destination(i) + offset + uint64_t{pitch()} * row, result[row]);
+                }
             }
         };
 
@@ -89,8 +106,9 @@ class Mover
             for (uint32_t i = 0; i < batch; i++) {
                 GPUCOLL_UNROLL
                 for (int row = 0; row < rows; row++) {
-                    if (first + i < move_.source_count) {
-                        loaded[i][row] = access.load(source(first + i) + offset + row * row_bytes);
+                    if (first + i < move_.source_count && row * pitch() < left) {
+                        loaded[i][row] =
+                            access.load(source(first + i) + offset + uint64_t{pitch()} * row);
                     }
                 }
             }
@@ -123,9 +141,7 @@ class Mover
     template <typename Accumulator>
     GPUCOLL_MEMBER void one_by_one(Accumulator accumulator) const
     {
-        const uint64_t mine = block_ * row_bytes + thread_index() * sizeof(Vector);
-
-        for (uint64_t at = mine; at < move_.bytes; at += blocks_ * row_bytes) {
+        for (uint64_t at = first_offset(); at < move_.bytes; at += pitch()) {
             const AnyBytes access{data_bytes(move_.bytes - at, arguments_.reduction.padding)};
             Vector next = access.load(source(0) + at);
             for (uint32_t i = 0; i < move_.source_count; i++) {
@@ -145,31 +161,23 @@ class Mover
         }
     }
 
-    /* Returns where the last pass that all blocks could fill ended. */
+    /* Returns where they end. */
     template <int rows, int batch>
-    GPUCOLL_MEMBER uint64_t whole_passes() const
+    GPUCOLL_MEMBER uint64_t whole_vectors() const
     {
-        const uint64_t pass_bytes = rows * row_bytes * blocks_;
-        const uint64_t mine = rows * row_bytes * block_ + thread_index() * sizeof(Vector);
-        uint64_t start = 0;
+        const uint64_t end = move_.bytes - move_.bytes % GPUCOLL_VECTOR_BYTES;
 
-        for (; start + pass_bytes <= move_.bytes; start += pass_bytes) {
-            vectors<rows, batch>(start + mine, WholeVectors{});
+        for (uint64_t at = first_offset(); at < end; at += uint64_t{pitch()} * rows) {
+            vectors<rows, batch>(at, end, WholeVectors{});
         }
-        return start;
+        return end;
     }
 
     GPUCOLL_MEMBER void rest(uint64_t start) const
     {
-        const uint64_t mine = block_ * row_bytes + thread_index() * sizeof(Vector);
-
-        for (uint64_t at = start + mine; at < move_.bytes; at += blocks_ * row_bytes) {
-            const uint32_t bytes = data_bytes(move_.bytes - at, arguments_.reduction.padding);
-            if (move_.aligned && bytes == whole_vector) {
-                vectors<1, 8>(at, WholeVectors{});
-            } else {
-                vectors<1, 4>(at, AnyBytes{bytes});
-            }
+        for (uint64_t at = start + first_offset(); at < move_.bytes; at += pitch()) {
+            vectors<1, 4>(at, move_.bytes,
+                          AnyBytes{data_bytes(move_.bytes - at, arguments_.reduction.padding)});
         }
     }
 

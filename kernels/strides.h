@@ -24,8 +24,8 @@ typedef struct gpucoll_strides {
     int64_t pitches[GPUCOLL_MAX_LEVELS + 1];
     uint32_t counts[GPUCOLL_MAX_LEVELS];
     uint32_t run_count; /* 0: no table */
-    uint8_t levels;
-    uint8_t unit; /* the largest power of two, up to 16, that divides every length and distance */
+    uint32_t levels;
+    uint32_t unit; /* the largest power of two, up to 16, that divides every length and distance */
 } gpucoll_strides_t;
 
 #endif

@@ -16,6 +16,9 @@ from cases import CASES
 
 SOURCE = Path(__file__).resolve().parent.parent
 SECONDS_FOR_A_CASE = 240
+# Open MPI 4.1's mpirun now and then garbles a help message, and says so. Such a run is repeated.
+LOST_MESSAGE = r"ORTE_ERROR_LOG.*show_help"
+RETRIES = 3
 
 
 def parse_arguments():
@@ -106,6 +109,9 @@ class Runner:
             return "skipped"
         start = time.monotonic()
         status, output = self.execute(case)
+        for _ in range(RETRIES):
+            if status == case.status and re.search(LOST_MESSAGE, output):
+                status, output = self.execute(case)
         if status == 0 and (skipped := re.search(r"SKIPPED: (.*)", output)):
             print(f"skip  {case.name} ({skipped[1]})", flush=True)
             return "skipped"

@@ -44,10 +44,10 @@ extern bench_t bench;
 #define BENCH_COLLECTIVES(X)                                                                       \
     X(ALLREDUCE, "allreduce")                                                                      \
     X(BCAST, "bcast")                                                                              \
-    X(REDUCE, "reduce") X(REDUCE_SCATTER, "reduce_scatter") X(ALLGATHER, "allgather")              \
-        X(GATHER, "gather") X(SCATTER, "scatter") X(ALLTOALL, "alltoall")                          \
-            X(ALLTOALLV, "alltoallv") X(SCAN, "scan") X(EXSCAN, "exscan")                          \
-                X(NEIGHBOR_ALLTOALL, "neighbor_alltoall")
+    X(REDUCE, "reduce")                                                                            \
+    X(REDUCE_SCATTER, "reduce_scatter") X(ALLGATHER, "allgather") X(GATHER, "gather")              \
+        X(SCATTER, "scatter") X(ALLTOALL, "alltoall") X(ALLTOALLV, "alltoallv") X(SCAN, "scan")    \
+            X(EXSCAN, "exscan") X(NEIGHBOR_ALLTOALL, "neighbor_alltoall")
 
 typedef enum bench_collective {
 #define BENCH_ENUMERATOR(name, text) BENCH_##name,

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <libgen.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "opal/util/show_help.h"
@@ -34,15 +35,29 @@ void mca_common_gpucoll_find_help(void)
     }
 }
 
-static void show(gpucoll_status_t status, const char *consequence, const gpucoll_result_t *result,
-                 const char *operation, ompi_communicator_t *comm)
+/*
+ * mpirun merges the messages of many ranks, but 4.1's loses some on the way. So where one rank
+ * speaks for all, it prints for itself.
+ */
+static void show(gpucoll_status_t status, const char *consequence, bool for_all,
+                 const gpucoll_result_t *result, const char *operation, ompi_communicator_t *comm)
 {
     char name[MPI_MAX_OBJECT_NAME];
     int length = 0;
 
     PMPI_Comm_get_name(comm, name, &length);
-    opal_show_help(MCA_COMMON_GPUCOLL_HELP, errors[status].topic, true, operation,
-                   length > 0 ? name : "a communicator", consequence, result->explanation);
+#define MESSAGE                                                                                    \
+    MCA_COMMON_GPUCOLL_HELP, errors[status].topic, true, operation,                                \
+        length > 0 ? name : "a communicator", consequence, result->explanation
+    char *text = for_all ? opal_show_help_string(MESSAGE) : NULL;
+
+    if (text != NULL) {
+        fputs(text, stderr);
+    } else {
+        opal_show_help(MESSAGE);
+    }
+#undef MESSAGE
+    free(text);
 }
 
 int mca_common_gpucoll_conclude(const gpucoll_result_t *result, const char *operation,
@@ -51,14 +66,17 @@ int mca_common_gpucoll_conclude(const gpucoll_result_t *result, const char *oper
     static atomic_flag warned = ATOMIC_FLAG_INIT;
 
     if (result->status != GPUCOLL_OK) {
-        /* Every rank shows it, since any may be the first to abort. mpirun prints it once. */
-        show(result->status, "failed", result, operation, comm);
+        /* The first to know speaks, since it may be the first to abort. */
+        if (result->told_round == NULL ||
+            atomic_exchange(result->told_round, result->round) != result->round) {
+            show(result->status, "failed", result->told_round != NULL, result, operation, comm);
+        }
         return errors[result->status].error_class;
     }
     if (result->obstacle != GPUCOLL_OK && ompi_comm_rank(comm) == 0 &&
         !atomic_flag_test_and_set(&warned)) {
-        show(result->obstacle, "was staged through the host, which is slow", result, operation,
-             comm);
+        show(result->obstacle, "was staged through the host, which is slow", true, result,
+             operation, comm);
     }
     return MPI_SUCCESS;
 }

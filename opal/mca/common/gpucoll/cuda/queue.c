@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static gpucoll_queue_t *idle;
@@ -108,10 +109,9 @@ gpucoll_status_t gpucoll_queue_equip(gpucoll_queue_t *queue)
         GPUCOLL_TRY(GPUCOLL_CUDA(cuMemAlloc, &queue->control, sizeof(gpucoll_control_t)));
     }
     GPUCOLL_TRY(gpucoll_queue_clear(queue, queue->control, sizeof(gpucoll_control_t)));
-    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemHostAlloc, &mailbox, 2 * sizeof(gpucoll_mailbox_t),
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemHostAlloc, &mailbox, sizeof(gpucoll_mailbox_t),
                              CU_MEMHOSTALLOC_DEVICEMAP));
-    queue->mailbox = mailbox;
-    queue->mailbox->abort = 0;
+    queue->mailbox = memset(mailbox, 0, sizeof(gpucoll_mailbox_t));
     return GPUCOLL_OK;
 }
 

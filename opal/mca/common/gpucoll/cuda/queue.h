@@ -18,7 +18,8 @@ typedef struct gpucoll_queue {
 
     /* Made by gpucoll_queue_equip. */
     CUdeviceptr control;
-    volatile gpucoll_mailbox_t *mailbox; /* and a second, for launches that nobody waits for */
+    volatile gpucoll_mailbox_t *mailbox;
+    unsigned reports; /* that the latest launch writes there */
 
     CUdeviceptr tables; /* made by gpucoll_queue_reserve_tables */
     size_t table_bytes;

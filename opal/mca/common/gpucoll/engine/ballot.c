@@ -79,7 +79,7 @@ gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
         vote->eager = op->context == NULL && op->call->may_go_ahead &&
                       vote->bytes < BYTES_WORTH_WAITING && op->result->status == GPUCOLL_OK &&
                       !op->track->settings->strict;
-        op->track->turn++;
+
         gpucoll_sheet_write(op);
         gpucoll_board_post(&team->board, op->result->status, op->result->explanation, vote,
                            sizeof *vote);

@@ -12,6 +12,8 @@
 #include "opal/mca/common/gpucoll/plan/shape.h"
 #include "opal/mca/common/gpucoll/team/team.h"
 
+#include <stdatomic.h>
+
 typedef struct gpucoll_settings {
     gpucoll_preferences_t preferences;
     bool strict;
@@ -91,6 +93,10 @@ typedef struct gpucoll_result {
     gpucoll_path_t path;       /* all but the operation's name */
     bool alone;                /* staged without the other ranks knowing */
     char explanation[GPUCOLL_MESSAGE_BYTES]; /* of the status, else of the obstacle */
+    /* Where the ranks failed together on a board: whoever first puts `round` there tells the user.
+     */
+    atomic_uint *told_round;
+    unsigned round;
 } gpucoll_result_t;
 
 /* A team, and the calls that it makes one after another. */

@@ -18,9 +18,7 @@ static gpucoll_status_t launch(gpucoll_op_t *op, gpucoll_start_t start)
 {
     const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
 
-    op->queue->mailbox->outcome = GPUCOLL_OUTCOME_RUNNING;
     op->queue->mailbox->abort = 0;
-    op->queue->mailbox->gate = 0;
     op->polls = 0;
     const gpucoll_status_t status =
         gpucoll_launch_stage(op, current_stage(op), op->queue->stream, start);
@@ -104,7 +102,7 @@ gpucoll_state_t gpucoll_execute_begin(gpucoll_op_t *op)
 {
     if (op->ahead) {
         op->ahead = false;
-        __atomic_store_n(&op->queue->mailbox->gate, 1, __ATOMIC_RELEASE);
+        __atomic_store_n(&op->queue->mailbox->gate, op->queue->mailbox->gate + 1, __ATOMIC_RELEASE);
         return GPUCOLL_STATE_RUNNING;
     }
     do {
@@ -135,9 +133,25 @@ static gpucoll_status_t check_on_kernel(gpucoll_op_t *op)
     return status == GPUCOLL_OK ? GPUCOLL_BUSY : status;
 }
 
+static gpucoll_outcome_t outcome_of(const gpucoll_queue_t *queue)
+{
+    gpucoll_outcome_t outcome = GPUCOLL_OUTCOME_DONE;
+
+    for (unsigned i = queue->reports; i-- > 0;) {
+        const uint32_t found =
+            __atomic_load_n(&queue->mailbox->reports[i].outcome, __ATOMIC_ACQUIRE);
+
+        if (found == GPUCOLL_OUTCOME_RUNNING) {
+            return GPUCOLL_OUTCOME_RUNNING;
+        }
+        outcome = found == GPUCOLL_OUTCOME_PAUSED ? GPUCOLL_OUTCOME_PAUSED : outcome;
+    }
+    return outcome;
+}
+
 gpucoll_state_t gpucoll_execute_poll(gpucoll_op_t *op)
 {
-    const uint32_t outcome = __atomic_load_n(&op->queue->mailbox->outcome, __ATOMIC_ACQUIRE);
+    const gpucoll_outcome_t outcome = outcome_of(op->queue);
     gpucoll_status_t status = GPUCOLL_OK;
 
     if (outcome == GPUCOLL_OUTCOME_RUNNING) {

@@ -9,14 +9,32 @@ gpucoll_frame_t gpucoll_launch_frame(const gpucoll_op_t *op, gpucoll_start_t sta
     /* If the gate is slow to open, a peer's kernel is still running and needs the GPU more. */
     const uint32_t budget_ns = start == GPUCOLL_START_GATED ? 1 : track->settings->budget_ns;
 
+    const uint64_t sequence =
+        op->sequence + (op->kept ? 0 : op->pass * track->choice.sequence_span);
+
     return (gpucoll_frame_t){.control = op->queue->control,
-                             .mailbox = (uint64_t)&op->queue->mailbox[last ? 0 : 1],
-                             .sequence = op->sequence +
-                                         (op->kept ? 0 : op->pass * track->choice.sequence_span),
+                             .mailbox = (uint64_t)op->queue->mailbox,
+                             .sequence = start == GPUCOLL_START_GATED ? op->queue->mailbox->gate + 1
+                                                                      : sequence,
                              .replay_span = op->kept ? (uint32_t)track->choice.sequence_span : 0,
                              .flag_mask = track->settings->flag_mask,
                              .budget_ns = op->kept ? 0 : budget_ns,
-                             .start = start};
+                             .start = start,
+                             .reports = last && !op->kept};
+}
+
+gpucoll_status_t gpucoll_launch_kernel(const gpucoll_op_t *op, gpucoll_kernel_t kernel,
+                                       unsigned blocks, CUstream stream, void *arguments)
+{
+    const gpucoll_frame_t *frame = arguments;
+
+    if (frame->reports) {
+        op->queue->reports = blocks <= GPUCOLL_MAX_REPORTS ? blocks : 1;
+        for (unsigned i = 0; i < op->queue->reports; i++) {
+            op->queue->mailbox->reports[i].outcome = GPUCOLL_OUTCOME_RUNNING;
+        }
+    }
+    return gpucoll_context_launch(op->context, kernel, blocks, stream, arguments);
 }
 
 static uint64_t lane_of(const gpucoll_op_t *op, int rank)
@@ -52,9 +70,9 @@ static gpucoll_status_t launch_packets(const gpucoll_op_t *op, CUstream stream,
     for (int rank = 0; rank < shape->size; rank++) {
         arguments.lanes[rank] = lane_of(op, rank);
     }
-    return gpucoll_context_launch(op->context, GPUCOLL_KERNEL_PACKETS,
-                                  (unsigned)MIN(rows, (uint64_t)shape->sm_count), stream,
-                                  &arguments);
+    return gpucoll_launch_kernel(op, GPUCOLL_KERNEL_PACKETS,
+                                 (unsigned)MIN(rows, (uint64_t)shape->sm_count), stream,
+                                 &arguments);
 }
 
 static gpucoll_status_t launch_steps(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
@@ -75,11 +93,11 @@ static gpucoll_status_t launch_steps(const gpucoll_op_t *op, const gpucoll_stage
             arguments.to_lanes[route][link] = lane_of(op, program->routes[route].to[link].rank);
         }
     }
-    return gpucoll_context_launch(op->context,
-                                  stage->protocol == GPUCOLL_PROTOCOL_LL
-                                      ? GPUCOLL_KERNEL_STEPS_LL
-                                      : GPUCOLL_KERNEL_STEPS_SIMPLE,
-                                  program->channels, stream, &arguments);
+    return gpucoll_launch_kernel(op,
+                                 stage->protocol == GPUCOLL_PROTOCOL_LL
+                                     ? GPUCOLL_KERNEL_STEPS_LL
+                                     : GPUCOLL_KERNEL_STEPS_SIMPLE,
+                                 program->channels, stream, &arguments);
 }
 
 gpucoll_status_t gpucoll_launch_stage(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
@@ -122,5 +140,5 @@ gpucoll_status_t gpucoll_launch_barrier(const gpucoll_op_t *op, CUstream stream)
     for (int rank = 0; rank < roster->size; rank++) {
         arguments.lanes[rank] = lane_of(op, rank);
     }
-    return gpucoll_context_launch(op->context, GPUCOLL_KERNEL_BARRIER, 1, stream, &arguments);
+    return gpucoll_launch_kernel(op, GPUCOLL_KERNEL_BARRIER, 1, stream, &arguments);
 }

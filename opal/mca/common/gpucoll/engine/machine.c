@@ -24,6 +24,7 @@ void gpucoll_op_start(gpucoll_op_t *op, gpucoll_track_t *track, const gpucoll_ca
     result->status = GPUCOLL_OK;
     result->obstacle = GPUCOLL_OK;
     result->alone = false;
+    result->told_round = NULL;
     gpucoll_op_record(op, gpucoll_op_classify(op));
 }
 
@@ -81,6 +82,20 @@ static const struct {
     [GPUCOLL_STATE_STAGING] = {gpucoll_staging_run, MPI},
 };
 
+static void end(gpucoll_op_t *op)
+{
+    const gpucoll_team_t *team = &op->track->team;
+
+    if (op->result->status != GPUCOLL_OK && team->state == GPUCOLL_TEAM_FORMED &&
+        team->roster.ballot == GPUCOLL_BALLOT_BOARD) {
+        op->result->told_round = &gpucoll_board_seat(&team->board, 0)->told_round;
+        op->result->round = team->board.round;
+    }
+    gpucoll_order_forget(op);
+    (op->started ? gpucoll_op_release_lane : gpucoll_op_release)(op);
+    op->off_track = true;
+}
+
 bool gpucoll_op_advance(gpucoll_op_t *op, bool inside_mpi)
 {
     bool moved = false;
@@ -99,9 +114,7 @@ bool gpucoll_op_advance(gpucoll_op_t *op, bool inside_mpi)
         moved = true;
     }
     if (op->state == GPUCOLL_STATE_DONE) {
-        gpucoll_order_forget(op);
-        (op->started ? gpucoll_op_release_lane : gpucoll_op_release)(op);
-        op->off_track = true;
+        end(op);
     }
     return moved;
 }

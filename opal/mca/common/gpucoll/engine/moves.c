@@ -95,9 +95,9 @@ static gpucoll_status_t launch_short(const batch_t *batch, const gpucoll_op_t *o
     for (uint32_t i = 0; i <= last; i++) {
         arguments.bytes[i] = (uint32_t)all->moves[i].bytes;
     }
-    return gpucoll_context_launch(op->context, GPUCOLL_KERNEL_SHORT_MOVE,
-                                  (unsigned)howmany(threads, GPUCOLL_SHORT_MOVE_THREADS), stream,
-                                  &arguments);
+    return gpucoll_launch_kernel(op, GPUCOLL_KERNEL_SHORT_MOVE,
+                                 (unsigned)howmany(threads, GPUCOLL_SHORT_MOVE_THREADS), stream,
+                                 &arguments);
 }
 
 /* One block an SM, shared out by length. */
@@ -112,8 +112,7 @@ static gpucoll_status_t launch_long(batch_t *batch, const gpucoll_op_t *op, CUst
         arguments->moves[i].first_block = (uint16_t)blocks;
         blocks += MAX(1, MIN(share, howmany(bytes, ROW_BYTES)));
     }
-    return gpucoll_context_launch(op->context, GPUCOLL_KERNEL_MOVE, (unsigned)blocks, stream,
-                                  arguments);
+    return gpucoll_launch_kernel(op, GPUCOLL_KERNEL_MOVE, (unsigned)blocks, stream, arguments);
 }
 
 static gpucoll_status_t launch(batch_t *batch, const gpucoll_op_t *op, CUstream stream,

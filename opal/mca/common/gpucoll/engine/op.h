@@ -30,6 +30,7 @@ typedef struct gpucoll_vote {
     uint64_t bytes;         /* of data in the longest block */
     uint32_t element_bytes; /* 0 if the call cannot be staged in windows */
     uint32_t element_extent;
+    uint32_t revision; /* of its sheet */
     gpucoll_side_vote_t sides[GPUCOLL_SIDES];
 } gpucoll_vote_t;
 
@@ -56,7 +57,7 @@ struct gpucoll_track {
     gpucoll_team_t team;
     const gpucoll_settings_t *settings;
     uint32_t most_entries; /* that a sheet has for each side */
-    unsigned turn;         /* counts votes, to alternate the sheets */
+    uint32_t revision;     /* counts changes to our sheet */
     bool gpus_cannot_map;
     atomic_bool on_host_lately;
 
@@ -176,8 +177,8 @@ gpucoll_status_t gpucoll_op_classify(gpucoll_op_t *op);
 
 /* Fills in the parts of the vote that need no driver. */
 void gpucoll_sheet_summarize(gpucoll_op_t *op);
-void gpucoll_sheet_write(const gpucoll_op_t *op);
-gpucoll_entry_t *gpucoll_sheet_entries(const gpucoll_track_t *track, int rank,
+void gpucoll_sheet_write(gpucoll_op_t *op);
+gpucoll_entry_t *gpucoll_sheet_entries(const gpucoll_track_t *track, int rank, uint32_t revision,
                                        gpucoll_space_t side);
 /* Copies the tables of this rank's irregular layouts to the GPU. */
 gpucoll_status_t gpucoll_sheet_upload_tables(const gpucoll_op_t *op);
@@ -240,6 +241,9 @@ bool gpucoll_stage_is_strided(const gpucoll_op_t *op, const gpucoll_stage_t *sta
 bool gpucoll_stage_is_one_launch(const gpucoll_op_t *op, const gpucoll_stage_t *stage);
 /* Of a stage's launches, only the last reports to the host. */
 gpucoll_frame_t gpucoll_launch_frame(const gpucoll_op_t *op, gpucoll_start_t start, bool last);
+/* The arguments start with their frame. */
+gpucoll_status_t gpucoll_launch_kernel(const gpucoll_op_t *op, gpucoll_kernel_t kernel,
+                                       unsigned blocks, CUstream stream, void *arguments);
 /* How many SMs this rank's moves may fill. */
 uint64_t gpucoll_launch_sms(const gpucoll_op_t *op);
 gpucoll_status_t gpucoll_launch_barrier(const gpucoll_op_t *op, CUstream stream);

@@ -12,6 +12,7 @@ static gpucoll_member_t member_of(const gpucoll_op_t *op, int rank)
     const gpucoll_peer_t *peers = op->track->peers;
     const gpucoll_vote_t *vote = &peers[rank].vote;
     gpucoll_member_t member = {.gpu = vote->gpu != 0 ? 0 : GPUCOLL_NO_GPU,
+                               .revision = vote->revision,
                                .in_place = vote->in_place,
                                .strided = vote->strided};
 
@@ -26,7 +27,9 @@ static gpucoll_member_t member_of(const gpucoll_op_t *op, int rank)
             .count = vote->counts[side],
             .bytes = vote->sides[side].bytes,
             .stride = vote->sides[side].stride,
-            .entries = vote->listed[side] ? gpucoll_sheet_entries(op->track, rank, side) : NULL};
+            .entries = vote->listed[side]
+                           ? gpucoll_sheet_entries(op->track, rank, vote->revision, side)
+                           : NULL};
     }
     return member;
 }
@@ -105,10 +108,7 @@ gpucoll_status_t gpucoll_op_plan(gpucoll_op_t *op)
 
     for (int rank = 0; rank < track->team.roster.size; rank++) {
         const gpucoll_member_t member = member_of(op, rank);
-        /* Entries can differ where members do not. */
-        same = same && memcmp(&member, &track->members[rank], sizeof member) == 0 &&
-               member.sides[GPUCOLL_INPUT].entries == NULL &&
-               member.sides[GPUCOLL_OUTPUT].entries == NULL;
+        same = same && memcmp(&member, &track->members[rank], sizeof member) == 0;
         longest = MAX(longest,
                       MAX(member.sides[GPUCOLL_INPUT].bytes, member.sides[GPUCOLL_OUTPUT].bytes));
         track->members[rank] = member;

@@ -67,8 +67,8 @@ static gpucoll_status_t launch(batch_t *batch, const gpucoll_op_t *op, CUstream 
     }
     arguments->frame = frame;
     batch->count = 0;
-    return gpucoll_context_launch(op->context, GPUCOLL_KERNEL_REPACK, (unsigned)MAX(blocks, 1),
-                                  stream, arguments);
+    return gpucoll_launch_kernel(op, GPUCOLL_KERNEL_REPACK, (unsigned)MAX(blocks, 1), stream,
+                                 arguments);
 }
 
 gpucoll_status_t gpucoll_launch_repacks(const gpucoll_op_t *op, const gpucoll_stage_t *stage,

@@ -1,6 +1,7 @@
 /* A call's blocks as peers see them: summed up in the vote, and if need be listed on the sheet. */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
+#include <string.h>
 #include <sys/param.h>
 
 /* Kernels reduce a block as it lies, padding included, so it counts as contiguous. */
@@ -84,26 +85,48 @@ void gpucoll_sheet_summarize(gpucoll_op_t *op)
     summarize_side(op, GPUCOLL_OUTPUT);
 }
 
-gpucoll_entry_t *gpucoll_sheet_entries(const gpucoll_track_t *track, int rank, gpucoll_space_t side)
+gpucoll_entry_t *gpucoll_sheet_entries(const gpucoll_track_t *track, int rank, uint32_t revision,
+                                       gpucoll_space_t side)
 {
-    return (gpucoll_entry_t *)gpucoll_board_sheet(&track->team.board, rank, track->turn) +
+    return (gpucoll_entry_t *)gpucoll_board_sheet(&track->team.board, rank, revision) +
            side * track->most_entries;
 }
 
-void gpucoll_sheet_write(const gpucoll_op_t *op)
+static gpucoll_entry_t *own_entries(const gpucoll_track_t *track, gpucoll_space_t side)
 {
-    for (gpucoll_space_t space = 0; space <= GPUCOLL_OUTPUT && !op->vote.scattered; space++) {
+    return gpucoll_sheet_entries(track, track->team.roster.rank, track->revision, side);
+}
+
+/* Without `write`, it only tells whether the sheet lists these blocks already. */
+static bool list_blocks(const gpucoll_op_t *op, bool write)
+{
+    for (gpucoll_space_t space = 0; space <= GPUCOLL_OUTPUT; space++) {
         const gpucoll_side_t *side = &op->call->sides[space];
-        gpucoll_entry_t *entries =
-            gpucoll_sheet_entries(op->track, op->track->team.roster.rank, space);
+        gpucoll_entry_t *entries = own_entries(op->track, space);
 
         for (uint32_t i = 0; op->vote.listed[space] && i < side->count; i++) {
-            entries[i] = entry_of(op->call, gpucoll_side_block(side, i));
-            if (side->neighbors != NULL) {
-                entries[i].neighbor = side->neighbors[i];
+            gpucoll_entry_t entry = entry_of(op->call, gpucoll_side_block(side, i));
+
+            entry.table = entries[i].table;
+            entry.neighbor = side->neighbors != NULL ? side->neighbors[i] : entry.neighbor;
+            if (write) {
+                entries[i] = entry;
+            } else if (memcmp(&entries[i], &entry, sizeof entry) != 0) {
+                return false;
             }
         }
     }
+    return true;
+}
+
+/* A repeated call leaves the sheet alone, so peers find it in their caches and keep their plan. */
+void gpucoll_sheet_write(gpucoll_op_t *op)
+{
+    if (!op->vote.scattered && !list_blocks(op, false)) {
+        op->track->revision++;
+        list_blocks(op, true);
+    }
+    op->vote.revision = op->track->revision;
 }
 
 /* Lays the tables out one after another, once for each run of blocks with the same layout. */
@@ -115,8 +138,7 @@ static gpucoll_status_t place_tables(const gpucoll_op_t *op, bool upload, size_t
     *bytes = 0;
     for (gpucoll_space_t space = 0; space <= GPUCOLL_OUTPUT; space++) {
         const gpucoll_side_t *side = &op->call->sides[space];
-        gpucoll_entry_t *entries =
-            gpucoll_sheet_entries(op->track, op->track->team.roster.rank, space);
+        gpucoll_entry_t *entries = own_entries(op->track, space);
 
         for (uint32_t i = 0; op->vote.reach[space] == GPUCOLL_REACH_OWN && op->vote.listed[space] &&
                              i < side->count;

@@ -57,7 +57,10 @@ static void add_all(const gpucoll_request_t *request, gpucoll_space_t side, uint
 {
     for (int rank = 0; rank < request->shape->size; rank++) {
         const gpucoll_place_t place = {rank, side, block, offset};
-        if (request->shape->members[rank].sides[side].count == 0) {
+        const bool unused = request->shape->pattern == GPUCOLL_EXSCAN && side == GPUCOLL_INPUT &&
+                            rank + 1 == request->shape->size;
+
+        if (request->shape->members[rank].sides[side].count == 0 || unused) {
             continue;
         }
         if (side == GPUCOLL_INPUT) {
@@ -78,7 +81,7 @@ static void add_slice(const gpucoll_request_t *request, int worker)
     const uint64_t start = (uint64_t)worker * slice;
     const uint64_t offset = gpucoll_window_start(request) + start;
 
-    if (start >= bytes) {
+    if (start >= bytes || (shape->pattern == GPUCOLL_EXSCAN && shape->size == 1)) {
         return;
     }
     gpucoll_schedule_add_move(request->schedule, MIN(slice, bytes - start),

@@ -103,8 +103,9 @@ typedef struct gpucoll_blocks {
 
 typedef struct gpucoll_member {
     int gpu;           /* the lowest rank on the same GPU, or GPUCOLL_NO_GPU */
-    uint16_t in_place; /* wide, so that members have no padding and can be compared whole */
-    uint16_t strided;  /* some block is not contiguous */
+    uint32_t revision; /* changes with its entries */
+    uint32_t in_place; /* wide, so that members have no padding and can be compared whole */
+    uint32_t strided;  /* some block is not contiguous */
     gpucoll_blocks_t sides[GPUCOLL_SIDES];
 } gpucoll_member_t;
 

@@ -22,7 +22,9 @@ typedef struct gpucoll_seat {
     gpucoll_record_t records[2];
     char explanations[2][GPUCOLL_MESSAGE_BYTES];
     gpucoll_process_t process;
-    atomic_uint troubled_round; /* rank 0's alone is used: the last that found a fault */
+    /* Rank 0's alone are used. */
+    atomic_uint troubled_round; /* the last that found a fault */
+    atomic_uint told_round;     /* the last whose failure was shown */
 } gpucoll_seat_t;
 
 typedef struct gpucoll_board {
@@ -39,7 +41,7 @@ static inline gpucoll_seat_t *gpucoll_board_seat(const gpucoll_board_t *board, i
     return (gpucoll_seat_t *)board->segment.memory + rank;
 }
 
-/* Room for what does not fit a record. A rank has two, for its calls to use in turn. */
+/* Room for what does not fit a record. A rank has two, and changes them in turn. */
 static inline void *gpucoll_board_sheet(const gpucoll_board_t *board, int rank, unsigned turn)
 {
     return (char *)gpucoll_board_seat(board, board->size) +
