@@ -1,7 +1,7 @@
 dnl Finds the CUDA toolkit. Sets NVCC, CUDA_CPPFLAGS, CUDA_HOME, CUDA_ARCHS and CUDA_GENCODE.
 AC_DEFUN([GPUCOLL_CHECK_CUDA], [
     AC_ARG_WITH([cuda], [AS_HELP_STRING([--with-cuda=DIR],
-        [the CUDA toolkit, 12.0 or later @<:@default: nvcc on PATH, else /usr/local/cuda@:>@])])
+        [the CUDA toolkit, 12.1 or later @<:@default: nvcc on PATH, else /usr/local/cuda@:>@])])
     AC_ARG_WITH([cuda-arch], [AS_HELP_STRING([--with-cuda-arch=LIST],
         [GPU architectures; the highest also gets PTX, for later GPUs @<:@default: 80,90@:>@])],
         [], [with_cuda_arch=80,90])

@@ -61,6 +61,17 @@ AC_DEFUN([GPUCOLL_CHECK_OPEN_MPI], [
 docs/install.md says how])])
     CPPFLAGS=$gpucoll_saved_cppflags
 
+    gpucoll_saved_libs=$LIBS
+    CPPFLAGS="$CPPFLAGS $OMPI_CPPFLAGS"
+    LIBS="$MPI_LIBS -lhwloc $LIBS"
+    AC_MSG_CHECKING([for hwloc 2.1 or later])
+    AC_LINK_IFELSE([AC_LANG_PROGRAM([[#include <hwloc.h>]],
+        [[hwloc_topology_set_components(0, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "");]])],
+        [AC_MSG_RESULT([yes])],
+        [AC_MSG_ERROR([found none; install libhwloc-dev, or name it in CPPFLAGS and LDFLAGS])])
+    CPPFLAGS=$gpucoll_saved_cppflags
+    LIBS=$gpucoll_saved_libs
+
     AC_MSG_CHECKING([for mpi_f08, which one test uses])
     AC_SUBST([MPIFORT], [$ompi_bin/mpifort])
     printf 'use mpi_f08\nend\n' >conftest.f90

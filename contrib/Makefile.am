@@ -11,6 +11,16 @@ bench_sources = \
     contrib/bench/nccl.c \
     contrib/bench/patterns.c
 
+bin_PROGRAMS = contrib/tools/gpucoll-info contrib/tools/gpucoll-tune
+
+contrib_tools_gpucoll_info_SOURCES = contrib/tools/info.c contrib/tools/parameters.c \
+    contrib/tools/parameters.h contrib/tools/patterns.c contrib/tools/patterns.h
+contrib_tools_gpucoll_info_LDADD = opal/libgpucoll.la $(MPI_LIBS) -ldl -lm
+
+contrib_tools_gpucoll_tune_SOURCES = contrib/tools/tune.c contrib/tools/fit.c \
+    contrib/tools/patterns.c contrib/tools/trials.c contrib/tools/trials.h
+contrib_tools_gpucoll_tune_LDADD = opal/libgpucoll.la $(CUDA_PROGRAM_LIBS) -lm
+
 noinst_PROGRAMS += contrib/examples/allreduce contrib/examples/conjugate_gradient contrib/bench/bench
 
 contrib_examples_allreduce_SOURCES = contrib/examples/allreduce.c

@@ -4,7 +4,9 @@
 
 #include <stdint.h>
 
+#include "kernels/arena.h"
 #include "kernels/lane.h"
+#include "kernels/multimem.h"
 #include "kernels/program.h"
 #include "kernels/reduction.h"
 #include "kernels/strides.h"
@@ -17,6 +19,9 @@
     X(PACKETS, gpucoll_packets, gpucoll_packets_arguments_t, 256)                                  \
     X(STEPS_LL, gpucoll_steps_ll, gpucoll_steps_arguments_t, 512)                                  \
     X(STEPS_SIMPLE, gpucoll_steps_simple, gpucoll_steps_arguments_t, 512)                          \
+    X(STEPS_LL128, gpucoll_steps_ll128, gpucoll_steps_arguments_t, 512)                            \
+    X(LINE_TEST, gpucoll_line_test, gpucoll_barrier_arguments_t, 512)                              \
+    X(MULTICAST, gpucoll_multicast, gpucoll_multicast_arguments_t, 512)                            \
     X(BARRIER, gpucoll_barrier, gpucoll_barrier_arguments_t, GPUCOLL_MAX_FAN)
 
 typedef enum gpucoll_kernel {
@@ -55,6 +60,7 @@ typedef struct gpucoll_mailbox {
     gpucoll_report_line_t reports[GPUCOLL_MAX_REPORTS];
     uint64_t gate;  /* the host raises it once every rank's buffers are ready */
     uint32_t abort; /* the host sets it to end every wait */
+    uint32_t torn;  /* the line test sets it */
 } gpucoll_mailbox_t;
 
 /* In device memory, zeroed once, and used by one launch at a time. */
@@ -100,7 +106,8 @@ enum { GPUCOLL_MAX_MOVES = 64, GPUCOLL_MAX_ADDRESSES = 2 * GPUCOLL_MAX_FAN };
 typedef struct gpucoll_move_arguments {
     gpucoll_frame_t frame;
     gpucoll_reduction_t reduction;
-    uint32_t move_count;
+    uint16_t move_count;
+    bool sums_in_floats; /* of halves, which are then rounded once */
     gpucoll_bound_move_t moves[GPUCOLL_MAX_MOVES];
     uint64_t addresses[GPUCOLL_MAX_ADDRESSES];
 } gpucoll_move_arguments_t;
@@ -164,6 +171,43 @@ typedef struct gpucoll_steps_arguments {
     gpucoll_reduction_t reduction;
     gpucoll_program_t program;
 } gpucoll_steps_arguments_t;
+
+/* One end of a multicast move. */
+typedef enum gpucoll_end {
+    GPUCOLL_END_BUFFERS, /* on this GPU, at their addresses */
+    GPUCOLL_END_BOUND,   /* a buffer on every GPU, at its multicast address */
+    GPUCOLL_END_ARENA,
+    GPUCOLL_END_EVERY_ARENA,
+} gpucoll_end_t;
+
+typedef struct gpucoll_leg {
+    uint64_t bytes;
+    uint16_t first_address; /* sources, then destinations; an arena takes the room of one */
+    uint8_t source_count;
+    uint8_t destination_count;
+    uint8_t from; /* gpucoll_end_t */
+    uint8_t to;
+    uint8_t stripe; /* in the arena */
+    uint8_t lag;    /* in turns */
+} gpucoll_leg_t;
+
+typedef struct gpucoll_multicast_arguments {
+    gpucoll_frame_t frame;
+    uint64_t arena; /* 0 if no leg uses one: then nothing waits */
+    uint64_t every_arena;
+    gpucoll_reduction_t reduction;
+    uint32_t multimem; /* gpucoll_multimem_t */
+    uint32_t gpu;
+    uint32_t gpus;
+    uint32_t stripes;
+    uint32_t chunk_bytes;
+    uint32_t turns;
+    uint32_t leg_count;
+    gpucoll_leg_t legs[GPUCOLL_MAX_MOVES];
+    uint64_t addresses[2 * GPUCOLL_MAX_ADDRESSES];
+} gpucoll_multicast_arguments_t;
+
+enum { GPUCOLL_LINE_TEST_ROUNDS = 32 };
 
 typedef struct gpucoll_barrier_arguments {
     gpucoll_frame_t frame;

@@ -9,6 +9,8 @@
 
 #include <stdint.h>
 
+#include "kernels/multimem.h"
+
 #define GPUCOLL_INLINE static __device__ __forceinline__
 #define GPUCOLL_MEMBER __device__ __forceinline__
 #define GPUCOLL_OUTLINE static __device__ __noinline__
@@ -56,6 +58,12 @@ GPUCOLL_INLINE void block_barrier()
 GPUCOLL_INLINE bool block_agrees(bool vote)
 {
     return __syncthreads_and(vote) != 0;
+}
+
+/* The same among the threads of a warp. */
+GPUCOLL_INLINE bool warp_agrees(bool vote)
+{
+    return __all_sync(~0U, vote) != 0;
 }
 
 GPUCOLL_INLINE uint64_t clock_ns()
@@ -138,6 +146,84 @@ GPUCOLL_INLINE void store_flagged(uint64_t address, uint64_t first, uint64_t sec
     asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(address), "l"(first),
                  "l"(second)
                  : "memory");
+}
+
+/*
+ * Lines. A whole warp calls these together, and eight neighbours cover 128 aligned bytes with one
+ * instruction. PTX promises nothing of it, but NVLink and a GPU's own memory deliver such a line
+ * whole, so a flag at its end proves the rest.
+ */
+
+GPUCOLL_INLINE Vector load_line(uint64_t address)
+{
+    __syncwarp();
+    return load_payload(address);
+}
+
+GPUCOLL_INLINE void store_line(uint64_t address, Vector v)
+{
+    __syncwarp();
+    store_payload(address, v);
+}
+
+/*
+ * Multicast addresses, which stand for a place on every GPU. Code for a GPU without the
+ * instructions does nothing, and so fails the test at set-up.
+ */
+
+#if __CUDA_ARCH__ >= 900
+#define GPUCOLL_MULTIMEM(...) asm volatile(__VA_ARGS__ : "memory")
+#else
+#define GPUCOLL_MULTIMEM(...) static_cast<void>(0)
+#endif
+
+#define GPUCOLL_REDUCE_WHOLE(name)                                                                 \
+    GPUCOLL_MULTIMEM(name " {%0, %1, %2, %3}, [%4];"                                               \
+                     : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])          \
+                     : "l"(address));
+#define GPUCOLL_REDUCE_WORDS(name)                                                                 \
+    for (uint64_t i = 0; i < 4; i++) {                                                             \
+        GPUCOLL_MULTIMEM(name " %0, [%1];" : "=r"(v.word[i]) : "l"(address + 4 * i));              \
+    }
+#define GPUCOLL_REDUCE_LONGS(name)                                                                 \
+    for (uint64_t i = 0; i < 2; i++) {                                                             \
+        uint64_t value = 0;                                                                        \
+        GPUCOLL_MULTIMEM(name " %0, [%1];" : "=l"(value) : "l"(address + 8 * i));                  \
+        memcpy(&v.word[2 * i], &value, sizeof value);                                              \
+    }
+
+template <gpucoll_multimem_t reduction>
+GPUCOLL_INLINE Vector reduce_everywhere(uint64_t address)
+{
+    Vector v{};
+
+#define GPUCOLL_REDUCE(type, op, name, cut)                                                        \
+    if constexpr (reduction == GPUCOLL_MULTIMEM_##type##_##op) {                                   \
+        GPUCOLL_REDUCE_##cut("multimem.ld_reduce.relaxed.sys.global." name)                        \
+    }
+    GPUCOLL_MULTIMEM_REDUCTIONS(GPUCOLL_REDUCE)
+#undef GPUCOLL_REDUCE
+    return v;
+}
+
+GPUCOLL_INLINE void store_everywhere(uint64_t address, Vector v)
+{
+    GPUCOLL_MULTIMEM("multimem.st.relaxed.sys.global.v4.f32 [%0], {%1, %2, %3, %4};"
+                     :
+                     : "l"(address), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]),
+                       "r"(v.word[3]));
+}
+
+/* After a block barrier, this publishes the whole block's stores. */
+GPUCOLL_INLINE void publish_everywhere(uint64_t address, uint64_t value)
+{
+    GPUCOLL_MULTIMEM("multimem.st.release.sys.global.u64 [%0], %1;" : : "l"(address), "l"(value));
+}
+
+/* Orders accesses to the same memory by its ordinary and its multicast address. */
+GPUCOLL_INLINE void alias_fence()
+{
+    asm volatile("fence.proxy.alias;" ::: "memory");
 }
 
 /* Counters between ranks. */

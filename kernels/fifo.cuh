@@ -16,8 +16,8 @@ GPUCOLL_INLINE bool has_link(uint32_t links, uint32_t link)
 class Fifos
 {
   public:
-    GPUCOLL_MEMBER Fifos(const gpucoll_steps_arguments_t &steps, uint32_t area)
-        : steps_(steps), route_(gpucoll_program_route(&steps.program, block_index())), area_(area),
+    GPUCOLL_MEMBER explicit Fifos(const gpucoll_steps_arguments_t &steps)
+        : steps_(steps), route_(gpucoll_program_route(&steps.program, block_index())),
           sequence_(first_sequence(steps.frame))
     {
     }
@@ -84,9 +84,13 @@ class Fifos
     /* Indexing at run time would push the array out of registers. */
     GPUCOLL_INLINE uint32_t pick(const uint32_t (&counts)[GPUCOLL_MAX_LINKS], uint32_t link)
     {
-        static_assert(GPUCOLL_MAX_LINKS == 3, "one choice for each link");
-        const uint32_t later = link == 1 ? counts[1] : counts[2];
-        return link == 0 ? counts[0] : later;
+        uint32_t count = counts[0];
+
+        GPUCOLL_UNROLL
+        for (uint32_t i = 1; i < GPUCOLL_MAX_LINKS; i++) {
+            count = link == i ? counts[i] : count;
+        }
+        return count;
     }
 
     GPUCOLL_INLINE uint64_t counter(uint64_t lane, uint32_t table, uint32_t link)
@@ -104,12 +108,12 @@ class Fifos
     {
         const uint32_t fifo = block_index() * steps_.program.links + link;
         const uint32_t index = fifo * GPUCOLL_FIFO_SLOTS + count % GPUCOLL_FIFO_SLOTS;
-        return lane + (area_ + index * steps_.program.slot_bytes);
+        return lane + (GPUCOLL_LANE_DATA_OFFSET + index * steps_.program.slot_bytes);
     }
 
     const gpucoll_steps_arguments_t &steps_;
     const uint32_t route_;
-    const uint32_t area_;
+
     const uint64_t sequence_;
     uint32_t received_[GPUCOLL_MAX_LINKS] = {};
     uint32_t sent_[GPUCOLL_MAX_LINKS] = {};

@@ -10,7 +10,7 @@
 namespace gpucoll
 {
 
-static_assert(sizeof(gpucoll_lane_counters_t) <= GPUCOLL_LANE_PACKET_OFFSET, "counters overflow");
+static_assert(sizeof(gpucoll_lane_counters_t) <= GPUCOLL_LANE_DATA_OFFSET, "counters overflow");
 
 /* One wait. It runs out with the frame's budget, or when the host aborts. */
 class Patience

@@ -1,11 +1,11 @@
 /*
  * A lane is the scratch that one operation leases on one rank, and that its peers write into:
  *
- *   counters | packet area | bulk area
+ *   counters | data
  *
- * Only flagged packets ever lie in the packet area, so leftover data cannot pass for a flag. Every
- * counter and flag of an operation is above those of the lane's earlier users, so nothing is
- * cleared between them.
+ * A lane serves one protocol, and is wiped if it changes to one with flags, so that leftover data
+ * cannot pass for a flag. Every counter and flag of an operation is above those of the lane's
+ * earlier users, so nothing else is cleared between them.
  */
 #ifndef GPUCOLL_KERNELS_LANE_H
 #define GPUCOLL_KERNELS_LANE_H
@@ -16,16 +16,18 @@ enum {
     GPUCOLL_VECTOR_BYTES = 16, /* what one thread moves at a time */
     GPUCOLL_PACKET_BYTES = 32, /* one vector, each of its words beside a flag */
     GPUCOLL_PACKET_GROUP = 32,
+    /* In LL128 a warp moves a sheaf of eight lines, each 120 bytes of data and a flag. */
+    GPUCOLL_SHEAF_BYTES = 8 * 128,
+    GPUCOLL_SHEAF_DATA_BYTES = 8 * 120,
+    GPUCOLL_SHEAVES_FOR_A_WARP = 4,
     GPUCOLL_MAX_FAN = 64, /* sources, or destinations, of one move */
     GPUCOLL_MAX_CHANNELS = 64,
-    GPUCOLL_MAX_LINKS = 3, /* a tree's parent and children */
+    GPUCOLL_MAX_LINKS = 4, /* a tree takes three, and PAT one for each doubling of the ranks */
     GPUCOLL_FIFO_SLOTS = 8,
 
-    GPUCOLL_LANE_PACKET_OFFSET = 64 << 10,
-    GPUCOLL_LANE_PACKET_BYTES = 4 << 20,
-    GPUCOLL_LANE_BULK_OFFSET = GPUCOLL_LANE_PACKET_OFFSET + GPUCOLL_LANE_PACKET_BYTES,
     GPUCOLL_LANE_BYTES = 20 << 20,
-    GPUCOLL_LANE_BULK_BYTES = GPUCOLL_LANE_BYTES - GPUCOLL_LANE_BULK_OFFSET,
+    GPUCOLL_LANE_DATA_OFFSET = 128 << 10,
+    GPUCOLL_LANE_DATA_BYTES = GPUCOLL_LANE_BYTES - GPUCOLL_LANE_DATA_OFFSET,
 };
 
 /* Alone in its cache line, since one rank spins on it while another writes its neighbour. */

@@ -42,7 +42,7 @@ class Mover
         const gpucoll_reduction_t reduction = arguments_.reduction;
         uint64_t done = 0;
 
-        if (move_.source_count > 1 && gpucoll_sums_halves(reduction)) {
+        if (move_.source_count > 1 && arguments_.sums_in_floats) {
             return reduction.type == GPUCOLL_TYPE_FLOAT16 ? one_by_one(HalfSum<Float16>{})
                                                           : one_by_one(HalfSum<BFloat16>{});
         }

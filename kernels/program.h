@@ -14,7 +14,7 @@
 #include "kernels/lane.h"
 #include "kernels/shared.h"
 
-enum { GPUCOLL_MAX_PHASES = 5, GPUCOLL_MAX_ROUTES = 2 };
+enum { GPUCOLL_MAX_PHASES = 1 << GPUCOLL_MAX_LINKS, GPUCOLL_MAX_ROUTES = 2 };
 
 /* Combine what arrives with the input, and pass the result to the output and onwards. */
 typedef struct gpucoll_action {
@@ -40,8 +40,8 @@ typedef struct gpucoll_link_end {
 
 typedef struct gpucoll_route {
     uint32_t turns;
-    uint32_t phase_count;
-    gpucoll_phase_t phases[GPUCOLL_MAX_PHASES];
+    uint16_t first_phase; /* among the program's */
+    uint16_t phase_count;
     gpucoll_link_end_t from[GPUCOLL_MAX_LINKS];
     gpucoll_link_end_t to[GPUCOLL_MAX_LINKS];
 } gpucoll_route_t;
@@ -58,6 +58,9 @@ typedef struct gpucoll_program {
     uint32_t slot_bytes; /* room in the lane for one chunk */
     uint32_t route_count;
     gpucoll_route_t routes[GPUCOLL_MAX_ROUTES]; /* channels take them in turn */
+    gpucoll_phase_t phases[GPUCOLL_MAX_PHASES];
+    bool permuted;
+    uint8_t stripe_order[GPUCOLL_MAX_FAN]; /* if permuted: where in the buffers each stripe lies */
 } gpucoll_program_t;
 
 /* Starts zeroed. */
@@ -88,7 +91,7 @@ GPUCOLL_SHARED_FUNCTION bool gpucoll_program_next(const gpucoll_program_t *progr
     const gpucoll_route_t *route = &program->routes[gpucoll_program_route(program, channel)];
 
     while (cursor->turn < route->turns) {
-        const gpucoll_phase_t *phase = &route->phases[cursor->phase];
+        const gpucoll_phase_t *phase = &program->phases[route->first_phase + cursor->phase];
         const uint32_t loop = cursor->turn - phase->lag;
 
         if (cursor->step == phase->steps || loop >= program->loops) {
@@ -100,7 +103,8 @@ GPUCOLL_SHARED_FUNCTION bool gpucoll_program_next(const gpucoll_program_t *progr
             continue;
         }
         const uint32_t wrap = cursor->step > phase->first_stripe ? program->stripes : 0;
-        const uint32_t stripe = phase->first_stripe + wrap - cursor->step++;
+        const uint32_t counted = phase->first_stripe + wrap - cursor->step++;
+        const uint32_t stripe = program->permuted ? program->stripe_order[counted] : counted;
         const uint64_t at = ((uint64_t)loop * program->channels + channel) * program->chunk_bytes;
 
         step->input_offset = stripe * program->input_stride + at;

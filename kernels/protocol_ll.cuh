@@ -14,7 +14,6 @@ namespace gpucoll
 {
 
 struct LowLatency {
-    static constexpr uint32_t area = GPUCOLL_LANE_PACKET_OFFSET;
 
     GPUCOLL_INLINE bool run(const gpucoll_steps_arguments_t &steps, const Fifos &fifos,
                             const gpucoll_step_t &step)

@@ -13,7 +13,7 @@ namespace gpucoll
 {
 
 struct Simple {
-    static constexpr uint32_t area = GPUCOLL_LANE_BULK_OFFSET;
+
     static constexpr uint32_t row_bytes = GPUCOLL_STEPS_SIMPLE_THREADS * GPUCOLL_VECTOR_BYTES;
     static constexpr uint32_t warp = 32;
 

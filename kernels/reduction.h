@@ -4,7 +4,8 @@
 
 #include <stdint.h>
 
-#include "kernels/shared.h"
+#include <stdbool.h>
+#include <stdint.h>
 
 /* X(name, C++ element). Every element's size divides 16, so none straddles two vectors. */
 #define GPUCOLL_TYPES(X)                                                                           \
@@ -57,8 +58,13 @@ typedef struct gpucoll_reduction {
     uint16_t padding; /* bit i: byte i of every 16 lies between fields and is never stored */
 } gpucoll_reduction_t;
 
-/* A move keeps such a sum in floats, and rounds it once. */
-GPUCOLL_SHARED_FUNCTION bool gpucoll_sums_halves(gpucoll_reduction_t reduction)
+/* Whether the order of the operands can change the result. */
+static inline bool gpucoll_reduction_rounds(gpucoll_reduction_t reduction)
+{
+    return reduction.type >= GPUCOLL_TYPE_FLOAT16 && reduction.type <= GPUCOLL_TYPE_COMPLEX_DOUBLE;
+}
+
+static inline bool gpucoll_sums_halves(gpucoll_reduction_t reduction)
 {
     return reduction.op == GPUCOLL_OPERATOR_SUM &&
            (reduction.type == GPUCOLL_TYPE_FLOAT16 || reduction.type == GPUCOLL_TYPE_BFLOAT16);

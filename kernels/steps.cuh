@@ -3,6 +3,7 @@
 #define GPUCOLL_KERNELS_STEPS_CUH
 
 #include "kernels/protocol_ll.cuh"
+#include "kernels/protocol_ll128.cuh"
 #include "kernels/protocol_simple.cuh"
 
 namespace gpucoll
@@ -13,7 +14,7 @@ GPUCOLL_INLINE void execute(const gpucoll_steps_arguments_t &steps)
 {
     const uint64_t resume_at =
         steps.frame.start == GPUCOLL_START_RESUMED ? load_control(place_address(steps.frame)) : 0;
-    Fifos fifos(steps, Protocol::area);
+    Fifos fifos(steps);
     gpucoll_cursor_t cursor{};
     gpucoll_step_t step;
     uint64_t place = 0;
@@ -37,6 +38,11 @@ GPUCOLL_INLINE void execute(const gpucoll_steps_arguments_t &steps)
 GPUCOLL_ENTRY(gpucoll_steps_ll, gpucoll_steps_arguments_t, GPUCOLL_STEPS_LL_THREADS, 1)
 {
     execute<LowLatency>(arguments);
+}
+
+GPUCOLL_ENTRY(gpucoll_steps_ll128, gpucoll_steps_arguments_t, GPUCOLL_STEPS_LL128_THREADS, 1)
+{
+    execute<Lines>(arguments);
 }
 
 GPUCOLL_ENTRY(gpucoll_steps_simple, gpucoll_steps_arguments_t, GPUCOLL_STEPS_SIMPLE_THREADS, 1)

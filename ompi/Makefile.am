@@ -20,6 +20,7 @@ coll_sources = \
     ompi/mca/coll/gpucoll/coll_gpucoll_neighbors.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_parameters.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_request.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_serial.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_stock.c
 
 lib_LTLIBRARIES += ompi/libmpi_ext_gpucoll.la

@@ -4,8 +4,14 @@ plan_sources = \
     opal/mca/common/gpucoll/plan/chain.c \
     opal/mca/common/gpucoll/plan/cost.c \
     opal/mca/common/gpucoll/plan/direct.c \
+    opal/mca/common/gpucoll/plan/fabric.c \
+    opal/mca/common/gpucoll/plan/fabric.h \
+    opal/mca/common/gpucoll/plan/levels.c \
+    opal/mca/common/gpucoll/plan/model.h \
     opal/mca/common/gpucoll/plan/packets.c \
     opal/mca/common/gpucoll/plan/pairwise.c \
+    opal/mca/common/gpucoll/plan/pat.c \
+    opal/mca/common/gpucoll/plan/pipeline.c \
     opal/mca/common/gpucoll/plan/plan.c \
     opal/mca/common/gpucoll/plan/plan.h \
     opal/mca/common/gpucoll/plan/ring.c \
@@ -23,6 +29,10 @@ engine_sources = \
     opal/mca/common/gpucoll/cuda/driver.c \
     opal/mca/common/gpucoll/cuda/driver.h \
     opal/mca/common/gpucoll/cuda/fatbin.c \
+    opal/mca/common/gpucoll/cuda/locality.c \
+    opal/mca/common/gpucoll/cuda/locality.h \
+    opal/mca/common/gpucoll/cuda/pinned.c \
+    opal/mca/common/gpucoll/cuda/pinned.h \
     opal/mca/common/gpucoll/cuda/pointer.c \
     opal/mca/common/gpucoll/cuda/pointer.h \
     opal/mca/common/gpucoll/cuda/queue.c \
@@ -30,13 +40,16 @@ engine_sources = \
     opal/mca/common/gpucoll/engine/attach.c \
     opal/mca/common/gpucoll/engine/ballot.c \
     opal/mca/common/gpucoll/engine/classify.c \
+    opal/mca/common/gpucoll/engine/copies.c \
     opal/mca/common/gpucoll/engine/copy.c \
     opal/mca/common/gpucoll/engine/engine.c \
     opal/mca/common/gpucoll/engine/engine.h \
     opal/mca/common/gpucoll/engine/execute.c \
+    opal/mca/common/gpucoll/engine/joining.c \
     opal/mca/common/gpucoll/engine/launch.c \
     opal/mca/common/gpucoll/engine/layout.c \
     opal/mca/common/gpucoll/engine/layout.h \
+    opal/mca/common/gpucoll/engine/legs.c \
     opal/mca/common/gpucoll/engine/machine.c \
     opal/mca/common/gpucoll/engine/moves.c \
     opal/mca/common/gpucoll/engine/op.h \
@@ -50,12 +63,15 @@ engine_sources = \
     opal/mca/common/gpucoll/engine/room.c \
     opal/mca/common/gpucoll/engine/sheet.c \
     opal/mca/common/gpucoll/engine/staging.c \
+    opal/mca/common/gpucoll/engine/survey.c \
     opal/mca/common/gpucoll/memory/arena.c \
     opal/mca/common/gpucoll/memory/arena.h \
     opal/mca/common/gpucoll/memory/export.c \
     opal/mca/common/gpucoll/memory/export.h \
     opal/mca/common/gpucoll/memory/import.c \
     opal/mca/common/gpucoll/memory/import.h \
+    opal/mca/common/gpucoll/memory/multicast.c \
+    opal/mca/common/gpucoll/memory/multicast.h \
     opal/mca/common/gpucoll/memory/region.h \
     opal/mca/common/gpucoll/memory/segment.c \
     opal/mca/common/gpucoll/memory/segment.h \
@@ -71,8 +87,16 @@ engine_sources = \
     opal/mca/common/gpucoll/observe/status.h \
     opal/mca/common/gpucoll/team/board.c \
     opal/mca/common/gpucoll/team/board.h \
+    opal/mca/common/gpucoll/team/nvlinks.c \
     opal/mca/common/gpucoll/team/team.c \
     opal/mca/common/gpucoll/team/team.h \
+    opal/mca/common/gpucoll/team/text_file.c \
+    opal/mca/common/gpucoll/team/text_file.h \
+    opal/mca/common/gpucoll/team/topology.c \
+    opal/mca/common/gpucoll/team/topology.h \
+    opal/mca/common/gpucoll/team/topology_file.c \
+    opal/mca/common/gpucoll/team/tuning.c \
+    opal/mca/common/gpucoll/team/tuning.h \
     opal/mca/gpuproxy/gpuproxy.h \
     opal/mca/gpuproxy/base/base.h \
     opal/mca/gpuproxy/base/gpuproxy_base_frame.c
@@ -86,7 +110,7 @@ opal_libgpucoll_la_SOURCES = $(engine_sources)
 opal_libgpucoll_la_CPPFLAGS = $(AM_CPPFLAGS) -DGPUCOLL_FATBIN='"kernels/kernels.fatbin"' \
     -DGPUCOLL_CUDA_ARCHS='"$(CUDA_ARCHS)"'
 opal_libgpucoll_la_LDFLAGS = -release $(VERSION) $(PLUGIN_LDFLAGS)
-opal_libgpucoll_la_LIBADD = opal/libplan.la $(OMPI_LIBS) -ldl
+opal_libgpucoll_la_LIBADD = opal/libplan.la $(OMPI_LIBS) -lhwloc -ldl
 
 # Named through a variable, so that Automake still writes the rule itself.
 fatbin_object = opal/mca/common/gpucoll/cuda/libgpucoll_la-fatbin.lo

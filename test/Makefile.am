@@ -6,10 +6,13 @@ sim_sources = \
     test/sim/kernels.cpp \
     test/sim/launch.cpp \
     test/sim/memory.cpp \
+    test/sim/multicast.cpp \
+    test/sim/multimem.cpp \
     test/sim/sharing.cpp \
     test/sim/stream.cpp \
     test/sim/sim.h \
     test/sim/thread.h \
+    test/sim/wiring.h \
     test/sim/kernels/device.cuh
 
 # The simulator is never installed; -rpath only makes libtool build it as a shared library.
@@ -18,6 +21,11 @@ test_sim_libcuda_la_SOURCES = $(sim_sources)
 test_sim_libcuda_la_CPPFLAGS = -I$(top_srcdir) $(CUDA_CPPFLAGS)
 test_sim_libcuda_la_CXXFLAGS = -std=c++17 -pthread -fvisibility=hidden $(WARNINGS)
 test_sim_libcuda_la_LDFLAGS = -rpath /nowhere -version-number 1 -Wl,-Bsymbolic -Wl,-z,nodelete
+
+noinst_LTLIBRARIES += test/sim/libnvidia-ml.la
+test_sim_libnvidia_ml_la_SOURCES = test/sim/nvml/nvml.cpp
+test_sim_libnvidia_ml_la_CXXFLAGS = -std=c++17 $(WARNINGS)
+test_sim_libnvidia_ml_la_LDFLAGS = -rpath /nowhere -version-number 1
 
 support_sources = \
     test/support/buffers.c \
@@ -34,11 +42,14 @@ support_sources = \
 suite_sources = \
     test/mpi/ballot.c \
     test/mpi/collectives.c \
+    test/mpi/corners.c \
     test/mpi/cuda_state.c \
     test/mpi/errors.c \
+    test/mpi/fast_paths.c \
     test/mpi/halves.c \
     test/mpi/neighbors.c \
     test/mpi/reductions.c \
+    test/mpi/reproducible.c \
     test/mpi/requests.c \
     test/mpi/resources.c \
     test/mpi/staging.c
@@ -81,7 +92,8 @@ test_preload_fake_hostname_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 test_preload_other_release_la_SOURCES = test/preload/other_release.c
 test_preload_other_release_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 
-EXTRA_DIST += test/cases.py test/fake-node test/run.py test/site.conf test/unit/ptx_scopes.py
+EXTRA_DIST += test/cases.py test/fake-node test/run.py test/site.conf test/topologies \
+    test/unit/ptx_scopes.py test/unit/tools.py
 
 .PHONY: test-programs
 test-programs: env.sh $(check_PROGRAMS) $(check_LTLIBRARIES) $(check_DATA)

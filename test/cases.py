@@ -18,7 +18,7 @@ class Case:
     shows: tuple = ()  # regular expressions
     once: tuple = ()
     never: tuple = ()
-    needs: tuple = ()  # of: simulator, gpu, root, sessions, fortran, alone (the GPU to itself)
+    needs: tuple = ()  # of: simulator, gpu, switch, root, sessions, fortran, alone (no other case)
     nodes: bool = False
     status: int = 0
 
@@ -37,13 +37,28 @@ def engine(name, **options):
 
 STRICT = {"strict": 1}
 OWN_GPUS = {"GPUCOLL_SIM_DEVICES": 8}
+SLOW_LINKS = {"tuning_file": "{source}/test/topologies/slow-links.tuning"}
 SIMULATOR = ("simulator",)
 SILENT = (r"(?i)gpucoll", r"(?i)cuda")
-PATHS = [(a, p) for a in ("direct", "ring", "tree") for p in ("ll", "simple")]
+PATHS = [("direct", "ll"), ("direct", "simple")]
+PATHS += [(a, p) for p in ("ll", "simple", "ll128") for a in ("ring", "tree")]
+ANY = r"\S+"
+
+
+# The two calls that a graph's ranks may skip are always staged.
+STAGED = (row("host", operation=ANY, note="(?! |a graph)"),)
 
 
 def planning():
-    for name in ("every_size", "every_pattern", "large_sizes", "mixed_members", "notices_faults"):
+    for name in (
+        "every_size",
+        "every_pattern",
+        "aggregated_trees",
+        "levels_and_copies",
+        "large_sizes",
+        "mixed_members",
+        "notices_faults",
+    ):
         yield Case(f"schedules_{name}", f"test/unit/schedules {name}", ranks=0)
     yield Case(
         "ptx_scopes", "{python} {source}/test/unit/ptx_scopes.py kernels/kernels.ptx", ranks=0
@@ -111,7 +126,6 @@ def results():
 def collectives():
     # coll/tuned and coll/han cut blocks by the element, and fail where ranks' types differ.
     plain_stock = {"behind": "basic,libnbc,self,inter"}
-    staged = (row("host", operation=r"\S+"),)
     for seed, (algorithm, protocol) in enumerate(PATHS[1:]):
         names = {"direct": ["direct"], "ring": ["ring", "chain", "pairwise"], "tree": ["tree"]}
         yield suite(
@@ -120,9 +134,22 @@ def collectives():
             ranks=3 + seed % 2,
             settings={"algorithm": algorithm, "protocol": protocol, "share_gpu": 0},
             environment={**OWN_GPUS, "TEST_SEED": seed, "GPUCOLL_SIM_SEED": seed + 1},
-            shows=tuple(row(name, protocol, operation=r"\S+") for name in names[algorithm]),
-            never=staged,
+            shows=tuple(row(name, protocol, operation=ANY) for name in names[algorithm]),
+            never=STAGED,
         )
+    yield suite(
+        "collectives_mixed random_any_memory",
+        "_every_worker",
+        ranks=4,
+        settings={
+            **plain_stock,
+            **SLOW_LINKS,
+            "algorithm": "direct",
+            "protocol": "simple",
+            "share_gpu": 0,
+        },
+        environment=OWN_GPUS,
+    )
     for ranks, gpus in ((2, 1), (3, 3), (4, 1), (5, 2)):
         yield suite(
             "collectives_mixed",
@@ -133,7 +160,7 @@ def collectives():
         )
     yield suite("collectives_long", ranks=2, settings=plain_stock)
     yield suite("collectives_mixed", "_forced_host", settings={**plain_stock, "algorithm": "host"})
-    yield suite("collectives_between_groups", environment={"TEST_SEED": 3}, shows=staged)
+    yield suite("collectives_between_groups", environment={"TEST_SEED": 3}, shows=STAGED)
     yield suite(
         "collectives_mixed",
         "_two_nodes",
@@ -145,8 +172,8 @@ def collectives():
     yield suite(
         "collectives_plain",
         "_no_peer_access",
-        environment={**OWN_GPUS, "GPUCOLL_SIM_PEER_ACCESS": 0},
-        never=staged,
+        environment={**OWN_GPUS, "GPUCOLL_SIM_ISLAND": 1, "GPUCOLL_SIM_LINKS": "pcie"},
+        never=STAGED,
         needs=SIMULATOR,
     )
     yield suite("reduce_local", ranks=1, shows=(row("direct", operation="reduce_local"),))
@@ -155,7 +182,7 @@ def collectives():
     yield suite("neighbors_meet_twice", ranks=2, settings=STRICT)
     yield suite("neighbors_meet_twice", "_ring", ranks=2, settings={**STRICT, "algorithm": "ring"})
     yield suite(
-        "neighbors_in_a_graph", shows=(*staged, row("direct", operation="neighbor_allgather"))
+        "neighbors_in_a_graph", shows=(*STAGED, row("direct", operation="ineighbor_allgather"))
     )
     yield suite("moves_past_four_gibibytes", ranks=2, settings=STRICT, needs=("gpu", "alone"))
     yield Case(
@@ -177,6 +204,218 @@ def requests():
     ):
         yield suite(name, settings=STRICT)
         yield suite(name, "_ring", settings={"algorithm": "ring", "share_gpu": 0})
+
+
+def corners():
+    yield suite(
+        "dup_beside_a_call_between_groups intercommunicator_freed_while_pending bystander_passes_no_count groups_disagree",
+        ranks=4,
+        shows=("one rank called MPI_Allgather and another MPI_Alltoall",),
+    )
+    yield suite("init_beside_idup halves_with_gaps")
+    yield suite(
+        "ranks_without_neighbors",
+        shows=(row("host", operation="neighbor_alltoall", note="a graph's ranks"),),
+    )
+    yield suite("one_type_over_host_and_gpu", settings=STRICT)
+    yield suite(
+        "shares_differ",
+        "_staged",
+        settings={"algorithm": "host"},
+        shows=("rank 1 expects 8 bytes",),
+    )
+
+
+def several_gpus():
+    """Every algorithm, on GPUs that are joined in several ways. One real GPU stands in where it can."""
+
+    def forced(algorithm, protocol, ranks, links, *shown, **options):
+        return suite(
+            "collectives_plain random_gpu_memory",
+            f"_{algorithm}_{protocol}_{ranks}_{links}",
+            ranks=ranks,
+            settings={
+                "algorithm": algorithm,
+                "protocol": protocol,
+                "share_gpu": 0,
+                **options.pop("settings", {}),
+            },
+            environment={
+                "GPUCOLL_SIM_DEVICES": options.pop("gpus", ranks),
+                "GPUCOLL_SIM_LINKS": links,
+                "TEST_SEED": ranks,
+                "GPUCOLL_SIM_SEED": ranks,
+            },
+            shows=tuple(row(algorithm, protocol, operation=name) for name in shown),
+            never=STAGED,
+            **options,
+        )
+
+    striped = (r"\S*allgather\S*", r"\S*reduce_scatter\S*")
+    symmetric = (*striped, r"\S*allreduce\S*", r"\S*bcast\S*", r"i?reduce(_init)?")
+    yield forced("pat", "ll", 8, "ring", *striped)
+    yield forced("pat", "ll128", 3, "switch", *striped)
+    yield forced("pat", "simple", 5, "ring", *striped)
+    yield forced("ring", "simple", 7, "ring", "allreduce", needs=SIMULATOR)
+    yield forced("tree", "simple", 5, "ring", "allreduce", needs=SIMULATOR)
+    yield forced(
+        "copy_engine",
+        "simple",
+        4,
+        "mesh",
+        *(rf"\S*{name}\S*" for name in ("bcast", "allgather", "alltoall", "gather", "scatter")),
+        settings=SLOW_LINKS,
+    )
+    for ranks, gpus in ((2, 2), (8, 8), (5, 3)):
+        yield forced(
+            "nvls",
+            "simple",
+            ranks,
+            "switch",
+            *symmetric,
+            gpus=gpus,
+            needs=("switch",) if ranks == gpus else SIMULATOR,
+        )
+
+    nvls = {"settings": {"algorithm": "nvls"}, "environment": OWN_GPUS, "needs": SIMULATOR}
+    on_a_switch = {**nvls, "needs": ("switch",)}
+    yield suite(
+        "every_op_and_type exact_halves long_message same_bits",
+        "_nvls",
+        shows=(row("nvls", transport="multicast"), row(ANY, note="a switch cannot reduce")),
+        **on_a_switch,
+    )
+    yield suite(
+        "multicast_calls_fail",
+        shows=tuple(row(ANY, note=why) for why in ("creating a", "joining a", "binding to a")),
+        **nvls,
+    )
+    yield suite("multicast_is_shared", ranks=4, **nvls)
+    yield suite(
+        "bound_collectives",
+        shows=tuple(row("nvls_bound", operation=name) for name in symmetric),
+        **on_a_switch,
+    )
+    yield suite("bindings_come_and_go", **nvls)
+    yield suite(
+        "one_sum",
+        "_nvls_on_one_gpu",
+        settings={"algorithm": "nvls"},
+        environment={"CUDA_VISIBLE_DEVICES": 0},
+        shows=(row("direct", note="multicast needs two GPUs"),),
+    )
+    for name, fault, settings, why in (
+        ("no_switch", {"GPUCOLL_SIM_LINKS": "mesh"}, {"algorithm": "nvls"}, "no NVSwitch"),
+        (
+            "broken_switch",
+            {"GPUCOLL_SIM_BROKEN_SWITCH": 1},
+            {"algorithm": "nvls"},
+            "multicast failed its self-test",
+        ),
+        (
+            "lines_on_pcie",
+            {"GPUCOLL_SIM_LINKS": "pcie"},
+            {"protocol": "ll128"},
+            "NVLink does not join",
+        ),
+        (
+            "torn_lines",
+            {"GPUCOLL_SIM_TORN_LINES": 1},
+            {"protocol": "ll128"},
+            "LL128 failed its self-test",
+        ),
+        (
+            "islands",
+            {"GPUCOLL_SIM_LINKS": "pcie", "GPUCOLL_SIM_ISLAND": 2},
+            {},
+            "GPU memory could not be mapped",
+        ),
+        (
+            "stated_topology",
+            {},
+            {"algorithm": "nvls", "topology_file": "{source}/test/topologies/simulated-pcie.txt"},
+            "no NVSwitch",
+        ),
+    ):
+        yield suite(
+            "one_sum",
+            f"_{name}",
+            settings=settings,
+            environment={**OWN_GPUS, **fault},
+            shows=(row(ANY, note=why),),
+            never=(row("nvls"), row(ANY, "ll128")),
+            needs=SIMULATOR,
+        )
+    hidden = " : ".join(f"env CUDA_VISIBLE_DEVICES={gpu} {SUITE} one_sum" for gpu in range(3))
+    yield Case("nvls_with_one_visible_gpu_a_rank", hidden, ranks=1, shows=(row("nvls"),), **nvls)
+    yield suite(
+        "lines_after_other_data",
+        settings={"protocol": "ll128", "share_gpu": 0},
+        environment=OWN_GPUS,
+        shows=(row(ANY, "ll128", operation="iallreduce"),),
+    )
+    yield suite(
+        "copies_launch_no_kernel",
+        settings={**STRICT, **SLOW_LINKS, "algorithm": "copy_engine"},
+        environment=OWN_GPUS,
+        needs=SIMULATOR,
+    )
+    yield suite(
+        "collectives_plain long_message",
+        "_two_levels",
+        ranks=6,
+        settings=SLOW_LINKS,
+        environment={"GPUCOLL_SIM_DEVICES": 2, "GPUCOLL_SIM_LINKS": "mesh"},
+        shows=(row("two_level"),),
+        needs=SIMULATOR,
+    )
+    yield suite(
+        "one_sum",
+        "_bad_tuning_file",
+        settings={"tuning_file": "{source}/test/site.conf"},
+        once=(r"site.conf, line \d+: the file must begin",),
+        shows=(row("direct"),),
+    )
+    yield Case(
+        "a_rank_has_other_tuning",
+        f"{SUITE} one_sum : env OMPI_MCA_coll_gpucoll_tuning_file={SLOW_LINKS['tuning_file']} {SUITE} one_sum",
+        ranks=1,
+        shows=(row("host", note="a rank lacks gpucoll or differs"),),
+    )
+
+
+def reproducible():
+    names = "serial_sums serial_half_sums"
+    serial = {"reproducible": 1}
+    yield suite(
+        names, ranks=4, settings=serial, shows=(row("direct"), row("host", note="host memory"))
+    )
+    yield suite(
+        names,
+        "_own_gpus",
+        ranks=5,
+        settings={**serial, "share_gpu": 0},
+        environment={"GPUCOLL_SIM_DEVICES": 3},
+    )
+    yield suite(
+        names,
+        "_ring",
+        settings={**serial, "algorithm": "ring", "share_gpu": 0},
+        shows=(
+            row("direct", note="the forced choice is not reproducible"),
+            row("chain", operation="scan"),
+        ),
+    )
+    yield suite(names, "_staged", settings={**serial, "algorithm": "host"})
+    yield suite(names, "_two_nodes", ranks=4, nodes=True, settings=serial, needs=SIMULATOR)
+
+
+def tools():
+    script = "{python} {source}/test/unit/tools.py"
+    for name in ("nvswitch", "two_sockets", "mesh", "parameters", "files_as_typed", "bad_files"):
+        yield Case(f"tools_{name}", f"{script} {name}", ranks=0)
+    for name in ("discovery", "tune"):
+        yield Case(f"tools_{name}", f"{script} {name}", ranks=0, needs=SIMULATOR)
 
 
 def staging():
@@ -213,14 +452,14 @@ def staging():
         flags="--mca coll_han_priority 50 --map-by node",
         needs=SIMULATOR,
     )
-    no_peers = {**OWN_GPUS, "GPUCOLL_SIM_PEER_ACCESS": 0}
+    no_peers = {**OWN_GPUS, "GPUCOLL_SIM_ISLAND": 1, "GPUCOLL_SIM_LINKS": "pcie"}
     for algorithm in ("auto", "direct", "ring", "tree"):
         yield suite(
             "random_gpu_memory",
             f"_no_peer_access_{algorithm}",
             settings={"algorithm": algorithm},
             environment=no_peers,
-            shows=(row(r"\S+", transport="shm", note="GPU memory could not"),),
+            shows=(row(ANY, transport="shm", note="GPU memory could not"),),
             never=(row("host"),),
             needs=SIMULATOR,
         )
@@ -233,7 +472,7 @@ def staging():
         ranks=1,
         settings=STRICT,
         environment=OWN_GPUS,
-        shows=(row(r"\S+", transport="ipc"),),
+        shows=(row(ANY, transport="ipc"),),
         needs=SIMULATOR,
     )
     yield suite(
@@ -365,7 +604,7 @@ def errors():
     yield suite(
         "one_sum",
         "_choice_unmet",
-        settings={"protocol": "ll128"},
+        settings={"algorithm": "collnet_chain"},
         shows=(row("direct", note="the forced choice"),),
     )
     yield suite(
@@ -405,11 +644,13 @@ def below_mpi():
     for name in (
         "graph_replay",
         "flags_wrap",
+        "plans_are_reused",
         "kernels_pause_at_once",
         "thread_drives_a_pending_call",
         "leases_cannot_deadlock",
     ):
         yield engine(name, environment={**OWN_GPUS, "GPUCOLL_SIM_SEED": 3})
+    yield engine("multicast_pauses_at_once", environment=OWN_GPUS, needs=SIMULATOR)
     yield engine("put_get_signal_and_message", ranks=2)
     yield engine("service_refuses_other_users", ranks=1, needs=("root",))
     yield engine("telling_a_busy_peer_never_waits", ranks=1)
@@ -448,6 +689,10 @@ GROUPS = (
     results,
     collectives,
     requests,
+    corners,
+    several_gpus,
+    reproducible,
+    tools,
     staging,
     ballot,
     cuda_state,

@@ -48,9 +48,15 @@ class Runner:
         self.major = int(re.search(r"(\d+)\.\d+", version).group(1))
         self.simulated = "test/sim" in self.environment.get("LD_LIBRARY_PATH", "")
         self.has = {"alone", "simulator" if self.simulated else "gpu"}
+        self.has |= {"switch"} if self.simulated or self.has_switch() else set()
         self.has |= {"root"} if os.geteuid() == 0 else set()
         self.has |= {"sessions"} if self.major >= 5 else set()
         self.has |= {"fortran"} if (self.build / "test/mpi/modern_fortran").exists() else set()
+
+    def has_switch(self):
+        """Whether three ranks would each have a GPU, with multicast between them."""
+        info = subprocess.check_output(["gpucoll-info"], env=self.environment, text=True)
+        return re.search(r"^nvls +on", info, re.M) and info.count("multicast yes") >= 3
 
     def expand(self, text):
         return str(text).format(source=SOURCE, build=self.build, python=sys.executable)
@@ -76,7 +82,7 @@ class Runner:
         environment["OMPI_MCA_btl_tcp_disable_family"] = "6"
         environment["FAKE_HOSTNAME_LIBRARY"] = f"{self.build}/test/preload/.libs/fake_hostname.so"
         for name, value in {"report": 1, **case.settings}.items():
-            environment[f"OMPI_MCA_coll_gpucoll_{name}"] = str(value)
+            environment[f"OMPI_MCA_coll_gpucoll_{name}"] = self.expand(value)
         environment.update({name: self.expand(value) for name, value in case.environment.items()})
         return environment
 

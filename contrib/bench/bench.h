@@ -45,9 +45,12 @@ extern bench_t bench;
     X(ALLREDUCE, "allreduce")                                                                      \
     X(BCAST, "bcast")                                                                              \
     X(REDUCE, "reduce")                                                                            \
-    X(REDUCE_SCATTER, "reduce_scatter") X(ALLGATHER, "allgather") X(GATHER, "gather")              \
-        X(SCATTER, "scatter") X(ALLTOALL, "alltoall") X(ALLTOALLV, "alltoallv") X(SCAN, "scan")    \
-            X(EXSCAN, "exscan") X(NEIGHBOR_ALLTOALL, "neighbor_alltoall")
+    X(REDUCE_SCATTER, "reduce_scatter")                                                            \
+    X(ALLGATHER, "allgather")                                                                      \
+    X(GATHER, "gather")                                                                            \
+    X(SCATTER, "scatter")                                                                          \
+    X(ALLTOALL, "alltoall") X(ALLTOALLV, "alltoallv") X(SCAN, "scan") X(EXSCAN, "exscan")          \
+        X(NEIGHBOR_ALLTOALL, "neighbor_alltoall")
 
 typedef enum bench_collective {
 #define BENCH_ENUMERATOR(name, text) BENCH_##name,

@@ -6,13 +6,21 @@
 static gpucoll_settings_t settings = GPUCOLL_DEFAULT_SETTINGS;
 static int finished_calls;
 
+#define PATH(its_algorithm, its_protocol, ...)                                                     \
+    {                                                                                              \
+        .algorithm = GPUCOLL_ALGORITHM_##its_algorithm,                                            \
+        .protocol = GPUCOLL_PROTOCOL_##its_protocol, __VA_ARGS__                                   \
+    }
+
 static const gpucoll_preferences_t every_path[] = {
-    {GPUCOLL_ALGORITHM_DIRECT, GPUCOLL_PROTOCOL_SIMPLE, 0, true},
-    {GPUCOLL_ALGORITHM_DIRECT, GPUCOLL_PROTOCOL_LL, 0, false},
-    {GPUCOLL_ALGORITHM_RING, GPUCOLL_PROTOCOL_LL, 1, false},
-    {GPUCOLL_ALGORITHM_RING, GPUCOLL_PROTOCOL_SIMPLE, 0, false},
-    {GPUCOLL_ALGORITHM_TREE, GPUCOLL_PROTOCOL_LL, 2, false},
-    {GPUCOLL_ALGORITHM_TREE, GPUCOLL_PROTOCOL_SIMPLE, 0, false},
+    PATH(DIRECT, SIMPLE, .share_gpu = true),
+    PATH(DIRECT, LL),
+    PATH(RING, LL, .channels = 1),
+    PATH(RING, SIMPLE),
+    PATH(RING, LL128, .channels = 1),
+    PATH(TREE, LL, .channels = 2),
+    PATH(TREE, SIMPLE),
+    PATH(TREE, LL128),
 };
 
 static gpucoll_status_t agree(void *messenger, uint64_t *values)
@@ -151,6 +159,44 @@ TEST(kernels_pause_at_once, WITH_GPU)
 {
     settings.budget_ns = 1;
     on_every_path(100001, repeat);
+}
+
+/* A mark on the plan survives a repeat, and not a call of another length. */
+TEST(plans_are_reused, WITH_GPU)
+{
+    const buffer_t buffers[] = {ints_create(DEVICE, 1000), ints_create(DEVICE, 1000),
+                                ints_create(DEVICE, 2000)};
+    const gpucoll_shape_t *shape;
+
+    gpucoll_engine_open();
+    gpucoll_track_t *track = create_track(&buffers[0]);
+    gpucoll_choice_t *choice = (gpucoll_choice_t *)gpucoll_track_plan(track, &shape);
+
+    choice->effort.hops = -1;
+    for (int i = 0; i < COUNT(buffers); i++) {
+        run_sum(track, &buffers[i], i);
+        CHECK((choice->effort.hops == -1) == (i < 2));
+    }
+    gpucoll_track_destroy(track);
+    gpucoll_engine_close();
+}
+
+TEST(multicast_pauses_at_once, WITH_GPU)
+{
+    const buffer_t buffer = ints_create(DEVICE, 1000001);
+
+    gpucoll_engine_open();
+    settings.strict = true;
+    settings.budget_ns = 1;
+    settings.model.values[gpucoll_simple_step_us] = 1e-3; /* so that chunks are many */
+    settings.preferences = (gpucoll_preferences_t)PATH(NVLS, SIMPLE, .channels = 2);
+    gpucoll_track_t *track = create_track(&buffer);
+    const gpucoll_shape_t *shape;
+
+    repeat(track, &buffer);
+    CHECK(gpucoll_track_plan(track, &shape)->loops > 2 * GPUCOLL_ARENA_TURNS);
+    gpucoll_track_destroy(track);
+    gpucoll_engine_close();
 }
 
 static void count_finished(const gpucoll_call_t *call, const gpucoll_result_t *result)

@@ -31,6 +31,7 @@ static void gather_in_graph(int repeats)
     const buffer_t output = ints_create(DEVICE, degree);
     int ends[size];
     int edges[size * degree];
+    MPI_Request request;
     MPI_Comm graph;
 
     for (int i = 0; i < size * degree; i++) {
@@ -39,7 +40,8 @@ static void gather_in_graph(int repeats)
     }
     MPI_Graph_create(MPI_COMM_WORLD, size, ends, edges, 0, &graph);
     buffer_write(&input, &rank);
-    MPI_Neighbor_allgather(input.data, 1, MPI_INT, output.data, 1, MPI_INT, graph);
+    MPI_Ineighbor_allgather(input.data, 1, MPI_INT, output.data, 1, MPI_INT, graph, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE); // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
     buffer_expect(&output, edges);
 }
 

@@ -34,7 +34,7 @@ CUresult requested_failure(const char *call)
 
 void find_gpus()
 {
-    const int count = sim::setting("GPUCOLL_SIM_DEVICES", 1);
+    const int count = sim::gpu_count();
     const char *chosen = getenv("CUDA_VISIBLE_DEVICES");
     std::istringstream list(chosen != nullptr ? chosen : "");
 
@@ -70,12 +70,6 @@ CUresult sim::enter(const char *call, bool needs_context)
     return requested_failure(call);
 }
 
-int sim::setting(const char *name, int fallback)
-{
-    const char *value = getenv(name);
-    return value != nullptr ? static_cast<int>(strtol(value, nullptr, 10)) : fallback;
-}
-
 bool sim::is_device(CUdevice device)
 {
     return device >= 0 && device < static_cast<int>(visible_gpus.size());
@@ -88,7 +82,9 @@ int sim::physical_gpu(CUdevice device)
 
 bool sim::can_map(CUdevice device, int owning_gpu)
 {
-    return physical_gpu(device) == owning_gpu || setting("GPUCOLL_SIM_PEER_ACCESS", 1) != 0;
+    const int island = setting("GPUCOLL_SIM_ISLAND", gpu_count());
+
+    return physical_gpu(device) / island == owning_gpu / island;
 }
 
 uint32_t sim::random_below(uint32_t limit)
@@ -146,6 +142,8 @@ CUresult cuGetErrorName(CUresult error, const char **name)
         NAME(CUDA_ERROR_NOT_FOUND)
         NAME(CUDA_ERROR_NOT_INITIALIZED)
         NAME(CUDA_ERROR_NOT_READY)
+        NAME(CUDA_ERROR_NOT_SUPPORTED)
+        NAME(CUDA_ERROR_SYSTEM_NOT_READY)
         NAME(CUDA_ERROR_OUT_OF_MEMORY)
         NAME(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED)
         NAME(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
@@ -206,7 +204,7 @@ CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer)
     return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice /*device*/)
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
     SIM_ENTER();
     switch (attribute) {
@@ -215,6 +213,15 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
         *value = 9;
+        break;
+    case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:
+        *value = sim::pci_domain;
+        break;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+        *value = static_cast<int>(sim::pci_bus_of(sim::physical_gpu(device)));
+        break;
+    case CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED:
+        *value = static_cast<int>(sim::wired_as("switch") && sim::gpu_count() > 1);
         break;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:

@@ -10,6 +10,7 @@
 #include <array>
 #include <csetjmp>
 #include <sched.h>
+#include <thread>
 #include <ucontext.h>
 
 #include "test/sim/thread.h"
@@ -18,6 +19,7 @@ namespace
 {
 
 constexpr size_t stack_bytes = 32 << 10;
+constexpr unsigned warp_threads = 32;
 
 struct Fiber {
     std::unique_ptr<char[]> stack{new char[stack_bytes]};
@@ -25,6 +27,14 @@ struct Fiber {
     unsigned index = 0;
     bool finished = true;
     bool at_barrier = false;
+    bool at_warp_vote = false;
+};
+
+struct Warp {
+    unsigned waiting = 0;
+    bool votes = true;
+    bool verdict = true;
+    std::array<Fiber *, warp_threads> fibers{};
 };
 
 struct Block {
@@ -34,6 +44,7 @@ struct Block {
     bool votes = true;
     bool verdict = true;
     std::vector<std::unique_ptr<Fiber>> fibers;
+    std::array<Warp, 32> warps;
 };
 
 struct Grid {
@@ -106,7 +117,7 @@ void run_once(Block &block)
 {
     grid->block = &block;
     for (const auto &fiber : block.fibers) {
-        if (!fiber->finished && !fiber->at_barrier) {
+        if (!fiber->finished && !fiber->at_barrier && !fiber->at_warp_vote) {
             grid->fiber = fiber.get();
             switch_stacks(grid->scheduler, fiber->place);
         }
@@ -178,30 +189,86 @@ bool sim::block_barrier(bool vote)
     return block->verdict;
 }
 
+/* The last to come wakes the others, but waits its turn like them, so that any may go first. */
+bool sim::warp_agrees(bool vote)
+{
+    Warp &warp = grid->block->warps[grid->fiber->index / warp_threads];
+
+    warp.votes &= vote;
+    warp.fibers[warp.waiting++] = grid->fiber;
+    grid->fiber->at_warp_vote = true;
+    if (warp.waiting == warp_threads) {
+        for (Fiber *fiber : warp.fibers) {
+            fiber->at_warp_vote = false;
+        }
+        warp.verdict = warp.votes;
+        warp.votes = true;
+        warp.waiting = 0;
+    }
+    give_way();
+    return warp.verdict;
+}
+
+bool sim::lines_tear()
+{
+    static const bool tear = setting("GPUCOLL_SIM_TORN_LINES", 0) != 0;
+
+    return tear;
+}
+
+void sim::dawdle_if_lines_tear()
+{
+    if (lines_tear() && thread_index() == 0) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+}
+
 void sim::yield_in_spin()
 {
     give_way();
 }
 
-void *sim::translate(uint64_t address, size_t bytes)
+static const sim::Allocation &allocation_under(uint64_t address, size_t bytes)
 {
     auto &touched = grid->touched;
     auto found = std::find_if(touched.begin(), touched.end(),
                               [address](const auto &a) { return address - a->base < a->bytes; });
 
     if (found == touched.end()) {
-        const auto allocation = find_allocation(address);
+        const auto allocation = sim::find_allocation(address);
         if (!allocation || !allocation->accessible) {
-            fault("a kernel touched memory that is not mapped", address);
+            sim::fault("a kernel touched memory that is not mapped", address);
         }
         found = touched.insert(found, allocation);
     }
-    const Allocation &allocation = **found;
+    const sim::Allocation &allocation = **found;
     if (address + bytes > allocation.base + allocation.bytes) {
-        fault("a kernel ran past an allocation", address);
+        sim::fault("a kernel ran past an allocation", address);
     }
     if (address % bytes != 0) {
-        fault("a kernel made a misaligned access", address);
+        sim::fault("a kernel made a misaligned access", address);
+    }
+    return allocation;
+}
+
+const sim::Copies &sim::translate_multicast(uint64_t address, size_t bytes)
+{
+    thread_local Copies copies;
+    const Allocation &allocation = allocation_under(address, bytes);
+
+    if (!allocation.multicast) {
+        fault("a kernel used multimem on an ordinary address", address);
+    }
+    find_copies(*allocation.multicast, address - allocation.base, &copies);
+    return copies;
+}
+
+void *sim::translate(uint64_t address, size_t bytes)
+{
+    const Allocation &allocation = allocation_under(address, bytes);
+
+    if (allocation.multicast) {
+        fault("a kernel made an ordinary access to a multicast address", address);
     }
     return allocation.backing ? allocation.backing->data + (address - allocation.base)
                               : reinterpret_cast<void *>(address);

@@ -130,7 +130,14 @@ std::shared_ptr<sim::Backing> sim::Backing::create(size_t size, int owning_gpu)
 
 uint64_t sim::reserve_addresses(size_t bytes)
 {
-    return reinterpret_cast<uint64_t>(map_anonymous(bytes, PROT_NONE));
+    /* Whole granules start on one, as the driver's do. */
+    const size_t spare = bytes % granularity == 0 ? granularity : 0;
+    auto *const first = static_cast<char *>(map_anonymous(bytes + spare, PROT_NONE));
+    const size_t skipped = spare > 0 ? -reinterpret_cast<uint64_t>(first) % granularity : 0;
+
+    munmap(first, skipped);
+    munmap(first + skipped + bytes, spare - skipped);
+    return reinterpret_cast<uint64_t>(first + skipped);
 }
 
 CUresult sim::allocate(Kind kind, size_t bytes, CUdevice device, CUdeviceptr *address)

@@ -23,7 +23,7 @@ struct IpcHandle {
     ino_t file;
 };
 
-using Handle = std::shared_ptr<Backing>;
+using Memory = std::shared_ptr<Backing>;
 
 std::mutex reservations_lock;
 auto &reservations = *new std::map<uint64_t, size_t>;
@@ -37,7 +37,7 @@ struct stat status_of(int descriptor)
 }
 
 /* Takes over the descriptor. */
-Handle import(int descriptor)
+Memory import(int descriptor)
 {
     int gpu = 0;
     const off_t bytes = status_of(descriptor).st_size - static_cast<off_t>(sizeof gpu);
@@ -49,18 +49,18 @@ Handle import(int descriptor)
     return std::make_shared<Backing>(descriptor, bytes, gpu);
 }
 
-CUresult hand_out(const Handle &backing, CUmemGenericAllocationHandle *handle, CUresult otherwise)
+CUresult hand_out(const Memory &backing, CUmemGenericAllocationHandle *handle, CUresult otherwise)
 {
     if (!backing) {
         return otherwise;
     }
-    *handle = reinterpret_cast<CUmemGenericAllocationHandle>(new Handle(backing));
+    *handle = reinterpret_cast<CUmemGenericAllocationHandle>(new sim::Handle{backing});
     return CUDA_SUCCESS;
 }
 
-const Handle &backing_of(CUmemGenericAllocationHandle handle)
+const sim::Handle &contents_of(CUmemGenericAllocationHandle handle)
 {
-    return *reinterpret_cast<Handle *>(handle);
+    return *reinterpret_cast<sim::Handle *>(handle);
 }
 
 /* Calls `visit` on the mappings that tile a range. */
@@ -115,7 +115,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigne
     }
     const std::string path =
         "/proc/" + std::to_string(contents.owner) + "/fd/" + std::to_string(contents.descriptor);
-    const Handle backing = import(open(path.c_str(), O_RDWR | O_CLOEXEC));
+    const Memory backing = import(open(path.c_str(), O_RDWR | O_CLOEXEC));
     if (!backing || status_of(backing->descriptor).st_ino != contents.file) {
         return CUDA_ERROR_INVALID_VALUE;
     }
@@ -185,7 +185,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
     if (bytes == 0 || bytes % sim::granularity != 0 || !sim::is_device(properties->location.id)) {
         return CUDA_ERROR_INVALID_VALUE;
     }
-    const Handle backing = Backing::create(bytes, sim::physical_gpu(properties->location.id));
+    const Memory backing = Backing::create(bytes, sim::physical_gpu(properties->location.id));
     if (backing) {
         backing->handle_types = properties->requestedHandleTypes;
     }
@@ -195,7 +195,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
     SIM_ENTER();
-    delete reinterpret_cast<Handle *>(handle);
+    delete reinterpret_cast<sim::Handle *>(handle);
     return CUDA_SUCCESS;
 }
 
@@ -211,10 +211,15 @@ CUresult cuMemExportToShareableHandle(void *descriptor, CUmemGenericAllocationHa
                                       CUmemAllocationHandleType type, unsigned long long /*flags*/)
 {
     SIM_ENTER();
-    if ((backing_of(handle)->handle_types & type) == 0) {
+    if (contents_of(handle).multicast) {
+        return sim::export_multicast(*contents_of(handle).multicast,
+                                     static_cast<int *>(descriptor));
+    }
+    if ((contents_of(handle).backing->handle_types & type) == 0) {
         return CUDA_ERROR_INVALID_VALUE;
     }
-    *static_cast<int *>(descriptor) = fcntl(backing_of(handle)->descriptor, F_DUPFD_CLOEXEC, 0);
+    *static_cast<int *>(descriptor) =
+        fcntl(contents_of(handle).backing->descriptor, F_DUPFD_CLOEXEC, 0);
     return CUDA_SUCCESS;
 }
 
@@ -223,6 +228,10 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
 {
     SIM_ENTER();
     const auto number = static_cast<int>(reinterpret_cast<intptr_t>(descriptor));
+    if (const auto object = sim::import_multicast(number)) {
+        *handle = reinterpret_cast<CUmemGenericAllocationHandle>(new sim::Handle{nullptr, object});
+        return CUDA_SUCCESS;
+    }
     return hand_out(import(fcntl(number, F_DUPFD_CLOEXEC, 0)), handle, CUDA_ERROR_INVALID_VALUE);
 }
 
@@ -233,12 +242,17 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
     size_t reserved = 0;
 
     SIM_ENTER();
-    if (offset != 0 || bytes != backing_of(handle)->bytes || sim::find_allocation(address) ||
-        !sim::find_reservation(address, &base, &reserved) || address + bytes > base + reserved) {
+    const auto &object = contents_of(handle).multicast;
+
+    SIM_TRY(object ? sim::check_mappable(*object, bytes) : CUDA_SUCCESS);
+    if (offset != 0 || (!object && bytes != contents_of(handle).backing->bytes) ||
+        sim::find_allocation(address) || !sim::find_reservation(address, &base, &reserved) ||
+        address + bytes > base + reserved) {
         return CUDA_ERROR_INVALID_VALUE;
     }
-    Allocation mapping{Kind::mapped, address, bytes, nullptr, 0, backing_of(handle)};
+    Allocation mapping{Kind::mapped, address, bytes, nullptr, 0, contents_of(handle).backing};
     mapping.accessible = false;
+    mapping.multicast = object;
     sim::add_allocation(mapping);
     return CUDA_SUCCESS;
 }
@@ -249,7 +263,8 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc
     SIM_ENTER();
     return each_mapping(address, bytes, [access](Allocation &mapping) {
         mapping.device = access->location.id;
-        mapping.accessible = sim::can_map(mapping.device, mapping.backing->gpu);
+        mapping.accessible = mapping.multicast ? sim::has_joined(*mapping.multicast, mapping.device)
+                                               : sim::can_map(mapping.device, mapping.backing->gpu);
         return mapping.accessible ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
     });
 }

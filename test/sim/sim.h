@@ -12,6 +12,8 @@
 #include <memory>
 #include <vector>
 
+#include "test/sim/wiring.h"
+
 /* Opens a driver call: fails if told to, or before cuInit. */
 #define SIM_TRY(expression)                                                                        \
     do {                                                                                           \
@@ -39,7 +41,7 @@ constexpr size_t granularity = size_t{2} << 20;
 
 /* driver.cpp */
 CUresult enter(const char *call, bool needs_context);
-int setting(const char *name, int fallback);
+
 bool is_device(CUdevice device);
 int physical_gpu(CUdevice device);
 bool can_map(CUdevice device, int owning_gpu);
@@ -63,6 +65,14 @@ struct Backing {
     uint64_t handle_types = 0;
 };
 
+class Multicast;
+
+/* What a CUmemGenericAllocationHandle points to: one or the other. */
+struct Handle {
+    std::shared_ptr<Backing> backing;
+    std::shared_ptr<Multicast> multicast{};
+};
+
 enum class Kind { pinned, registered, device, imported, managed, pool, mapped };
 
 struct Allocation {
@@ -75,6 +85,7 @@ struct Allocation {
     uint64_t id = 0;
     int opens = 1;
     bool accessible = true;
+    std::shared_ptr<Multicast> multicast{};
 };
 
 /* memory.cpp */
@@ -88,6 +99,13 @@ void remove_allocations_of(CUcontext context);
 
 /* sharing.cpp */
 bool find_reservation(uint64_t address, uint64_t *base, size_t *bytes);
+
+/* multicast.cpp */
+std::shared_ptr<Multicast> import_multicast(int descriptor); /* none if it is ordinary memory */
+CUresult export_multicast(const Multicast &object, int *descriptor);
+CUresult check_mappable(const Multicast &object, size_t bytes);
+bool has_joined(const Multicast &object, CUdevice device);
+void find_copies(Multicast &object, uint64_t offset, std::vector<void *> *copies);
 
 /* stream.cpp */
 using Work = std::function<void()>;

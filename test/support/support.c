@@ -97,9 +97,11 @@ int error_class(int error)
     return error;
 }
 
+/* Open until the end: opening the tool interface loads every component. */
+static MPI_T_cvar_handle priority;
+
 void enable_gpucoll(bool enabled)
 {
-    static MPI_T_cvar_handle priority;
     int index;
 
     if (priority == NULL) {
@@ -108,10 +110,6 @@ void enable_gpucoll(bool enabled)
         MPI_T_cvar_handle_alloc(index, NULL, &priority, &(int){0});
     }
     CHECK(MPI_T_cvar_write(priority, &(int){enabled ? 100 : -1}) == MPI_SUCCESS);
-    if (enabled) {
-        MPI_T_cvar_handle_free(&priority);
-        MPI_T_finalize();
-    }
 }
 
 uint64_t seed_of_the_case(void)
@@ -164,6 +162,10 @@ int main(int argc, char **argv)
     CHECK(argc > 1);
     for (int i = 1; i < argc; i++) {
         run_case(argv[i], i == 1);
+    }
+    if (priority != NULL) {
+        MPI_T_cvar_handle_free(&priority);
+        MPI_T_finalize();
     }
     MPI_Initialized(&started);
     MPI_Finalized(&finished);

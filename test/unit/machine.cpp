@@ -120,9 +120,18 @@ std::pair<Memory *, uint64_t> Machine::locate(const gpucoll_place_t &place, uint
     auto &spaces = memories_.at(place.rank);
     const gpucoll_member_t &member = shape_.members[place.rank];
 
+    if (place.space == GPUCOLL_ARENA) {
+        REQUIRE(choice_.levels == GPUCOLL_LEVELS_IN_ARENA && member.gpu == place.rank &&
+                place.block < choice_.effort.stripes);
+        REQUIRE(bytes <= uint64_t{choice_.chunk_bytes} * choice_.channels * choice_.loops);
+        REQUIRE(uint64_t{choice_.chunk_bytes} * choice_.channels * choice_.effort.stripes *
+                    GPUCOLL_ARENA_TURNS <=
+                GPUCOLL_ARENA_SLOT_BYTES);
+        return {&spaces[GPUCOLL_ARENA], (uint64_t{place.block} << 40) + place.offset};
+    }
     if (place.space == GPUCOLL_LANE) {
         REQUIRE(gpucoll_plan_lane(&shape_, &choice_, place.rank) != GPUCOLL_LANE_NONE);
-        REQUIRE(place.offset >= GPUCOLL_LANE_BULK_OFFSET &&
+        REQUIRE(place.offset >= GPUCOLL_LANE_DATA_OFFSET &&
                 place.offset + bytes <= GPUCOLL_LANE_BYTES);
         return {&spaces[GPUCOLL_LANE], place.offset};
     }
@@ -155,9 +164,31 @@ void Machine::write(const gpucoll_place_t &place, const Data &data)
 void Machine::check_place(int rank, const gpucoll_stage_t &stage,
                           const gpucoll_place_t &place) const
 {
-    REQUIRE(place.space == GPUCOLL_LANE || place.rank == rank ||
+    REQUIRE(place.space != GPUCOLL_ARENA || place.rank == rank || place.rank == GPUCOLL_EVERYWHERE);
+    REQUIRE(place.space == GPUCOLL_LANE || place.rank == rank || place.rank == GPUCOLL_EVERYWHERE ||
             stage.protocol == GPUCOLL_PROTOCOL_LL ||
             shape_.members[place.rank].sides[place.space].reach == GPUCOLL_REACH_MAPPED);
+}
+
+std::vector<gpucoll_place_t> Machine::copies_of(gpucoll_place_t place) const
+{
+    const gpucoll_space_t space = place.space;
+    std::vector<gpucoll_place_t> copies;
+
+    if (place.rank != GPUCOLL_EVERYWHERE) {
+        return {place};
+    }
+    for (place.rank = 0; place.rank < shape_.size; place.rank++) {
+        if (space != GPUCOLL_ARENA) {
+            place.space =
+                static_cast<gpucoll_space_t>(gpucoll_plan_bound_side(&shape_, place.rank, space));
+            REQUIRE(shape_.members[place.rank].sides[place.space].bindable);
+        }
+        if (shape_.members[place.rank].gpu == place.rank) {
+            copies.push_back(place);
+        }
+    }
+    return copies;
 }
 
 /* The reduction of the first source, of the first two, and so on. */
@@ -171,7 +202,10 @@ std::vector<Data> Machine::gather(int rank, const gpucoll_stage_t &stage,
         const gpucoll_place_t &place = schedules_[rank].places[move.first_place + i];
 
         check_place(rank, stage, place);
-        prefixes.push_back(combine(i > 0 ? prefixes.back() : Data{}, read(place, move.bytes)));
+        for (const gpucoll_place_t &copy : copies_of(place)) {
+            prefixes.push_back(
+                combine(prefixes.empty() ? Data{} : prefixes.back(), read(copy, move.bytes)));
+        }
     }
     return prefixes;
 }
@@ -185,17 +219,21 @@ void Machine::scatter(int rank, const gpucoll_stage_t &stage, const gpucoll_move
 
         REQUIRE(place.space != GPUCOLL_INPUT);
         check_place(rank, stage, place);
-        write(place, move.prefixes ? prefixes.at(i) : prefixes.back());
+        for (const gpucoll_place_t &copy : copies_of(place)) {
+            write(copy, move.prefixes ? prefixes.at(i) : prefixes.back());
+        }
     }
 }
 
-void Machine::run_moves(int rank, uint32_t index)
+void Machine::run_moves(int rank, uint32_t index, int lag)
 {
     const gpucoll_stage_t &stage = schedules_[rank].stages[index];
 
     for (uint32_t i = 0; i < stage.move_count; i++) {
         const gpucoll_move_t &move = schedules_[rank].moves[stage.first_move + i];
-        scatter(rank, stage, move, gather(rank, stage, move));
+        if (move.lag == lag) {
+            scatter(rank, stage, move, gather(rank, stage, move));
+        }
     }
 }
 
@@ -321,9 +359,13 @@ void Machine::run_steps(uint32_t index)
     const bool ll = schedules_[0].stages[index].protocol == GPUCOLL_PROTOCOL_LL;
     const uint64_t fifo_bytes = uint64_t{GPUCOLL_FIFO_SLOTS} * program.slot_bytes;
 
+    const bool lines = schedules_[0].stages[index].protocol == GPUCOLL_PROTOCOL_LL128;
+
     REQUIRE(program.chunk_bytes * (ll ? 2 : 1) <= program.slot_bytes);
-    REQUIRE(fifo_bytes * program.links * program.channels <=
-            (ll ? GPUCOLL_LANE_PACKET_BYTES : GPUCOLL_LANE_BULK_BYTES));
+    REQUIRE(!lines || (program.chunk_bytes <= program.slot_bytes / 1024 * 960 &&
+                       program.slot_bytes % 1024 == 0));
+    REQUIRE(!(ll || lines) || program.chunk_bytes <= (ll ? 512 * 16 : 64 * 960));
+    REQUIRE(fifo_bytes * program.links * program.channels <= GPUCOLL_LANE_DATA_BYTES);
     REQUIRE(program.channels <= GPUCOLL_MAX_CHANNELS &&
             static_cast<int>(program.channels) <= shape_.sm_count);
     for (const gpucoll_schedule_t &schedule : schedules_) {
@@ -360,11 +402,14 @@ void Machine::run(bool reversed)
             } else if (first.stages[start].protocol == GPUCOLL_PROTOCOL_LL) {
                 run_packets(start);
             } else {
-                for (const int rank : order) {
-                    REQUIRE(schedules_[rank].stage_count == first.stage_count);
+                for (int i = 0; i < (first.lag + 1) * shape_.size; i++) {
+                    const int rank = order[i % shape_.size];
+
+                    REQUIRE(schedules_[rank].stage_count == first.stage_count &&
+                            schedules_[rank].lag == first.lag);
                     for (uint32_t stage = start; stage <= end; stage++) {
                         REQUIRE(schedules_[rank].stages[stage].meet == first.stages[stage].meet);
-                        run_moves(rank, stage);
+                        run_moves(rank, stage, i / shape_.size);
                     }
                 }
             }

@@ -84,7 +84,8 @@ class Machine
     gpucoll_place_t place_of_step(int rank, gpucoll_space_t side, uint64_t offset) const;
     bool try_step(int rank, uint32_t channel, const gpucoll_step_t &step,
                   std::vector<Links> &fifos);
-    void run_moves(int rank, uint32_t stage);
+    std::vector<gpucoll_place_t> copies_of(gpucoll_place_t place) const;
+    void run_moves(int rank, uint32_t stage, int lag);
     void run_packets(uint32_t stage);
     void run_channel(uint32_t channel);
     void run_steps(uint32_t stage);
@@ -92,7 +93,7 @@ class Machine
     const gpucoll_shape_t &shape_;
     const gpucoll_choice_t &choice_;
 
-    std::vector<std::array<Memory, GPUCOLL_LANE + 1>> memories_;
+    std::vector<std::array<Memory, GPUCOLL_ARENA + 1>> memories_;
     std::vector<gpucoll_schedule_t> schedules_;
 };
 

@@ -5,7 +5,9 @@ import sys
 from pathlib import Path
 
 ptx = Path(sys.argv[1]).read_text()
-accesses = set(re.findall(r"^\s*(?:@\S+\s+)?((?:ld|st|atom|red|fence|membar)\.[\w.:]+)", ptx, re.M))
+accesses = set(
+    re.findall(r"^\s*(?:@\S+\s+)?((?:ld|st|atom|red|fence|membar|multimem)\.[\w.:]+)", ptx, re.M)
+)
 shared_with_others = {a for a in accesses if not re.search(r"\.(param|const)\b", a)}
 
 # The control block is the one thing at GPU scope, and holds only 64-bit words.
@@ -14,14 +16,28 @@ control = {
     "st.relaxed.gpu.global.u64",
     "atom.acq_rel.gpu.global.add.u64",
 }
-for access in shared_with_others - control - {"ld.global.nc.u64"}:  # that one reads layout tables
-    assert re.match(r"(ld|st)\.(relaxed|acquire|release)\.sys\.global\.", access), access
+layout_table = "ld.global.nc.u64"
+for access in shared_with_others - control - {layout_table, "fence.proxy.alias"}:
+    assert re.match(
+        r"(multimem\.)?(ld|ld_reduce|st)\.(relaxed|acquire|release)\.sys\.global\.", access
+    ), access
+
+multimem = [
+    "multimem.ld_reduce.relaxed.sys.global.add.v4.f32",
+    "multimem.ld_reduce.relaxed.sys.global.add.acc::f32.v4.bf16x2",
+    "multimem.st.relaxed.sys.global.v4.f32",
+    "multimem.st.release.sys.global.u64",
+]
+if int(re.search(r"\.target sm_(\d+)", ptx)[1]) < 90:
+    multimem = []
 
 for name, needed in {
     "gpucoll_steps_simple": ["ld.acquire.sys.global.u64", "st.release.sys.global.u64"],
     "gpucoll_barrier": ["ld.acquire.sys.global.u64", "st.release.sys.global.u64"],
     "gpucoll_steps_ll": ["ld.relaxed.sys.global.v2.u64", "st.relaxed.sys.global.v2.u64"],
     "gpucoll_packets": ["ld.relaxed.sys.global.v2.u64", "st.relaxed.sys.global.v2.u64"],
+    "gpucoll_steps_ll128": ["ld.relaxed.sys.global.v4.u32", "bar.warp.sync"],
+    "gpucoll_multicast": ["fence.proxy.alias", "ld.acquire.sys.global.u64", *multimem],
     "gpucoll_move": ["st.release.sys.global.u32"],
     "gpucoll_repack": ["st.release.sys.global.u32"],
     "gpucoll_short_move": ["st.release.sys.global.u32"],
@@ -30,12 +46,21 @@ for name, needed in {
     for instruction in needed:
         assert instruction in body, (name, instruction)
 
+# A turn's accesses lie between two alias fences: after the credit is seen, and before it is given.
+turn = ptx.split(".entry gpucoll_multicast(")[1].split(".entry ")[0]
+order = "".join(
+    {"fence": "F", "multimem.st.rele": "P"}.get(found, "M")
+    for found in re.findall(r"fence(?=\.proxy)|multimem\.st\.rele|multimem", turn)
+)
+assert re.fullmatch("FM+FP" if multimem else "FF", order), order
+
 for source in (Path(__file__).parents[2] / "kernels").glob("*.cuh"):
     text = source.read_text()
     assert source.name == "device.cuh" or not re.search(
         r"\basm\b|__threadfence|atomic[A-Z]", text
     ), source
     assert (
-        source.name in ("device.cuh", "frame.cuh", "steps.cuh", "barrier.cuh")
+        source.name
+        in ("device.cuh", "frame.cuh", "steps.cuh", "barrier.cuh", "multicast.cuh", "line_test.cuh")
         or "_control(" not in text
     ), source

@@ -11,7 +11,8 @@ namespace
 
 const gpucoll_algorithm_t algorithms[] = {GPUCOLL_ALGORITHM_DIRECT, GPUCOLL_ALGORITHM_RING,
                                           GPUCOLL_ALGORITHM_TREE};
-const gpucoll_protocol_t protocols[] = {GPUCOLL_PROTOCOL_LL, GPUCOLL_PROTOCOL_SIMPLE};
+const gpucoll_protocol_t protocols[] = {GPUCOLL_PROTOCOL_LL, GPUCOLL_PROTOCOL_LL128,
+                                        GPUCOLL_PROTOCOL_SIMPLE};
 
 gpucoll_preferences_t forced(gpucoll_algorithm_t algorithm, gpucoll_protocol_t protocol,
                              int channels)
@@ -28,6 +29,9 @@ gpucoll_preferences_t forced(gpucoll_algorithm_t algorithm, gpucoll_protocol_t p
 /* Long enough to go round every FIFO several times. */
 uint64_t long_bytes(gpucoll_protocol_t protocol)
 {
+    if (protocol == GPUCOLL_PROTOCOL_LL128) {
+        return 3000001;
+    }
     return protocol == GPUCOLL_PROTOCOL_LL ? 700001 : 90000001;
 }
 
@@ -37,11 +41,21 @@ void every_size()
         for (const gpucoll_algorithm_t algorithm : algorithms) {
             for (const gpucoll_protocol_t protocol : protocols) {
                 for (const uint64_t bytes : {uint64_t{1}, uint64_t{20001}, long_bytes(protocol)}) {
-                    const Trial trial({GPUCOLL_ALLREDUCE, size, bytes, size % 2 == 0},
-                                      forced(algorithm, protocol, 1 + size % 3));
+                    /* The protocols differ only in chunk size, so they take turns at long calls on
+                     * many ranks. */
+                    if (bytes > 20001 && size > 9 && protocol != protocols[size % 3]) {
+                        continue;
+                    }
+                    Trial trial({GPUCOLL_ALLREDUCE, size, bytes, size % 2 == 0},
+                                forced(algorithm, protocol, 1 + size % 3));
 
-                    REQUIRE(trial.check().as_preferred || (algorithm == GPUCOLL_ALGORITHM_DIRECT &&
-                                                           bytes == long_bytes(protocol)));
+                    trial.wiring = size % 4;
+
+                    REQUIRE(
+                        trial.check().unmet == nullptr ||
+                        (algorithm == GPUCOLL_ALGORITHM_DIRECT &&
+                         protocol != GPUCOLL_PROTOCOL_SIMPLE &&
+                         (bytes == long_bytes(protocol) || protocol == GPUCOLL_PROTOCOL_LL128)));
                 }
             }
         }
@@ -59,22 +73,89 @@ void every_pattern()
                  kind++) {
                 for (const gpucoll_algorithm_t algorithm : algorithms) {
                     const gpucoll_protocol_t protocol =
-                        protocols[(size / 4 + kind + algorithm) % 2];
+                        protocols[(size / 4 + kind + algorithm) % 3];
                     const Call call{static_cast<gpucoll_pattern_t>(pattern),
                                     size,
                                     size < 10 ? long_bytes(protocol) : 20001,
                                     kind % 2 == 0,
                                     (size * 2 / 3 + kind) % size,
                                     kind >= 2};
-                    const gpucoll_choice_t choice =
-                        Trial(call, forced(algorithm, protocol, 1 + size % 3)).check();
+                    Trial trial(call, forced(algorithm, protocol, 1 + size % 3));
+
+                    trial.wiring = (size + pattern) % 4;
+                    const gpucoll_choice_t choice = trial.check();
 
                     seen.insert(gpucoll_choice_name(&choice));
                 }
             }
         }
     }
-    REQUIRE(seen == std::set<std::string>({"direct", "ring", "tree", "chain", "pairwise"}));
+    for (const char *name : {"direct", "ring", "tree", "chain", "pairwise"}) {
+        REQUIRE(seen.count(name) == 1);
+    }
+}
+
+void aggregated_trees()
+{
+    for (int size = 2; size <= 16; size++) {
+        for (int i = 0; i < 24; i++) {
+            const gpucoll_protocol_t protocol = protocols[i % 3];
+            Trial trial({i / 3 % 2 == 0 ? GPUCOLL_ALLGATHER : GPUCOLL_REDUCE_SCATTER, size,
+                         i < 12 ? 5 : long_bytes(protocol) / 4, i / 6 % 2 == 0},
+                        forced(GPUCOLL_ALGORITHM_PAT, protocol, 1 + i % 2));
+
+            trial.wiring = (size + i) % 4;
+            const gpucoll_choice_t choice = trial.check();
+
+            REQUIRE(choice.algorithm == GPUCOLL_ALGORITHM_PAT &&
+                    1 << static_cast<int>(choice.effort.hops) < 2 * size);
+        }
+    }
+}
+
+/* Ranks take the GPUs in turn or in runs. */
+void levels_and_copies()
+{
+    const gpucoll_algorithm_t wanted[] = {GPUCOLL_ALGORITHM_DIRECT, GPUCOLL_ALGORITHM_NVLS,
+                                          GPUCOLL_ALGORITHM_NVLS, GPUCOLL_ALGORITHM_COPY_ENGINE};
+    std::mt19937_64 random(2); // NOLINT(cert-msc32-c,cert-msc51-cpp)
+    std::set<std::pair<std::string, int>> seen;
+
+    for (int count = 0; count < 8000; count++) {
+        const int gpus = 2 + static_cast<int>(random() % 7);
+        const int size = gpus + static_cast<int>(random() % 2 * (random() % 57));
+        const int run = random() % 2 == 0 ? 0 : (size + gpus - 1) / gpus;
+        const Call call{static_cast<gpucoll_pattern_t>(random() % (GPUCOLL_EXSCAN + 1)),
+                        size,
+                        (1 + random() % (uint64_t{1} << random() % 23)) *
+                            (random() % 2 == 0 ? 16 : 1),
+                        random() % 2 == 0,
+                        static_cast<int>(random() % size),
+                        random() % 2 == 0};
+        Trial trial(call, forced(wanted[count % 4], GPUCOLL_PROTOCOL_SIMPLE, 0));
+
+        if (call.pattern == GPUCOLL_ALLTOALL && size > 16) {
+            continue;
+        }
+        for (int rank = 0; rank < size; rank++) {
+            trial.members[rank].gpu = run > 0 ? rank - rank % run : rank % gpus;
+            for (gpucoll_blocks_t &side : trial.members[rank].sides) {
+                side.bindable = count % 4 == 1;
+            }
+        }
+        const gpucoll_choice_t choice = trial.check();
+
+        seen.emplace(gpucoll_choice_name(&choice), call.pattern);
+    }
+    for (const int pattern : {GPUCOLL_ALLREDUCE, GPUCOLL_ALLGATHER, GPUCOLL_REDUCE_SCATTER,
+                              GPUCOLL_BROADCAST, GPUCOLL_REDUCE}) {
+        for (const char *name : {"two_level", "nvls", "nvls_bound"}) {
+            REQUIRE(seen.count({name, pattern}) == 1);
+        }
+    }
+    for (int pattern = GPUCOLL_BROADCAST; pattern < GPUCOLL_REDUCE; pattern++) {
+        REQUIRE(seen.count({"copy_engine", pattern}) == 1);
+    }
 }
 
 void large_sizes()
@@ -85,17 +166,17 @@ void large_sizes()
     for (const int size : {65, 100, 255, 256, 257, 1000, 4095, 4096}) {
         const uint64_t ring_bytes = size <= 1000 ? size * 512 : 20001;
 
-        REQUIRE(Trial({GPUCOLL_ALLREDUCE, size, ring_bytes, true}, ring).check().as_preferred);
-        REQUIRE(Trial({GPUCOLL_ALLREDUCE, size, 600001, true}, tree).check().as_preferred);
+        REQUIRE(Trial({GPUCOLL_ALLREDUCE, size, ring_bytes, true}, ring).check().unmet == nullptr);
+        REQUIRE(Trial({GPUCOLL_ALLREDUCE, size, 600001, true}, tree).check().unmet == nullptr);
         for (const gpucoll_pattern_t pattern :
              {GPUCOLL_BROADCAST, GPUCOLL_REDUCE, GPUCOLL_EXSCAN}) {
-            REQUIRE(Trial({pattern, size, 20001, true, size / 3}, ring).check().as_preferred);
-            REQUIRE(Trial({pattern, size, 20001, true, size / 3}, tree).check().as_preferred);
+            REQUIRE(Trial({pattern, size, 20001, true, size / 3}, ring).check().unmet == nullptr);
+            REQUIRE(Trial({pattern, size, 20001, true, size / 3}, tree).check().unmet == nullptr);
         }
     }
     for (const gpucoll_pattern_t pattern :
          {GPUCOLL_ALLGATHER, GPUCOLL_REDUCE_SCATTER, GPUCOLL_ALLTOALL}) {
-        REQUIRE(Trial({pattern, 129, 100}, ring).check().as_preferred);
+        REQUIRE(Trial({pattern, 129, 100}, ring).check().unmet == nullptr);
     }
 }
 
@@ -156,16 +237,18 @@ void notices_faults()
 {
     expect_fault(GPUCOLL_ALGORITHM_TREE, "deadlocked",
                  [](int /*rank*/, gpucoll_schedule_t *schedule) {
-                     gpucoll_route_t &route = schedule->program.routes[0];
-                     route.phases[1].lag *= 10;
-                     route.turns += route.phases[1].lag;
+                     schedule->program.phases[1].lag *= 10;
+                     schedule->program.routes[0].turns += schedule->program.phases[1].lag;
                  });
     expect_fault(GPUCOLL_ALGORITHM_RING, "contributors",
                  [](int rank, gpucoll_schedule_t *schedule) {
-                     schedule->program.routes[0].phases[1].action.reads_input = rank != 3;
+                     schedule->program.phases[1].action.reads_input = rank != 3;
                  });
-    expect_fault(GPUCOLL_ALGORITHM_DIRECT, "bits",
-                 [](int /*rank*/, gpucoll_schedule_t *schedule) { schedule->places[1].rank = 0; });
+    expect_fault(GPUCOLL_ALGORITHM_DIRECT, "bits", [](int /*rank*/, gpucoll_schedule_t *schedule) {
+        if (schedule->place_count > 1) {
+            schedule->places[1].rank = 0;
+        }
+    });
 }
 
 } // namespace
@@ -175,6 +258,8 @@ int main(int argc, char **argv)
     try {
         const std::map<std::string, void (*)()> cases{{"every_size", every_size},
                                                       {"every_pattern", every_pattern},
+                                                      {"aggregated_trees", aggregated_trees},
+                                                      {"levels_and_copies", levels_and_copies},
                                                       {"large_sizes", large_sizes},
                                                       {"mixed_members", mixed_members},
                                                       {"notices_faults", notices_faults}};

@@ -166,9 +166,34 @@ void Trial::verify(Machine &machine) const
     }
 }
 
+static gpucoll_fabric_t weave(const std::vector<gpucoll_member_t> &members, int wiring)
+{
+    std::vector<gpucoll_site_t> sites(members.size());
+    gpucoll_fabric_t fabric;
+
+    for (size_t rank = 0; rank < members.size(); rank++) {
+        sites[rank].gpu = members[rank].gpu + 1;
+        sites[rank].multicast = true;
+        sites[rank].switch_links = wiring == 0 ? GPUCOLL_MAX_NVLINKS : 0;
+        sites[rank].position.numa = members[rank].gpu % std::max(wiring, 1);
+    }
+    gpucoll_fabric_weave(
+        &fabric, static_cast<int>(sites.size()),
+        [](const void *all, int rank) { return static_cast<const gpucoll_site_t *>(all) + rank; },
+        sites.data());
+    fabric.no_lines = nullptr;
+    return fabric;
+}
+
 gpucoll_choice_t Trial::check(Sabotage sabotage) const
 {
+    static const gpucoll_model_t model = GPUCOLL_DEFAULT_MODEL;
+    const gpucoll_fabric_t fabric = weave(members, wiring);
     gpucoll_shape_t shape{};
+
+    shape.fabric = &fabric;
+    shape.model = &model;
+    shape.reduction = {GPUCOLL_TYPE_INT32, GPUCOLL_OPERATOR_SUM, 0};
 
     shape.pattern = call_.pattern;
     shape.root = call_.pattern == GPUCOLL_ALLREDUCE ? 0 : call_.root;
@@ -180,7 +205,7 @@ gpucoll_choice_t Trial::check(Sabotage sabotage) const
 
     const gpucoll_choice_t choice = gpucoll_plan_choose(&shape);
     REQUIRE(choice.algorithm != GPUCOLL_ALGORITHM_HOST);
-    for (int order = 0; order < (choice.workers > 0 ? 2 : 1); order++) {
+    for (int order = 0; order < (choice.effort.spins ? 1 : 2); order++) {
         Machine machine(shape, choice);
 
         machine.sabotage = sabotage;

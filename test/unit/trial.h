@@ -26,6 +26,7 @@ class Trial
     gpucoll_choice_t check(Sabotage sabotage = nullptr) const;
 
     std::vector<gpucoll_member_t> members;
+    int wiring = 0; /* 0: a switch. Else the GPUs are on PCIe, and take so many sockets in turn. */
 
   private:
     struct Origin {

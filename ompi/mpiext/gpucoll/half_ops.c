@@ -1,8 +1,9 @@
-/* To Open MPI these are user-defined ops, so they work on host memory, and without the component.
- */
+/* To Open MPI these are user-defined ops, so they work on host memory and without the component. */
 #include "ompi/mpiext/gpucoll/half_ops.h"
 
-#include <stddef.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #pragma GCC visibility push(default)
 #include "ompi/mpiext/gpucoll/mpi-ext-gpucoll.h"
@@ -14,14 +15,12 @@
     X(FLOAT16, SUM)                                                                                \
     X(FLOAT16, MIN) X(FLOAT16, MAX) X(BFLOAT16, SUM) X(BFLOAT16, MIN) X(BFLOAT16, MAX)
 
-static inline void reduce(gpucoll_type_t type, gpucoll_operator_t op, const uint16_t *in,
-                          uint16_t *inout, int count, MPI_Datatype datatype)
+static inline void reduce_dense(gpucoll_type_t type, gpucoll_operator_t op, const uint16_t *in,
+                                uint16_t *inout, MPI_Count bytes)
 {
     const bool brain = type == GPUCOLL_TYPE_BFLOAT16;
-    MPI_Count bytes = 0;
 
-    PMPI_Type_size_x(datatype, &bytes);
-    for (MPI_Count i = 0; i < count * bytes / 2; i++) {
+    for (MPI_Count i = 0; i < bytes / 2; i++) {
         const float a = brain ? gpucoll_widen_bfloat16(in[i]) : gpucoll_widen_float16(in[i]);
         const float b = brain ? gpucoll_widen_bfloat16(inout[i]) : gpucoll_widen_float16(inout[i]);
         if (op == GPUCOLL_OPERATOR_SUM) {
@@ -30,6 +29,48 @@ static inline void reduce(gpucoll_type_t type, gpucoll_operator_t op, const uint
             inout[i] = in[i];
         }
     }
+}
+
+/* An op has no way to return an error. */
+static void give_up(const char *why, int error)
+{
+    fprintf(stderr, "gpucoll: an op of MPIX_Op_create_half %s.\n", why);
+    PMPI_Abort(MPI_COMM_WORLD, error);
+}
+
+static inline void reduce(gpucoll_type_t type, gpucoll_operator_t op, const void *in, void *inout,
+                          int count, MPI_Datatype datatype)
+{
+    MPI_Count size;
+    MPI_Count lower;
+    MPI_Count extent;
+    MPI_Count span;
+
+    PMPI_Type_size_x(datatype, &size);
+    PMPI_Type_get_extent_x(datatype, &lower, &extent);
+    PMPI_Type_get_true_extent_x(datatype, &lower, &span);
+    if (size % 2 != 0) {
+        give_up("got a datatype of an odd size; use MPI_UINT16_T", MPI_ERR_TYPE);
+    }
+    if (lower == 0 && extent == size && span == size) {
+        reduce_dense(type, op, in, inout, count * size);
+        return;
+    }
+    uint16_t *packed = size <= INT_MAX ? malloc(2 * (size_t)size + 1) : NULL;
+
+    if (packed == NULL) {
+        give_up("has no memory to pack an element in", MPI_ERR_NO_MEM);
+        return;
+    }
+    for (MPI_Count at = 0, i = 0; i < count; i++, at += extent) {
+        PMPI_Pack((const char *)in + at, 1, datatype, packed, (int)size, &(int){0}, MPI_COMM_SELF);
+        PMPI_Pack((char *)inout + at, 1, datatype, packed + size / 2, (int)size, &(int){0},
+                  MPI_COMM_SELF);
+        reduce_dense(type, op, packed, packed + size / 2, size);
+        PMPI_Unpack(packed + size / 2, (int)size, &(int){0}, (char *)inout + at, 1, datatype,
+                    MPI_COMM_SELF);
+    }
+    free(packed);
 }
 
 #define DEFINE(type, op)                                                                           \

@@ -4,7 +4,9 @@
 
 #include <chrono>
 #include <cstdint>
+#include <cstring>
 
+#include "kernels/multimem.h"
 #include "test/sim/thread.h"
 
 #define GPUCOLL_INLINE static inline
@@ -25,6 +27,7 @@ namespace gpucoll
 using sim::block_count;
 using sim::block_index;
 using sim::thread_index;
+using sim::warp_agrees;
 
 struct Vector {
     uint32_t word[4];
@@ -114,6 +117,67 @@ GPUCOLL_INLINE void store_flagged(uint64_t address, uint64_t first, uint64_t sec
     __atomic_store_n(&halves[0], first, __ATOMIC_RELAXED);
     __atomic_store_n(&halves[1], second, __ATOMIC_RELAXED);
 }
+
+/* A flag is loaded first and stored last, which is all that a whole line's arrival gives. */
+GPUCOLL_INLINE Vector load_line(uint64_t address)
+{
+    const uint64_t *words = reach<uint64_t>(address, sizeof(Vector));
+    const bool has_flag = thread_index() % 8 == 7;
+    uint64_t halves[2] = {0, __atomic_load_n(&words[1], __ATOMIC_ACQUIRE)};
+    Vector v;
+
+    warp_agrees(true);
+    halves[0] = __atomic_load_n(&words[0], __ATOMIC_RELAXED);
+    halves[1] = has_flag ? halves[1] : __atomic_load_n(&words[1], __ATOMIC_RELAXED);
+    memcpy(&v, halves, sizeof v);
+    return v;
+}
+
+GPUCOLL_INLINE void store_line(uint64_t address, Vector v)
+{
+    auto *words = reach<uint64_t>(address, sizeof(Vector));
+    uint64_t halves[2];
+
+    memcpy(halves, &v, sizeof v);
+    if ((thread_index() % 8 == 7) != sim::lines_tear()) {
+        warp_agrees(true);
+        sim::dawdle_if_lines_tear();
+        __atomic_store_n(&words[0], halves[0], __ATOMIC_RELAXED);
+        __atomic_store_n(&words[1], halves[1], __ATOMIC_RELEASE);
+    } else {
+        memcpy(words, halves, sizeof halves);
+        warp_agrees(true);
+    }
+}
+
+template <gpucoll_multimem_t reduction>
+GPUCOLL_INLINE Vector reduce_everywhere(uint64_t address)
+{
+#define GPUCOLL_NAME(type, op, name, cut) name,
+    static const char *const names[] = {nullptr, GPUCOLL_MULTIMEM_REDUCTIONS(GPUCOLL_NAME)};
+#undef GPUCOLL_NAME
+    static const sim::Reducer reducer = sim::reducer_named(names[reduction]);
+    Vector v;
+
+    reducer(sim::translate_multicast(address, sizeof v), &v);
+    return v;
+}
+
+GPUCOLL_INLINE void store_everywhere(uint64_t address, Vector v)
+{
+    for (void *copy : sim::translate_multicast(address, sizeof v)) {
+        memcpy(copy, &v, sizeof v);
+    }
+}
+
+GPUCOLL_INLINE void publish_everywhere(uint64_t address, uint64_t value)
+{
+    for (void *copy : sim::translate_multicast(address, sizeof value)) {
+        __atomic_store_n(static_cast<uint64_t *>(copy), value, __ATOMIC_RELEASE);
+    }
+}
+
+GPUCOLL_INLINE void alias_fence() {}
 
 GPUCOLL_INLINE uint64_t acquire_counter(uint64_t address)
 {

@@ -11,11 +11,14 @@ typedef struct mca_coll_gpucoll_parameters {
     bool report;
     int priority;
     char *behind;
+    char *tuning_file;
+    char *topology_file;
 } mca_coll_gpucoll_parameters_t;
 
 extern mca_coll_gpucoll_parameters_t mca_coll_gpucoll_parameters;
 
 void mca_coll_gpucoll_register_parameters(const mca_base_component_t *component);
+void mca_coll_gpucoll_read_files(void);
 
 typedef enum mca_coll_gpucoll_form {
     MCA_COLL_GPUCOLL_BLOCKING,
@@ -77,6 +80,8 @@ typedef struct mca_coll_gpucoll_call {
     ompi_request_t *stock_request; /* the one under way */
     ompi_request_t **slots;        /* a staged persistent call's stock requests */
     size_t slot_count;
+    int serial_tag;                         /* 0 until its first serial reduction */
+    struct mca_coll_gpucoll_serial *serial; /* the one under way */
 } mca_coll_gpucoll_call_t;
 
 /* module.c */
@@ -98,6 +103,7 @@ bool mca_coll_gpucoll_has_root(gpucoll_pattern_t pattern);
 
 /* neighbors.c: as many as there are in the topology, in its order. */
 int mca_coll_gpucoll_neighbor_count(ompi_communicator_t *comm, gpucoll_space_t side);
+bool mca_coll_gpucoll_has_destination(ompi_communicator_t *comm);
 void mca_coll_gpucoll_neighbors(ompi_communicator_t *comm, gpucoll_space_t side,
                                 gpucoll_neighbor_t *neighbors);
 
@@ -113,6 +119,17 @@ gpucoll_status_t mca_coll_gpucoll_test_stock(const gpucoll_call_t *call);
 
 void mca_coll_gpucoll_release_early_ranks(const gpucoll_call_t *call, uint64_t bytes,
                                           uint32_t element_bytes);
+
+/* serial.c: reductions of host memory in rank order. Both return as hand_over does. */
+bool mca_coll_gpucoll_needs_serial(const mca_coll_gpucoll_call_t *call);
+gpucoll_status_t mca_coll_gpucoll_serial_begin(mca_coll_gpucoll_call_t *call,
+                                               const mca_coll_gpucoll_arguments_t *arguments,
+                                               bool preparing);
+gpucoll_status_t mca_coll_gpucoll_serial_test(mca_coll_gpucoll_call_t *call);
+
+/* request.c: during an init, waits until the calls started before it have made their stock calls.
+ */
+void mca_coll_gpucoll_await_turn(const mca_coll_gpucoll_module_t *module);
 
 /* blocking.c and request.c */
 

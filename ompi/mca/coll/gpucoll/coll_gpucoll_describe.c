@@ -165,7 +165,10 @@ static int describe_movement(mca_coll_gpucoll_call_t *call, int contributes, int
         }
         return error;
     default:
-        return describe_both(call, send, pattern == GPUCOLL_NEIGHBOR_ALLGATHER ? 1 : PER_NEIGHBOR,
+        return describe_both(call, send,
+                             pattern == GPUCOLL_NEIGHBOR_ALLGATHER
+                                 ? mca_coll_gpucoll_has_destination(call->module->comm)
+                                 : PER_NEIGHBOR,
                              receive, PER_NEIGHBOR);
     }
 }
@@ -183,6 +186,28 @@ bool mca_coll_gpucoll_has_root(gpucoll_pattern_t pattern)
            pattern == GPUCOLL_SCATTER || pattern == GPUCOLL_REDUCE;
 }
 
+/*
+ * The bindings drop a call whose counts are 0 before it gets here. In these calls that is legal on
+ * some ranks only, whose votes the others would wait for.
+ */
+static const char *why_alone(const mca_coll_gpucoll_call_t *call)
+{
+    const mca_coll_gpucoll_collective_t collective = call->arguments.collective;
+
+    if (call->form != MCA_COLL_GPUCOLL_BLOCKING) {
+        return call->module->roster.remote_size > 0 && call->super.common_size &&
+                       mca_coll_gpucoll_has_root(call->super.pattern)
+                   ? call->module->roster.why_no_board
+                   : NULL;
+    }
+    if (collective != MCA_COLL_GPUCOLL_Neighbor_allgather &&
+        collective != MCA_COLL_GPUCOLL_Neighbor_alltoall) {
+        return NULL;
+    }
+    return OMPI_COMM_IS_CART(call->module->comm) ? NULL
+                                                 : "a graph's ranks may skip it; use the v form";
+}
+
 int mca_coll_gpucoll_describe(mca_coll_gpucoll_call_t *call)
 {
     const mca_coll_gpucoll_arguments_t *arguments = &call->arguments;
@@ -195,7 +220,7 @@ int mca_coll_gpucoll_describe(mca_coll_gpucoll_call_t *call)
     super->pattern = patterns[arguments->collective];
     super->kind = (uint8_t)arguments->collective;
     super->kind_names = names;
-    super->root = arguments->root;
+    super->root = inter && is_root ? roster->rank : arguments->root;
     super->hand_over = mca_coll_gpucoll_hand_over;
     super->release_early_ranks = mca_coll_gpucoll_release_early_ranks;
     super->test_stock =
@@ -210,20 +235,15 @@ int mca_coll_gpucoll_describe(mca_coll_gpucoll_call_t *call)
             MPI_IN_PLACE &&
         !inter && (is_root || !rooted);
     super->common_size = has_common_size(arguments->collective);
-    super->may_go_ahead =
-        super->pattern == GPUCOLL_ALLREDUCE && call->form == MCA_COLL_GPUCOLL_BLOCKING;
-
+    super->own_stock = mca_coll_gpucoll_needs_serial(call);
+    super->may_go_ahead = super->pattern == GPUCOLL_ALLREDUCE &&
+                          call->form == MCA_COLL_GPUCOLL_BLOCKING && !super->own_stock;
     const int error = gpucoll_pattern_reduces(super->pattern)
                           ? describe_reduction(call, contributes, is_root)
                           : describe_movement(call, contributes, is_root);
-    /*
-     * The bindings drop empty calls on some ranks only, and blocking ones on the ranks that stand
-     * by in a root's group. In the later forms those have to vote, to make as many stock calls as
-     * all.
-     */
-    const bool all_vote = inter && rooted && call->form != MCA_COLL_GPUCOLL_BLOCKING;
-    super->only_queued = super->common_size && !all_vote &&
-                         super->sides[GPUCOLL_INPUT].first.bytes == 0 &&
+    super->why_alone = why_alone(call);
+    /* The bindings drop empty calls on some ranks only, and so on those that stand by a root. */
+    super->only_queued = super->common_size && super->sides[GPUCOLL_INPUT].first.bytes == 0 &&
                          super->sides[GPUCOLL_OUTPUT].first.bytes == 0;
     return error;
 }

@@ -53,7 +53,9 @@ mca_coll_base_module_t *mca_coll_gpucoll_comm_query(ompi_communicator_t *comm, i
 {
     gpucoll_roster_t roster;
 
-    if (mca_coll_gpucoll_parameters.priority < 0 || !mca_common_gpucoll_survey(comm, &roster)) {
+    if (mca_coll_gpucoll_parameters.priority < 0 ||
+        !mca_common_gpucoll_survey(comm, &roster,
+                                   mca_coll_gpucoll_parameters.settings.preferences.reproducible)) {
         return NULL;
     }
     mca_coll_gpucoll_module_t *module = OBJ_NEW(mca_coll_gpucoll_module_t);
@@ -73,7 +75,10 @@ gpucoll_track_t *mca_coll_gpucoll_track(const mca_coll_gpucoll_module_t *module,
     if (sequence->track == NULL) {
         gpucoll_roster_t roster = module->roster;
 
-        sequence->messenger = (mca_common_gpucoll_messenger_t){.comm = module->comm, .tag = tag};
+        sequence->messenger = (mca_common_gpucoll_messenger_t){
+            .comm = module->comm,
+            .local = module->comm->c_local_comm,
+            .tag = tag + (roster.remote_size > 0 ? MCA_COMMON_GPUCOLL_TAGS_BETWEEN_GROUPS : 0)};
         roster.agree = mca_common_gpucoll_agree;
         roster.messenger = &sequence->messenger;
         roster.host_only = mca_common_gpucoll_asserts_host_memory(module->comm);

@@ -54,3 +54,15 @@ void mca_coll_gpucoll_neighbors(ompi_communicator_t *comm, gpucoll_space_t side,
         }
     }
 }
+
+bool mca_coll_gpucoll_has_destination(ompi_communicator_t *comm)
+{
+    const int count = mca_coll_gpucoll_neighbor_count(comm, GPUCOLL_INPUT);
+
+    for (int i = 0; OMPI_COMM_IS_CART(comm) && i < count / 2; i++) {
+        if (comm->c_topo->mtc.cart->dims[i] > 1 || comm->c_topo->mtc.cart->periods[i] != 0) {
+            return true;
+        }
+    }
+    return count > 0 && !OMPI_COMM_IS_CART(comm);
+}

@@ -4,6 +4,7 @@
 #include "opal/util/show_help.h"
 
 #include "kernels/lane.h"
+#include "opal/mca/common/gpucoll/team/tuning.h"
 
 mca_coll_gpucoll_parameters_t mca_coll_gpucoll_parameters;
 
@@ -24,11 +25,18 @@ static const struct parameter {
     {"algorithm", MCA_BASE_VAR_TYPE_INT, AT(settings.preferences.algorithm), algorithms,
      "The algorithm for collectives on GPU memory; auto picks by a cost model"},
     {"protocol", MCA_BASE_VAR_TYPE_INT, AT(settings.preferences.protocol), protocols,
-     "How data is signalled: ll by flagged packets, simple by fences; auto picks by a cost model"},
+     "How data is signalled: ll by flagged packets, ll128 by flagged lines, simple by fences; auto "
+     "picks by a cost model"},
     {"channels", MCA_BASE_VAR_TYPE_INT, AT(settings.preferences.channels), NULL,
-     "The most thread blocks that a ring or tree uses; 0 is up to 32, by size"},
+     "The most thread blocks that a pipelined algorithm uses; 0 is up to 32, by size"},
     {"share_gpu", MCA_BASE_VAR_TYPE_BOOL, AT(settings.preferences.share_gpu), NULL,
      "Let one kernel serve all ranks of a GPU; 0 makes them act as if each had its own"},
+    {"reproducible", MCA_BASE_VAR_TYPE_BOOL, AT(settings.preferences.reproducible), NULL,
+     "Reduce in rank order, so that results have the same bits at any size and placement"},
+    {"tuning_file", MCA_BASE_VAR_TYPE_STRING, AT(tuning_file), NULL,
+     "Constants for the cost model, as gpucoll-tune writes them"},
+    {"topology_file", MCA_BASE_VAR_TYPE_STRING, AT(topology_file), NULL,
+     "How the node's GPUs are joined, as gpucoll-info writes it; by default that is found out"},
     {"map_buffers", MCA_BASE_VAR_TYPE_BOOL, AT(settings.map_buffers), NULL,
      "Let peers map the program's GPU buffers; 0 sends all data through gpucoll's own scratch"},
     {"strict", MCA_BASE_VAR_TYPE_BOOL, AT(settings.strict), NULL,
@@ -74,5 +82,33 @@ void mca_coll_gpucoll_register_parameters(const mca_base_component_t *component)
         opal_show_help(MCA_COMMON_GPUCOLL_HELP, "bad-number", true, "coll_gpucoll_channels",
                        *channels, 0, GPUCOLL_MAX_CHANNELS);
         *channels = 0;
+    }
+}
+
+static bool is_given(const char *path)
+{
+    return path != NULL && *path != '\0';
+}
+
+static bool is_read(gpucoll_status_t status, const char *parameter)
+{
+    if (status != GPUCOLL_OK) {
+        opal_show_help(MCA_COMMON_GPUCOLL_HELP, "bad-file", true, parameter, gpucoll_explanation());
+    }
+    return status == GPUCOLL_OK;
+}
+
+void mca_coll_gpucoll_read_files(void)
+{
+    static gpucoll_topology_t topology;
+
+    if (is_given(*AT(tuning_file))) {
+        is_read(gpucoll_tuning_read(*AT(tuning_file), AT(settings.model)),
+                "coll_gpucoll_tuning_file");
+    }
+    if (is_given(*AT(topology_file)) &&
+        is_read(gpucoll_topology_read(*AT(topology_file), &topology),
+                "coll_gpucoll_topology_file")) {
+        *AT(settings.topology) = &topology;
     }
 }

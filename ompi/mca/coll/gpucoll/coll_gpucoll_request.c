@@ -228,26 +228,23 @@ int mca_coll_gpucoll_start(mca_coll_base_module_t *super,
     return MPI_SUCCESS;
 }
 
-/* An init is collective and may wait. Every rank started the queued calls before it, so they drain.
- */
-int mca_coll_gpucoll_init(mca_coll_base_module_t *super,
-                          const mca_coll_gpucoll_arguments_t *arguments, ompi_info_t *info,
-                          ompi_request_t **prepared)
+void mca_coll_gpucoll_await_turn(const mca_coll_gpucoll_module_t *module)
 {
-    mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
-    mca_coll_gpucoll_request_t *request;
-    gpucoll_result_t result = {.status = GPUCOLL_ERR_NO_MEMORY,
-                               .explanation = "out of host memory"};
-    int error = create(module, arguments, MCA_COLL_GPUCOLL_PERSISTENT, &request);
-
-    if (error != MPI_SUCCESS) {
-        return error;
-    }
-    while (!queue_is_empty(module)) {
+    while (!gpucoll_track_is_at_hold(module->nonblocking.track)) {
         opal_progress();
     }
+}
+
+static int prepare(mca_coll_gpucoll_request_t *request,
+                   const mca_coll_gpucoll_arguments_t *arguments, ompi_info_t *info,
+                   ompi_request_t **prepared)
+{
+    mca_coll_gpucoll_module_t *module = request->call.module;
     gpucoll_track_t *track =
         mca_coll_gpucoll_track(module, &request->own_sequence, MCA_COMMON_GPUCOLL_TAG_BLOCKING);
+    gpucoll_result_t result = {.status = GPUCOLL_ERR_NO_MEMORY,
+                               .explanation = "out of host memory"};
+
     request->call.info = info;
     if (track != NULL) {
         request->persistent =
@@ -257,10 +254,36 @@ int mca_coll_gpucoll_init(mca_coll_base_module_t *super,
         *prepared = &request->super.super;
         return MPI_SUCCESS;
     }
-    error = mca_coll_gpucoll_conclude(&request->call, &result);
+    const int error = mca_coll_gpucoll_conclude(&request->call, &result);
+
     OBJ_RELEASE(request);
-    return error != MPI_SUCCESS
-               ? error
-               : mca_coll_gpucoll_call_stock(module, arguments, MCA_COLL_GPUCOLL_PERSISTENT, info,
-                                             prepared);
+    if (error != MPI_SUCCESS) {
+        return error;
+    }
+    mca_coll_gpucoll_await_turn(module);
+    return mca_coll_gpucoll_call_stock(module, arguments, MCA_COLL_GPUCOLL_PERSISTENT, info,
+                                       prepared);
+}
+
+/*
+ * An init is collective and may wait. A pending MPI_Comm_idup starts calls meanwhile, which must
+ * not overtake it on some ranks, so it holds its place in the queue.
+ */
+int mca_coll_gpucoll_init(mca_coll_base_module_t *super,
+                          const mca_coll_gpucoll_arguments_t *arguments, ompi_info_t *info,
+                          ompi_request_t **prepared)
+{
+    mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
+    gpucoll_track_t *queue =
+        mca_coll_gpucoll_track(module, &module->nonblocking, MCA_COMMON_GPUCOLL_TAG_NONBLOCKING);
+    mca_coll_gpucoll_request_t *request;
+    int error = queue != NULL ? create(module, arguments, MCA_COLL_GPUCOLL_PERSISTENT, &request)
+                              : MPI_ERR_NO_MEM;
+
+    if (error == MPI_SUCCESS) {
+        gpucoll_track_hold(queue);
+        error = prepare(request, arguments, info, prepared);
+        gpucoll_track_let_go(queue);
+    }
+    return error;
 }

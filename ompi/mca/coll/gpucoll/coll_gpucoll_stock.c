@@ -115,6 +115,12 @@ gpucoll_status_t mca_coll_gpucoll_hand_over(const gpucoll_call_t *super,
     const mca_coll_gpucoll_arguments_t arguments = staged_arguments(call, staged);
 
     if (staged->preparing) {
+        mca_coll_gpucoll_await_turn(call->module);
+    }
+    if (super->own_stock) {
+        return mca_coll_gpucoll_serial_begin(call, &arguments, staged->preparing);
+    }
+    if (staged->preparing) {
         call->stock_error = prepare_slot(call, &arguments);
     } else if (call->form == MCA_COLL_GPUCOLL_PERSISTENT) {
         call->stock_request = call->slots[staged->slot];
@@ -135,6 +141,9 @@ gpucoll_status_t mca_coll_gpucoll_test_stock(const gpucoll_call_t *super)
 {
     mca_coll_gpucoll_call_t *call = (mca_coll_gpucoll_call_t *)super;
 
+    if (super->own_stock) {
+        return mca_coll_gpucoll_serial_test(call);
+    }
     if (!REQUEST_COMPLETE(call->stock_request)) {
         return GPUCOLL_BUSY;
     }

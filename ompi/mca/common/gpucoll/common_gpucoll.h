@@ -39,16 +39,24 @@ int mca_common_gpucoll_publish(const gpucoll_settings_t *settings, int priority)
 void mca_common_gpucoll_forget_peers(void);
 
 /* Fills in all but the messenger. False if the stock components can have the communicator. */
-bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *roster);
+bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *roster,
+                               bool even_without_gpus);
 
 bool mca_common_gpucoll_asserts_host_memory(ompi_communicator_t *comm);
 
 /* Point-to-point tags that Open MPI leaves unused, and that no wildcard matches. */
-enum { MCA_COMMON_GPUCOLL_TAG_BLOCKING = -3, MCA_COMMON_GPUCOLL_TAG_NONBLOCKING = -4 };
+enum {
+    MCA_COMMON_GPUCOLL_TAG_SERIAL = -2,
+    MCA_COMMON_GPUCOLL_TAG_BLOCKING = -3,
+    MCA_COMMON_GPUCOLL_TAG_NONBLOCKING = -4,
+    /* Added for an intercommunicator, whose local communicator has agreements of its own. */
+    MCA_COMMON_GPUCOLL_TAGS_BETWEEN_GROUPS = -2,
+};
 
-/* Carries a team's agreements. Starts zeroed but for the communicator and the tag. */
+/* Carries a team's agreements. Starts zeroed but for the communicators and the tag. */
 typedef struct mca_common_gpucoll_messenger {
     ompi_communicator_t *comm;
+    ompi_communicator_t *local; /* an intercommunicator forgets it when freed */
     int tag;
     /* Between two groups: a call's root, as the call names it, can stand for its whole group. */
     bool root_alone;

@@ -72,8 +72,8 @@ gpucoll_status_t mca_common_gpucoll_agree(void *state, uint64_t *values)
     const bool inter = OMPI_COMM_IS_INTER(comm);
 
     for (; messenger->phase < (inter ? 3 : 1); messenger->phase++) {
-        GPUCOLL_TRY(run_phase(messenger, values,
-                              inter && messenger->phase != 1 ? comm->c_local_comm : comm));
+        GPUCOLL_TRY(
+            run_phase(messenger, values, inter && messenger->phase != 1 ? messenger->local : comm));
     }
     messenger->phase = 0;
     return GPUCOLL_OK;

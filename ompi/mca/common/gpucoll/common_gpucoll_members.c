@@ -25,9 +25,10 @@ int mca_common_gpucoll_publish(const gpucoll_settings_t *settings, int priority)
     const gpucoll_preferences_t *preferences = &settings->preferences;
     char text[128];
     const int length = snprintf(
-        text, sizeof text, "%d.%d.%d %d %d %d %d %d %d", GPUCOLL_VERSION_MAJOR,
+        text, sizeof text, "%d.%d.%d %d %d %d %d %d %d %d %x", GPUCOLL_VERSION_MAJOR,
         GPUCOLL_VERSION_MINOR, GPUCOLL_VERSION_PATCH, preferences->algorithm, preferences->protocol,
-        preferences->channels, preferences->share_gpu, settings->strict, priority);
+        preferences->channels, preferences->share_gpu, preferences->reproducible, settings->strict,
+        priority, opal_uicrc(&settings->model, sizeof settings->model));
 
     cards = OBJ_NEW(opal_hash_table_t);
     if (cards == NULL || opal_hash_table_init(cards, 64) != OPAL_SUCCESS) {
@@ -85,7 +86,8 @@ static bool survey_group(ompi_group_t *group, uint64_t *all_cards)
     return true;
 }
 
-bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *roster)
+bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *roster,
+                               bool even_without_gpus)
 {
     const bool inter = OMPI_COMM_IS_INTER(comm);
     const bool spans_nodes = ompi_group_have_remote_peers(comm->c_local_group) ||
@@ -111,7 +113,7 @@ bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *rost
         (inter && !survey_group(comm->c_remote_group, &all_cards))) {
         return without_ballot(roster, "a rank lacks gpucoll or differs");
     }
-    return (all_cards & HAS_DRIVER) != 0;
+    return (all_cards & HAS_DRIVER) != 0 || even_without_gpus;
 }
 
 static bool is_host_kind(const char *kind)

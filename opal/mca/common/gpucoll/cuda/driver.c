@@ -22,10 +22,11 @@ static void load(void)
 #define RESOLVE(name)                                                                              \
     missing += (*(void **)&found.name = dlsym(library, SYMBOL_NAME(name))) == NULL;
     GPUCOLL_DRIVER_CALLS(RESOLVE)
+    loaded = missing == 0;
+    GPUCOLL_MULTICAST_CALLS(RESOLVE)
 #undef RESOLVE
-    if (missing == 0) {
+    if (loaded) {
         gpucoll_driver = found;
-        loaded = true;
     }
 }
 

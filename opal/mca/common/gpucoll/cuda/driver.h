@@ -17,6 +17,7 @@
     X(cuCtxPushCurrent)                                                                            \
     X(cuDeviceGet)                                                                                 \
     X(cuDeviceGetAttribute)                                                                        \
+    X(cuDeviceGetCount)                                                                            \
     X(cuDeviceGetUuid)                                                                             \
     X(cuDevicePrimaryCtxRelease)                                                                   \
     X(cuDevicePrimaryCtxRetain)                                                                    \
@@ -32,6 +33,7 @@
     X(cuMemAddressFree)                                                                            \
     X(cuMemAddressReserve)                                                                         \
     X(cuMemAlloc)                                                                                  \
+    X(cuMemCreate)                                                                                 \
     X(cuMemExportToShareableHandle)                                                                \
     X(cuMemFree)                                                                                   \
     X(cuMemFreeHost)                                                                               \
@@ -62,16 +64,25 @@
     X(cuStreamWriteValue64)                                                                        \
     X(cuThreadExchangeStreamCaptureMode)
 
+/* From 12.1 on. An older driver says that no device has multicast. */
+#define GPUCOLL_MULTICAST_CALLS(X)                                                                 \
+    X(cuMulticastAddDevice)                                                                        \
+    X(cuMulticastBindAddr)                                                                         \
+    X(cuMulticastCreate)                                                                           \
+    X(cuMulticastGetGranularity)                                                                   \
+    X(cuMulticastUnbind)
+
 typedef struct gpucoll_driver {
 #define GPUCOLL_DRIVER_FIELD(name) __typeof__(name) *(name);
     GPUCOLL_DRIVER_CALLS(GPUCOLL_DRIVER_FIELD)
+    GPUCOLL_MULTICAST_CALLS(GPUCOLL_DRIVER_FIELD)
 #undef GPUCOLL_DRIVER_FIELD
 } gpucoll_driver_t;
 
 /* All NULL until gpucoll_driver_load has returned true. */
 GPUCOLL_EXPORT extern gpucoll_driver_t gpucoll_driver;
 
-/* Whether this node has a driver with every call above. */
+/* Whether this node has a driver of CUDA 12.0 or later. */
 GPUCOLL_EXPORT bool gpucoll_driver_load(void);
 
 /* CUDA_ERROR_NOT_READY is GPUCOLL_BUSY; any other error is explained by naming the call. */

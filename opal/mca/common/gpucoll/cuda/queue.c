@@ -27,9 +27,7 @@ static void destroy(gpucoll_queue_t *queue)
         if (queue->mailbox != NULL) {
             gpucoll_driver.cuMemFreeHost((void *)queue->mailbox);
         }
-        if (queue->staging != NULL) {
-            gpucoll_driver.cuMemFreeHost(queue->staging);
-        }
+
         gpucoll_context_leave(visit);
     }
     free(queue);
@@ -112,15 +110,6 @@ gpucoll_status_t gpucoll_queue_equip(gpucoll_queue_t *queue)
     GPUCOLL_TRY(GPUCOLL_CUDA(cuMemHostAlloc, &mailbox, sizeof(gpucoll_mailbox_t),
                              CU_MEMHOSTALLOC_DEVICEMAP));
     queue->mailbox = memset(mailbox, 0, sizeof(gpucoll_mailbox_t));
-    return GPUCOLL_OK;
-}
-
-gpucoll_status_t gpucoll_queue_staging(gpucoll_queue_t *queue, void **staging)
-{
-    if (queue->staging == NULL) {
-        GPUCOLL_TRY(GPUCOLL_CUDA(cuMemHostAlloc, &queue->staging, GPUCOLL_STAGING_BYTES, 0));
-    }
-    *staging = queue->staging;
     return GPUCOLL_OK;
 }
 

@@ -8,8 +8,6 @@
 
 #include "opal/mca/common/gpucoll/cuda/context.h"
 
-enum { GPUCOLL_STAGING_BYTES = 4 << 20 };
-
 typedef struct gpucoll_queue {
     struct gpucoll_queue *next;
     gpucoll_context_t *context;
@@ -24,7 +22,6 @@ typedef struct gpucoll_queue {
     CUdeviceptr tables; /* made by gpucoll_queue_reserve_tables */
     size_t table_bytes;
 
-    void *staging; /* pinned; made by gpucoll_queue_staging */
 } gpucoll_queue_t;
 
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_queue_take(gpucoll_context_t *context,
@@ -33,7 +30,6 @@ GPUCOLL_EXPORT void gpucoll_queue_give_back(gpucoll_queue_t *queue);
 
 /* Readies it to launch kernels. */
 gpucoll_status_t gpucoll_queue_equip(gpucoll_queue_t *queue);
-gpucoll_status_t gpucoll_queue_staging(gpucoll_queue_t *queue, void **staging);
 
 gpucoll_status_t gpucoll_queue_reserve_tables(gpucoll_queue_t *queue, size_t bytes);
 

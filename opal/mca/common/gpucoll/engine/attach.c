@@ -9,17 +9,21 @@ static bool is_own(const gpucoll_op_t *op, gpucoll_place_t place)
 /* Even our own lane needs mapping if it is in host memory. */
 static bool needs_mapping(const gpucoll_op_t *op, gpucoll_place_t place)
 {
+    if (place.rank == GPUCOLL_EVERYWHERE || place.space == GPUCOLL_ARENA) {
+        return false;
+    }
     return !is_own(op, place) || (place.space == GPUCOLL_LANE && op->lane->context == NULL);
 }
 
 static gpucoll_status_t attach_place(gpucoll_op_t *op, gpucoll_place_t place)
 {
+    if (!needs_mapping(op, place) ||
+        op->track->peers[place.rank].remotes[place.space].handle != NULL) {
+        return GPUCOLL_OK;
+    }
     gpucoll_peer_t *peer = &op->track->peers[place.rank];
     gpuproxy_remote_t *remote = &peer->remotes[place.space];
 
-    if (remote->handle != NULL || !needs_mapping(op, place)) {
-        return GPUCOLL_OK;
-    }
     if (peer->endpoint == NULL) {
         const gpuproxy_address_t address = {
             gpucoll_board_seat(&op->track->team.board, place.rank)->process, true};
@@ -86,7 +90,7 @@ gpucoll_status_t gpucoll_op_attach(gpucoll_op_t *op)
             GPUCOLL_TRY(attach_stage(op, &schedule->stages[stage]));
         }
     }
-    return op->kept ? attach_all_lanes(op) : GPUCOLL_OK;
+    return op->kept || op->probing ? attach_all_lanes(op) : GPUCOLL_OK;
 }
 
 void gpucoll_op_detach(gpucoll_op_t *op, gpucoll_space_t from_space)
@@ -132,7 +136,7 @@ uint64_t gpucoll_op_address(const gpucoll_op_t *op, gpucoll_place_t place)
 
 static bool is_host_buffer(const gpucoll_op_t *op, gpucoll_place_t place)
 {
-    return is_own(op, place) && place.space != GPUCOLL_LANE &&
+    return is_own(op, place) && place.space <= GPUCOLL_OUTPUT &&
            op->vote.reach[place.space] == GPUCOLL_REACH_HOST;
 }
 

@@ -16,7 +16,18 @@ _Static_assert(sizeof(gpucoll_vote_t) <= GPUCOLL_RECORD_BYTES, "a vote fits a re
 enum { BYTES_WORTH_MESSAGES = 256 << 10, BYTES_WORTH_WAITING = 4 << 10 };
 
 /* A minimum travels as the maximum of complements. */
-enum { FAILURE, ANY_GPU, MOST_BYTES, FEWEST_BYTES, LARGEST_ELEMENT, SMALLEST_ELEMENT };
+enum {
+    FAILURE,
+    ANY_GPU,
+    MOST_BYTES,
+    FEWEST_BYTES,
+    LARGEST_ELEMENT,
+    SMALLEST_ELEMENT,
+    LAST_KIND,
+    FIRST_KIND,
+    HIGHEST_ROOT,
+    LOWEST_ROOT
+};
 
 static const gpucoll_vote_t *vote_of(const gpucoll_board_t *board, int rank)
 {
@@ -56,7 +67,7 @@ static gpucoll_state_t leave_to_stock(gpucoll_op_t *op)
 }
 
 /* The other ranks may be making the stock call itself, so this rank must make the same one. */
-static gpucoll_state_t go_alone(gpucoll_op_t *op, bool allowed)
+static gpucoll_state_t go_alone(gpucoll_op_t *op, const char *why, bool allowed)
 {
     if (op->result->status != GPUCOLL_OK) {
         return GPUCOLL_STATE_DONE;
@@ -65,8 +76,7 @@ static gpucoll_state_t go_alone(gpucoll_op_t *op, bool allowed)
         return leave_to_stock(op);
     }
     op->result->alone = true;
-    return gpucoll_staging_choose(op, GPUCOLL_STAGING_WHOLE, op->track->team.roster.why_no_board,
-                                  allowed);
+    return gpucoll_staging_choose(op, GPUCOLL_STAGING_WHOLE, why, allowed);
 }
 
 gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
@@ -74,6 +84,9 @@ gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
     gpucoll_team_t *team = &op->track->team;
     gpucoll_vote_t *vote = &op->vote;
 
+    if (op->call->why_alone != NULL) {
+        return go_alone(op, op->call->why_alone, false);
+    }
     if (team->roster.ballot == GPUCOLL_BALLOT_BOARD) {
         /* The stock call keeps it from getting two rounds ahead of a rank that is still reading. */
         vote->eager = op->context == NULL && op->call->may_go_ahead &&
@@ -93,8 +106,9 @@ gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
     const bool worth_a_round = team->roster.remote_size > 0 ||
                                (op->call->common_size && vote->bytes >= BYTES_WORTH_MESSAGES);
     if (team->roster.ballot == GPUCOLL_BALLOT_NONE || !worth_a_round) {
-        return go_alone(op, team->roster.ballot == GPUCOLL_BALLOT_MESSAGES &&
-                                vote->bytes < BYTES_WORTH_MESSAGES);
+        return go_alone(op, team->roster.why_no_board,
+                        team->roster.ballot == GPUCOLL_BALLOT_MESSAGES &&
+                            vote->bytes < BYTES_WORTH_MESSAGES);
     }
     team->values[FAILURE] = op->result->status;
     team->values[ANY_GPU] = vote->gpu != 0;
@@ -102,7 +116,38 @@ gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
     team->values[FEWEST_BYTES] = ~vote->bytes;
     team->values[LARGEST_ELEMENT] = element_key(vote);
     team->values[SMALLEST_ELEMENT] = vote->bytes > 0 ? ~element_key(vote) : 0;
+    team->values[LAST_KIND] = vote->kind;
+    team->values[FIRST_KIND] = ~(uint64_t)vote->kind;
+    team->values[HIGHEST_ROOT] = (uint64_t)MAX(vote->root, 0);
+    team->values[LOWEST_ROOT] = vote->root >= 0 ? ~(uint64_t)vote->root : 0;
     return GPUCOLL_STATE_POLLING;
+}
+
+static gpucoll_status_t compare_extremes(const gpucoll_op_t *op, const uint64_t *values)
+{
+    const gpucoll_call_t *call = op->call;
+    /* In these, what one group sends may be more than what it gets. */
+    const bool lopsided =
+        op->track->team.roster.remote_size > 0 &&
+        (call->pattern == GPUCOLL_ALLGATHER || call->pattern == GPUCOLL_ALLTOALL ||
+         call->pattern == GPUCOLL_REDUCE_SCATTER);
+
+    if (values[LAST_KIND] != ~values[FIRST_KIND]) {
+        return gpucoll_fail(GPUCOLL_ERR_MISMATCH, "one rank called %s and another %s",
+                            call->kind_names[~values[FIRST_KIND]],
+                            call->kind_names[values[LAST_KIND]]);
+    }
+    if (values[HIGHEST_ROOT] > ~values[LOWEST_ROOT]) {
+        return gpucoll_fail(GPUCOLL_ERR_MISMATCH,
+                            "one rank named root %" PRIu64 " and another root %" PRIu64,
+                            ~values[LOWEST_ROOT], values[HIGHEST_ROOT]);
+    }
+    if (call->common_size && !lopsided && values[MOST_BYTES] != ~values[FEWEST_BYTES]) {
+        return gpucoll_fail(GPUCOLL_ERR_MISMATCH,
+                            "one rank passed %" PRIu64 " bytes and another %" PRIu64,
+                            ~values[FEWEST_BYTES], values[MOST_BYTES]);
+    }
+    return GPUCOLL_OK;
 }
 
 gpucoll_state_t gpucoll_ballot_poll(gpucoll_op_t *op)
@@ -120,10 +165,10 @@ gpucoll_state_t gpucoll_ballot_poll(gpucoll_op_t *op)
     if (values[ANY_GPU] == 0) {
         return leave_to_stock(op);
     }
-    if (team->roster.remote_size == 0 && values[MOST_BYTES] != ~values[FEWEST_BYTES]) {
-        return fail(op, gpucoll_fail(GPUCOLL_ERR_MISMATCH,
-                                     "one rank passed %" PRIu64 " bytes and another %" PRIu64,
-                                     ~values[FEWEST_BYTES], values[MOST_BYTES]));
+    const gpucoll_status_t fault = compare_extremes(op, values);
+
+    if (fault != GPUCOLL_OK) {
+        return fail(op, fault);
     }
     choose_staging(op, values[MOST_BYTES],
                    values[LARGEST_ELEMENT] == ~values[SMALLEST_ELEMENT] ? values[LARGEST_ELEMENT]
@@ -235,6 +280,7 @@ gpucoll_state_t gpucoll_ballot_count(gpucoll_op_t *op)
     const gpucoll_vote_t *first = vote_of(board, 0);
     const gpucoll_status_t fault = find_fault(op);
     const char *why = NULL;
+    bool comparable = true;
 
     if (fault != GPUCOLL_OK) {
         return fail_together(op, fault);
@@ -254,14 +300,18 @@ gpucoll_state_t gpucoll_ballot_count(gpucoll_op_t *op)
             op->staging = GPUCOLL_STAGING_WHOLE;
         }
         why = why != NULL ? why : why_staged(op, vote, first);
+        comparable &= !vote->scattered && (element_key(vote) == element_key(first) ||
+                                           !gpucoll_pattern_reduces(op->call->pattern));
         track->peers[rank].vote = *vote;
     }
+    why = why == NULL && track->settings->preferences.algorithm == GPUCOLL_ALGORITHM_HOST ? "forced"
+                                                                                          : why;
     if (why != NULL) {
-        return gpucoll_staging_choose(op, op->staging, why, false);
-    }
-    if (track->settings->preferences.algorithm == GPUCOLL_ALGORITHM_HOST) {
-        return gpucoll_staging_choose(op, op->staging, "forced", false);
+        const gpucoll_status_t misfit = comparable ? gpucoll_op_check(op) : GPUCOLL_OK;
+
+        return misfit != GPUCOLL_OK ? fail(op, misfit)
+                                    : gpucoll_staging_choose(op, op->staging, why, false);
     }
     op->access = track->gpus_cannot_map ? GPUCOLL_ACCESS_HOST_LANES : GPUCOLL_ACCESS_BUFFERS;
-    return gpucoll_prepare_begin(op);
+    return gpucoll_survey_begin(op);
 }

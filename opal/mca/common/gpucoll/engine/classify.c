@@ -153,12 +153,19 @@ static gpucoll_status_t classify_side(gpucoll_op_t *op, gpucoll_space_t side)
         return GPUCOLL_OK;
     }
     GPUCOLL_TRY(gpucoll_context_of(&survey.first, &op->contexts[side]));
-    vote->scattered |= survey.on_host || survey.several_contexts ||
+    const bool mixed = survey.on_host || survey.several_contexts;
+
+    vote->scattered |= (mixed && gpucoll_pattern_reduces(op->call->pattern)) ||
                        (op->context != NULL && op->context != op->contexts[side]);
     op->context = op->contexts[side];
     vote->gpu = op->context->gpu;
     vote->sm_count = (uint16_t)op->context->sm_count;
     vote->reach[side] = worth_mapping(op, &survey) ? GPUCOLL_REACH_MAPPED : GPUCOLL_REACH_OWN;
+    /* The driver's copies reach all that an absolute layout names, so it passes for host memory. */
+    vote->reach[side] = mixed ? GPUCOLL_REACH_HOST : vote->reach[side];
+    vote->bindable[side] = vote->reach[side] == GPUCOLL_REACH_MAPPED &&
+                           survey.first.kind == GPUCOLL_MEMORY_VMM &&
+                           survey.first.base % GPUCOLL_GRANULE_BYTES == 0;
     vote->sides[side].region.id = survey.first.id;
     if (vote->listed[side]) {
         vote->sides[side].region.address = survey.first.base;

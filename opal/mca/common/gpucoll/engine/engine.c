@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "opal/mca/common/gpucoll/cuda/locality.h"
 #include "opal/mca/common/gpucoll/memory/import.h"
 #include "opal/mca/common/gpucoll/memory/service.h"
 
@@ -29,7 +30,10 @@ void gpucoll_engine_close(void)
     gpuproxy_base_close();
     gpucoll_queues_close();
     gpucoll_imports_close();
+    gpucoll_multicasts_close();
     gpucoll_arena_close();
+    gpucoll_pinned_close();
+    gpucoll_locality_close();
     gpucoll_contexts_close();
 }
 
@@ -69,4 +73,11 @@ void gpucoll_track_destroy(gpucoll_track_t *track)
     free(track->members);
     free(track->peers);
     free(track);
+}
+
+const gpucoll_choice_t *gpucoll_track_plan(const gpucoll_track_t *track,
+                                           const gpucoll_shape_t **shape)
+{
+    *shape = &track->shape;
+    return &track->choice;
 }

@@ -9,13 +9,16 @@
 #include "opal/mca/common/gpucoll/cuda/pointer.h"
 #include "opal/mca/common/gpucoll/engine/layout.h"
 #include "opal/mca/common/gpucoll/observe/report.h"
-#include "opal/mca/common/gpucoll/plan/shape.h"
+#include "opal/mca/common/gpucoll/plan/plan.h"
 #include "opal/mca/common/gpucoll/team/team.h"
+#include "opal/mca/common/gpucoll/team/topology.h"
 
 #include <stdatomic.h>
 
 typedef struct gpucoll_settings {
     gpucoll_preferences_t preferences;
+    gpucoll_model_t model;
+    const gpucoll_topology_t *topology; /* as the user states it, or NULL */
     bool strict;
     bool map_buffers;
     uint32_t flag_mask; /* LL flags wrap here */
@@ -24,8 +27,8 @@ typedef struct gpucoll_settings {
 
 #define GPUCOLL_DEFAULT_SETTINGS                                                                   \
     {                                                                                              \
-        .preferences = {.share_gpu = true}, .map_buffers = true, .flag_mask = UINT32_MAX,          \
-        .budget_ns = 500000                                                                        \
+        .preferences = {.share_gpu = true}, .model = GPUCOLL_DEFAULT_MODEL, .map_buffers = true,   \
+        .flag_mask = UINT32_MAX, .budget_ns = 500000                                               \
     }
 
 /* A call's input or output. Unless listed, block i is the first one moved by i strides. */
@@ -58,13 +61,16 @@ struct gpucoll_call {
     gpucoll_pattern_t pattern;
     uint8_t kind; /* tells calls of one pattern apart, and indexes their names */
     const char *const *kind_names;
-    int root;
+    int root; /* between two groups, its rank in its own; negative if this rank cannot know it */
     gpucoll_side_t sides[GPUCOLL_SIDES];
     bool in_place;
     bool common_size; /* every rank knows the longest block's length */
     bool
         may_go_ahead; /* an allreduce that blocks: none leaves the stock call before all enter it */
     bool only_queued; /* it has no data: it takes its turn, and no ballot */
+    const char
+        *why_alone; /* static; set if some ranks may skip it, so that it can take no ballot */
+    bool own_stock; /* hand_over does more than the stock call, so host buffers need it too */
     gpucoll_reduction_t reduction;
     uint64_t element_bytes; /* of a reduction */
 
@@ -127,6 +133,16 @@ GPUCOLL_EXPORT gpucoll_status_t gpucoll_submit(gpucoll_track_t *track, const gpu
 
 /* Whether every submitted call has made its last stock call, or will make none. */
 GPUCOLL_EXPORT bool gpucoll_track_is_idle(const gpucoll_track_t *track);
+
+/* Keeps a place in the track's queue: calls that are submitted from now on wait until it is let go.
+ */
+GPUCOLL_EXPORT void gpucoll_track_hold(gpucoll_track_t *track);
+GPUCOLL_EXPORT bool gpucoll_track_is_at_hold(const gpucoll_track_t *track);
+GPUCOLL_EXPORT void gpucoll_track_let_go(gpucoll_track_t *track);
+
+/* The plan of the latest call that ran in kernels, for tools. Valid until the next call. */
+GPUCOLL_EXPORT const gpucoll_choice_t *gpucoll_track_plan(const gpucoll_track_t *track,
+                                                          const gpucoll_shape_t **shape);
 
 /*
  * Votes on a call, plans it and maps its buffers, once for many starts; it waits for the other

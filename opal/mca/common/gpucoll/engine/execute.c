@@ -21,14 +21,20 @@ static gpucoll_status_t launch(gpucoll_op_t *op, gpucoll_start_t start)
     op->queue->mailbox->abort = 0;
     op->polls = 0;
     const gpucoll_status_t status =
-        gpucoll_launch_stage(op, current_stage(op), op->queue->stream, start);
+        op->probing ? gpucoll_launch_line_test(op, op->queue->stream, start)
+                    : gpucoll_launch_stage(op, current_stage(op), op->queue->stream, start);
     gpucoll_context_leave(visit);
     return status;
 }
 
+static gpucoll_status_t enqueue_copy(const void *copy, const gpucoll_queue_t *queue)
+{
+    return gpucoll_copy(copy, queue);
+}
+
 /* Between a host buffer and the lane. A reduction's block keeps its padding, which stays as it is.
  */
-static void copy_on_cpu(const gpucoll_op_t *op, const gpucoll_move_t *move)
+static gpucoll_status_t copy_on_host(const gpucoll_op_t *op, const gpucoll_move_t *move)
 {
     const gpucoll_place_t *places = &op->track->schedule.places[move->first_place];
     const bool inwards = places[0].space == GPUCOLL_INPUT;
@@ -40,16 +46,16 @@ static void copy_on_cpu(const gpucoll_op_t *op, const gpucoll_move_t *move)
     const unsigned padding = op->call->reduction.padding;
 
     if (padding == 0) {
-        gpucoll_copy(
-            &(gpucoll_copy_t){&block, own.offset, move->bytes, (uint64_t)slot, true, inwards},
-            NULL);
-        return;
+        return gpucoll_copy_and_wait(
+            op->contexts[own.space], enqueue_copy,
+            &(gpucoll_copy_t){&block, own.offset, move->bytes, (uint64_t)slot, true, inwards});
     }
     for (uint64_t i = 0; i < move->bytes; i++) {
         if ((padding >> i % GPUCOLL_VECTOR_BYTES & 1) == 0) {
             (inwards ? slot : data)[i] = (inwards ? data : slot)[i];
         }
     }
+    return GPUCOLL_OK;
 }
 
 /* Returns whether a kernel is now running. After a failure, stages only pass the word on. */
@@ -66,7 +72,7 @@ static bool begin_stage(gpucoll_op_t *op)
         return op->result->status == GPUCOLL_OK;
     }
     for (uint32_t i = 0; i < stage->move_count; i++) {
-        copy_on_cpu(op, &op->track->schedule.moves[stage->first_move + i]);
+        gpucoll_op_record(op, copy_on_host(op, &op->track->schedule.moves[stage->first_move + i]));
     }
     return false;
 }
@@ -83,12 +89,15 @@ static bool step_to_next_stage(gpucoll_op_t *op)
 
 static gpucoll_state_t meet(gpucoll_op_t *op)
 {
+    const bool torn = op->probing && op->queue->mailbox->torn != 0;
+
     /* A mapping that is not kept must be gone before its owner's call returns. */
-    if (is_last_pass(op) && !op->persistent && op->stage + 1 == op->track->schedule.stage_count) {
+    if (is_last_pass(op) && !op->probing && !op->persistent &&
+        op->stage + 1 == op->track->schedule.stage_count) {
         gpucoll_op_detach(op, GPUCOLL_INPUT);
     }
-    gpucoll_board_post(&op->track->team.board, op->result->status, op->result->explanation, NULL,
-                       0);
+    gpucoll_board_post(&op->track->team.board, op->result->status, op->result->explanation, &torn,
+                       sizeof torn);
     return GPUCOLL_STATE_MEETING;
 }
 
@@ -173,5 +182,8 @@ gpucoll_state_t gpucoll_execute_after_meeting(gpucoll_op_t *op)
     const gpucoll_status_t verdict = gpucoll_board_verdict(&op->track->team.board);
 
     gpucoll_op_record(op, verdict);
-    return verdict == GPUCOLL_OK ? go_past_stage(op) : GPUCOLL_STATE_DONE;
+    if (verdict != GPUCOLL_OK) {
+        return GPUCOLL_STATE_DONE;
+    }
+    return op->probing ? gpucoll_prepare_after_probing(op) : go_past_stage(op);
 }

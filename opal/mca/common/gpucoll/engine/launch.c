@@ -8,31 +8,34 @@ gpucoll_frame_t gpucoll_launch_frame(const gpucoll_op_t *op, gpucoll_start_t sta
     const gpucoll_track_t *track = op->track;
     /* If the gate is slow to open, a peer's kernel is still running and needs the GPU more. */
     const uint32_t budget_ns = start == GPUCOLL_START_GATED ? 1 : track->settings->budget_ns;
-
+    const bool replayed = op->kept && !op->probing;
     const uint64_t sequence =
-        op->sequence + (op->kept ? 0 : op->pass * track->choice.sequence_span);
+        op->sequence + (replayed ? 0 : op->pass * track->choice.sequence_span);
 
     return (gpucoll_frame_t){.control = op->queue->control,
                              .mailbox = (uint64_t)op->queue->mailbox,
                              .sequence = start == GPUCOLL_START_GATED ? op->queue->mailbox->gate + 1
                                                                       : sequence,
-                             .replay_span = op->kept ? (uint32_t)track->choice.sequence_span : 0,
+                             .replay_span = replayed ? (uint32_t)track->choice.sequence_span : 0,
                              .flag_mask = track->settings->flag_mask,
-                             .budget_ns = op->kept ? 0 : budget_ns,
+                             .budget_ns = replayed ? 0 : budget_ns,
                              .start = start,
-                             .reports = last && !op->kept};
+                             .reports = last && !replayed};
+}
+
+void gpucoll_launch_expect(const gpucoll_op_t *op, unsigned blocks)
+{
+    op->queue->reports = blocks <= GPUCOLL_MAX_REPORTS ? blocks : 1;
+    for (unsigned i = 0; i < op->queue->reports; i++) {
+        op->queue->mailbox->reports[i].outcome = GPUCOLL_OUTCOME_RUNNING;
+    }
 }
 
 gpucoll_status_t gpucoll_launch_kernel(const gpucoll_op_t *op, gpucoll_kernel_t kernel,
                                        unsigned blocks, CUstream stream, void *arguments)
 {
-    const gpucoll_frame_t *frame = arguments;
-
-    if (frame->reports) {
-        op->queue->reports = blocks <= GPUCOLL_MAX_REPORTS ? blocks : 1;
-        for (unsigned i = 0; i < op->queue->reports; i++) {
-            op->queue->mailbox->reports[i].outcome = GPUCOLL_OUTCOME_RUNNING;
-        }
+    if (((const gpucoll_frame_t *)arguments)->reports) {
+        gpucoll_launch_expect(op, blocks);
     }
     return gpucoll_context_launch(op->context, kernel, blocks, stream, arguments);
 }
@@ -78,6 +81,10 @@ static gpucoll_status_t launch_packets(const gpucoll_op_t *op, CUstream stream,
 static gpucoll_status_t launch_steps(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
                                      CUstream stream, gpucoll_start_t start)
 {
+    static const gpucoll_kernel_t executors[] = {
+        [GPUCOLL_PROTOCOL_LL] = GPUCOLL_KERNEL_STEPS_LL,
+        [GPUCOLL_PROTOCOL_LL128] = GPUCOLL_KERNEL_STEPS_LL128,
+        [GPUCOLL_PROTOCOL_SIMPLE] = GPUCOLL_KERNEL_STEPS_SIMPLE};
     const gpucoll_program_t *program = &op->track->schedule.program;
     const gpucoll_place_t *places = op->track->schedule.program_places;
     gpucoll_steps_arguments_t arguments = {.frame = gpucoll_launch_frame(op, start, true),
@@ -93,11 +100,8 @@ static gpucoll_status_t launch_steps(const gpucoll_op_t *op, const gpucoll_stage
             arguments.to_lanes[route][link] = lane_of(op, program->routes[route].to[link].rank);
         }
     }
-    return gpucoll_launch_kernel(op,
-                                 stage->protocol == GPUCOLL_PROTOCOL_LL
-                                     ? GPUCOLL_KERNEL_STEPS_LL
-                                     : GPUCOLL_KERNEL_STEPS_SIMPLE,
-                                 program->channels, stream, &arguments);
+    return gpucoll_launch_kernel(op, executors[stage->protocol], program->channels, stream,
+                                 &arguments);
 }
 
 gpucoll_status_t gpucoll_launch_stage(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
@@ -109,6 +113,12 @@ gpucoll_status_t gpucoll_launch_stage(const gpucoll_op_t *op, const gpucoll_stag
     if (stage->protocol == GPUCOLL_PROTOCOL_LL) {
         return launch_packets(op, stream, start);
     }
+    if (gpucoll_choice_multicasts(&op->track->choice)) {
+        return gpucoll_launch_legs(op, stage, stream, start);
+    }
+    if (op->track->choice.algorithm == GPUCOLL_ALGORITHM_COPY_ENGINE) {
+        return gpucoll_launch_copies(op, stage, stream);
+    }
     return gpucoll_stage_is_strided(op, stage) ? gpucoll_launch_repacks(op, stage, stream, start)
                                                : gpucoll_launch_moves(op, stage, stream, start);
 }
@@ -118,6 +128,10 @@ bool gpucoll_stage_is_one_launch(const gpucoll_op_t *op, const gpucoll_stage_t *
     const gpucoll_move_t *moves = &op->track->schedule.moves[stage->first_move];
     uint32_t sources = 0;
     uint32_t destinations = 0;
+
+    if (op->track->choice.algorithm == GPUCOLL_ALGORITHM_COPY_ENGINE) {
+        return false;
+    }
 
     for (uint32_t i = 0; i < stage->move_count; i++) {
         sources += moves[i].source_count;
@@ -129,16 +143,27 @@ bool gpucoll_stage_is_one_launch(const gpucoll_op_t *op, const gpucoll_stage_t *
                      sources + destinations <= GPUCOLL_MAX_ADDRESSES;
 }
 
-gpucoll_status_t gpucoll_launch_barrier(const gpucoll_op_t *op, CUstream stream)
+static gpucoll_status_t launch_on_all_lanes(const gpucoll_op_t *op, gpucoll_kernel_t kernel,
+                                            CUstream stream, gpucoll_start_t start)
 {
     const gpucoll_roster_t *roster = &op->track->team.roster;
-    gpucoll_barrier_arguments_t arguments = {
-        .frame = gpucoll_launch_frame(op, GPUCOLL_START_FRESH, true),
-        .rank = (uint32_t)roster->rank,
-        .size = (uint32_t)roster->size};
+    gpucoll_barrier_arguments_t arguments = {.frame = gpucoll_launch_frame(op, start, true),
+                                             .rank = (uint32_t)roster->rank,
+                                             .size = (uint32_t)roster->size};
 
     for (int rank = 0; rank < roster->size; rank++) {
         arguments.lanes[rank] = lane_of(op, rank);
     }
-    return gpucoll_launch_kernel(op, GPUCOLL_KERNEL_BARRIER, 1, stream, &arguments);
+    return gpucoll_launch_kernel(op, kernel, 1, stream, &arguments);
+}
+
+gpucoll_status_t gpucoll_launch_barrier(const gpucoll_op_t *op, CUstream stream)
+{
+    return launch_on_all_lanes(op, GPUCOLL_KERNEL_BARRIER, stream, GPUCOLL_START_FRESH);
+}
+
+gpucoll_status_t gpucoll_launch_line_test(const gpucoll_op_t *op, CUstream stream,
+                                          gpucoll_start_t start)
+{
+    return launch_on_all_lanes(op, GPUCOLL_KERNEL_LINE_TEST, stream, start);
 }

@@ -43,8 +43,9 @@ static gpucoll_state_t begin(gpucoll_op_t *op)
     if (op->call->only_queued) {
         return gpucoll_staging_choose(op, GPUCOLL_STAGING_NONE, "no data", true);
     }
-    return op->track->team.state == GPUCOLL_TEAM_FORMED ? gpucoll_ballot_cast(op)
-                                                        : GPUCOLL_STATE_FORMING;
+    return op->track->team.state == GPUCOLL_TEAM_FORMED || op->call->why_alone != NULL
+               ? gpucoll_ballot_cast(op)
+               : GPUCOLL_STATE_FORMING;
 }
 
 static gpucoll_state_t after_forming(gpucoll_op_t *op)
@@ -72,8 +73,10 @@ static const struct {
     [GPUCOLL_STATE_FORMING] = {after_forming, MPI},
     [GPUCOLL_STATE_VOTING] = {gpucoll_ballot_count, BOARD},
     [GPUCOLL_STATE_POLLING] = {gpucoll_ballot_poll, MPI},
+    [GPUCOLL_STATE_SURVEYING] = {gpucoll_survey_conclude, BOARD},
     [GPUCOLL_STATE_ARRIVING] = {gpucoll_prepare_after_arriving, BOARD},
     [GPUCOLL_STATE_LEASING] = {gpucoll_prepare_after_leasing, BOARD},
+    [GPUCOLL_STATE_JOINING] = {gpucoll_prepare_after_joining, BOARD},
     [GPUCOLL_STATE_ORDERING] = {gpucoll_prepare_after_ordering, NOTHING},
     [GPUCOLL_STATE_CONFIRMING] = {gpucoll_prepare_after_confirming, BOARD},
     [GPUCOLL_STATE_READY] = {stay_ready, NOTHING},
@@ -86,8 +89,8 @@ static void end(gpucoll_op_t *op)
 {
     const gpucoll_team_t *team = &op->track->team;
 
-    if (op->result->status != GPUCOLL_OK && team->state == GPUCOLL_TEAM_FORMED &&
-        team->roster.ballot == GPUCOLL_BALLOT_BOARD) {
+    if (op->result->status != GPUCOLL_OK && op->call->why_alone == NULL &&
+        team->state == GPUCOLL_TEAM_FORMED && team->roster.ballot == GPUCOLL_BALLOT_BOARD) {
         op->result->told_round = &gpucoll_board_seat(&team->board, 0)->told_round;
         op->result->round = team->board.round;
     }

@@ -24,6 +24,8 @@ typedef struct batch {
 static void begin(batch_t *batch, const gpucoll_op_t *op)
 {
     batch->arguments.reduction = op->call->reduction;
+    batch->arguments.sums_in_floats =
+        gpucoll_sums_halves(op->call->reduction) && !op->track->settings->preferences.reproducible;
     batch->arguments.move_count = 0;
     batch->address_count = 0;
     batch->address_bits = 0;
@@ -68,8 +70,7 @@ static bool is_short(const batch_t *batch)
 {
     const gpucoll_move_arguments_t *arguments = &batch->arguments;
 
-    return batch->same_fan && !arguments->moves[0].prefixes &&
-           !gpucoll_sums_halves(arguments->reduction) &&
+    return batch->same_fan && !arguments->moves[0].prefixes && !arguments->sums_in_floats &&
            arguments->moves[0].source_count <= GPUCOLL_SHORT_FAN &&
            arguments->move_count <= GPUCOLL_SHORT_MOVES &&
            batch->address_count <= GPUCOLL_SHORT_ADDRESSES &&

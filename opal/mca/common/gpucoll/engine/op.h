@@ -2,8 +2,10 @@
 #ifndef GPUCOLL_ENGINE_OP_H
 #define GPUCOLL_ENGINE_OP_H
 
+#include "opal/mca/common/gpucoll/cuda/pinned.h"
 #include "opal/mca/common/gpucoll/engine/engine.h"
 #include "opal/mca/common/gpucoll/memory/arena.h"
+#include "opal/mca/common/gpucoll/memory/multicast.h"
 #include "opal/mca/common/gpucoll/plan/plan.h"
 #include "opal/mca/gpuproxy/base/base.h"
 
@@ -18,25 +20,30 @@ typedef struct gpucoll_vote {
     uint8_t kind;
     uint8_t reach[GPUCOLL_SIDES]; /* gpucoll_reach_t */
     bool listed[GPUCOLL_SIDES];
-    bool in_place;
-    bool strided;
-    bool scattered; /* over contexts, over host and GPU, or over too many blocks, for any kernel */
-    bool eager;     /* it has gone ahead into the stock call */
+    bool bindable[GPUCOLL_SIDES];
+    bool in_place : 1;
+    bool strided : 1;
+    bool scattered : 1; /* over contexts, or over too many blocks, for any kernel */
+    bool eager : 1;     /* it has gone ahead into the stock call */
     uint16_t sm_count;
     gpucoll_reduction_t reduction;
     int32_t root;
     uint16_t counts[GPUCOLL_SIDES];
+    uint32_t revision;      /* of its sheet */
     uint64_t gpu;           /* 0 if it has only host memory */
     uint64_t bytes;         /* of data in the longest block */
     uint32_t element_bytes; /* 0 if the call cannot be staged in windows */
     uint32_t element_extent;
-    uint32_t revision; /* of its sheet */
     gpucoll_side_vote_t sides[GPUCOLL_SIDES];
 } gpucoll_vote_t;
+
+/* A call's multicast objects: one for each side if it binds them, and the arena. */
+enum { GPUCOLL_ARENA_OBJECT = GPUCOLL_SIDES, GPUCOLL_OBJECTS };
 
 typedef struct gpucoll_lease {
     gpucoll_region_t lane;
     uint64_t mark;
+    uint64_t names[GPUCOLL_OBJECTS];
 } gpucoll_lease_t;
 
 /* What peers may map. A call steps down when any rank fails to. */
@@ -61,6 +68,11 @@ struct gpucoll_track {
     bool gpus_cannot_map;
     atomic_bool on_host_lately;
 
+    gpucoll_fabric_t fabric;
+    uint64_t placement; /* a hash of the ranks' GPUs, for which the fabric holds */
+    bool lines_proven;
+    const char *setback; /* static: the latest fast path that failed, for the report */
+
     /* Of the call at its head. A repeated call finds its plan still here. */
     gpucoll_peer_t *peers;
     gpucoll_member_t *members;
@@ -69,9 +81,11 @@ struct gpucoll_track {
     gpucoll_schedule_t schedule;
     uint64_t scheduled_pass;
 
-    /* Submitted calls: the one whose turn it is, and how many have yet to leave. */
+    /* Submitted calls, which are numbered from 1. */
     const gpucoll_op_t *head;
-    atomic_uint queued;
+    atomic_ulong submitted;
+    atomic_ulong left;
+    atomic_ulong held_from; /* 0: none is held */
 };
 
 typedef enum gpucoll_state {
@@ -79,8 +93,10 @@ typedef enum gpucoll_state {
     GPUCOLL_STATE_FORMING,    /* the team, on its first call */
     GPUCOLL_STATE_VOTING,     /* on the board */
     GPUCOLL_STATE_POLLING,    /* by messages */
+    GPUCOLL_STATE_SURVEYING,  /* where the GPUs sit */
     GPUCOLL_STATE_ARRIVING,   /* at the start of a persistent call that needs lanes */
     GPUCOLL_STATE_LEASING,    /* lanes */
+    GPUCOLL_STATE_JOINING,    /* multicast objects, a step a round */
     GPUCOLL_STATE_ORDERING,   /* behind the legacy default stream */
     GPUCOLL_STATE_CONFIRMING, /* that every rank could map what it needs */
     GPUCOLL_STATE_READY,
@@ -98,7 +114,7 @@ typedef enum gpucoll_staging {
 
 typedef struct gpucoll_stager {
     void *room;          /* host memory for the copies */
-    uint64_t room_bytes; /* 0 if it is the queue's */
+    uint64_t room_bytes; /* 0 if it is borrowed */
     int *numbers;        /* the staged call's counts and displacements */
     gpucoll_staged_t staged;
     /* What all ranks agreed on. A unit is an element, or a byte. */
@@ -136,6 +152,10 @@ struct gpucoll_op {
     gpucoll_stager_t stager;
     gpucoll_queue_t *queue;
     gpucoll_lane_t *lane;
+    gpucoll_multicast_t *objects[GPUCOLL_OBJECTS]; /* both sides may have the same */
+    uint64_t new_names[GPUCOLL_OBJECTS];           /* of those being built; else 0 */
+    unsigned joining_step;
+    bool probing;      /* its first launch is the line test */
     uint32_t refusals; /* of its leases so far */
     bool attached;
     bool ahead; /* its first kernel is launched, and waits at the gate */
@@ -144,6 +164,15 @@ struct gpucoll_op {
     uint32_t stage;
     uint32_t polls;
 };
+
+/* Folds a value into a hash. */
+static inline uint64_t gpucoll_mix(uint64_t hash, uint64_t value)
+{
+    const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+    const uint64_t mixed = ((hash + golden_ratio) ^ value) * golden_ratio;
+
+    return (mixed ^ mixed >> 32) * golden_ratio;
+}
 
 /* machine.c */
 
@@ -163,6 +192,7 @@ typedef struct gpucoll_submission {
     gpucoll_op_t op;
     gpucoll_result_t result;
     gpucoll_finished_t finished;
+    unsigned long number;
 } gpucoll_submission_t;
 
 /* Frees it once it has finished, unless it is persistent. */
@@ -199,12 +229,25 @@ gpucoll_state_t gpucoll_ballot_poll(gpucoll_op_t *op);
 /* For a rank that went ahead, once its stock call is over: what the others found wrong. */
 gpucoll_status_t gpucoll_ballot_recount(gpucoll_op_t *op);
 
-/* prepare.c: likewise. */
+/* survey.c: likewise. */
+gpucoll_state_t gpucoll_survey_begin(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_survey_conclude(gpucoll_op_t *op);
+
+/* joining.c: multicast objects. */
+gpucoll_status_t gpucoll_joining_lease(gpucoll_op_t *op);
+void gpucoll_joining_release(gpucoll_op_t *op);
+/* From the round of leases on. GPUCOLL_BUSY while it has posted another; a failure is everyone's.
+ */
+gpucoll_status_t gpucoll_joining_go_on(gpucoll_op_t *op);
+
+/* prepare.c: each returns the next state. */
 
 gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_again(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_arriving(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_leasing(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_prepare_after_joining(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_prepare_after_probing(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_ordering(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_confirming(gpucoll_op_t *op);
 /* Gives back the lane, the queue and the mappings. */
@@ -214,7 +257,10 @@ void gpucoll_op_release_lane(gpucoll_op_t *op);
 /* planning.c */
 
 /* Fails alike on all ranks, if their blocks do not fit together. */
+gpucoll_status_t gpucoll_op_check(gpucoll_op_t *op);
+/* The same, and chooses. */
 gpucoll_status_t gpucoll_op_plan(gpucoll_op_t *op);
+void gpucoll_track_forget_plan(gpucoll_track_t *track);
 gpucoll_status_t gpucoll_op_schedule(gpucoll_op_t *op, uint64_t pass);
 
 /* attach.c */
@@ -228,7 +274,7 @@ uint64_t gpucoll_op_address(const gpucoll_op_t *op, gpucoll_place_t place);
 /* Whether a stage has work for this rank's GPU. */
 bool gpucoll_stage_launches(const gpucoll_op_t *op, const gpucoll_stage_t *stage);
 
-/* launch.c, moves.c and repacks.c: the queue's context must be entered. */
+/* launch.c, moves.c, repacks.c, legs.c and copies.c: the queue's context must be entered. */
 
 gpucoll_status_t gpucoll_launch_stage(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
                                       CUstream stream, gpucoll_start_t start);
@@ -236,6 +282,14 @@ gpucoll_status_t gpucoll_launch_moves(const gpucoll_op_t *op, const gpucoll_stag
                                       CUstream stream, gpucoll_start_t start);
 gpucoll_status_t gpucoll_launch_repacks(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
                                         CUstream stream, gpucoll_start_t start);
+gpucoll_status_t gpucoll_launch_legs(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
+                                     CUstream stream, gpucoll_start_t start);
+gpucoll_status_t gpucoll_launch_copies(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
+                                       CUstream stream);
+gpucoll_status_t gpucoll_launch_line_test(const gpucoll_op_t *op, CUstream stream,
+                                          gpucoll_start_t start);
+/* Readies the mailbox for so many blocks to report. */
+void gpucoll_launch_expect(const gpucoll_op_t *op, unsigned blocks);
 bool gpucoll_stage_is_strided(const gpucoll_op_t *op, const gpucoll_stage_t *stage);
 /* Only such a stage can be gated or resumed. */
 bool gpucoll_stage_is_one_launch(const gpucoll_op_t *op, const gpucoll_stage_t *stage);
@@ -284,5 +338,11 @@ typedef struct gpucoll_copy {
 
 /* Between a block and host memory. With no queue the CPU copies; with one it is only enqueued. */
 gpucoll_status_t gpucoll_copy(const gpucoll_copy_t *copy, const gpucoll_queue_t *queue);
+
+/* Has `enqueue` make copies on a queue of that context, or with none by the CPU, and waits for
+ * them. */
+typedef gpucoll_status_t gpucoll_copier_t(const void *state, const gpucoll_queue_t *queue);
+gpucoll_status_t gpucoll_copy_and_wait(gpucoll_context_t *context, gpucoll_copier_t *enqueue,
+                                       const void *state);
 
 #endif

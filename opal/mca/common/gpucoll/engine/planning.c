@@ -27,6 +27,9 @@ static gpucoll_member_t member_of(const gpucoll_op_t *op, int rank)
             .count = vote->counts[side],
             .bytes = vote->sides[side].bytes,
             .stride = vote->sides[side].stride,
+            .bindable = vote->bindable[side],
+            .granule_offset =
+                vote->bindable[side] ? vote->sides[side].region.address % GPUCOLL_GRANULE_BYTES : 0,
             .entries = vote->listed[side]
                            ? gpucoll_sheet_entries(op->track, rank, vote->revision, side)
                            : NULL};
@@ -97,13 +100,21 @@ static gpucoll_status_t check_blocks(const gpucoll_shape_t *shape)
     return GPUCOLL_OK;
 }
 
-gpucoll_status_t gpucoll_op_plan(gpucoll_op_t *op)
+void gpucoll_track_forget_plan(gpucoll_track_t *track)
+{
+    track->choice.passes = 0;
+    track->scheduled_pass = NOT_SCHEDULED;
+}
+
+gpucoll_status_t gpucoll_op_check(gpucoll_op_t *op)
 {
     gpucoll_track_t *track = op->track;
     gpucoll_shape_t *shape = &track->shape;
     const bool host_lanes = op->access == GPUCOLL_ACCESS_HOST_LANES;
     bool same = track->choice.passes > 0 && shape->pattern == op->call->pattern &&
-                shape->root == op->call->root && shape->host_lanes == host_lanes;
+                shape->root == op->call->root && shape->host_lanes == host_lanes &&
+                shape->replayed == op->kept &&
+                memcmp(&shape->reduction, &op->call->reduction, sizeof shape->reduction) == 0;
     uint64_t longest = 0;
 
     for (int rank = 0; rank < track->team.roster.size; rank++) {
@@ -123,12 +134,22 @@ gpucoll_status_t gpucoll_op_plan(gpucoll_op_t *op)
                                .bytes = longest,
                                .sm_count = sm_count,
                                .host_lanes = host_lanes,
+                               .replayed = op->kept,
+                               .reduction = op->call->reduction,
                                .members = track->members,
+                               .fabric = &track->fabric,
+                               .model = &track->settings->model,
                                .preferences = &track->settings->preferences};
-    track->choice.passes = 0;
-    track->scheduled_pass = NOT_SCHEDULED;
-    GPUCOLL_TRY(check_blocks(shape));
-    track->choice = gpucoll_plan_choose(shape);
+    gpucoll_track_forget_plan(track);
+    return check_blocks(shape);
+}
+
+gpucoll_status_t gpucoll_op_plan(gpucoll_op_t *op)
+{
+    GPUCOLL_TRY(gpucoll_op_check(op));
+    if (op->track->choice.passes == 0) {
+        op->track->choice = gpucoll_plan_choose(&op->track->shape);
+    }
     return GPUCOLL_OK;
 }
 

@@ -19,6 +19,8 @@ static gpucoll_status_t take_queue(gpucoll_op_t *op)
 void gpucoll_op_release_lane(gpucoll_op_t *op)
 {
     gpucoll_op_detach(op, GPUCOLL_LANE);
+    gpucoll_joining_release(op);
+    op->probing = false;
     if (op->lane != NULL) {
         gpucoll_lane_release(op->lane);
         op->lane = NULL;
@@ -38,10 +40,17 @@ void gpucoll_op_release(gpucoll_op_t *op)
 
 static gpucoll_status_t lease(gpucoll_op_t *op)
 {
+    static const gpucoll_contents_t contents[] = {[GPUCOLL_PROTOCOL_LL] = GPUCOLL_PACKETS,
+                                                  [GPUCOLL_PROTOCOL_LL128] = GPUCOLL_LINES,
+                                                  [GPUCOLL_PROTOCOL_SIMPLE] = GPUCOLL_PLAIN_DATA};
     const gpucoll_track_t *track = op->track;
     gpucoll_lane_need_t need =
         gpucoll_plan_lane(&track->shape, &track->choice, track->team.roster.rank);
 
+    if (gpucoll_choice_multicasts(&track->choice)) {
+        GPUCOLL_TRY(take_queue(op));
+        return gpucoll_joining_lease(op);
+    }
     if (need == GPUCOLL_LANE_NONE && op->kept) {
         need = track->shape.host_lanes ? GPUCOLL_LANE_ON_HOST : GPUCOLL_LANE_ON_GPU;
     }
@@ -51,7 +60,10 @@ static gpucoll_status_t lease(gpucoll_op_t *op)
     if (need == GPUCOLL_LANE_ON_GPU) {
         GPUCOLL_TRY(take_queue(op));
     }
-    return gpucoll_lane_lease(need == GPUCOLL_LANE_ON_GPU ? op->queue : NULL, op->kept, &op->lane);
+    return gpucoll_lane_lease(&(gpucoll_lane_wish_t){need == GPUCOLL_LANE_ON_GPU ? op->queue : NULL,
+                                                     op->context, op->kept,
+                                                     contents[track->choice.protocol]},
+                              &op->lane);
 }
 
 /*
@@ -61,10 +73,8 @@ static gpucoll_status_t lease(gpucoll_op_t *op)
 static bool sits_out(const gpucoll_op_t *op)
 {
     const gpucoll_team_t *team = &op->track->team;
-    const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-    const uint64_t mixed = (team->name * golden_ratio + team->board.round) * golden_ratio;
 
-    return ((mixed ^ mixed >> 32) * golden_ratio >> 32) %
+    return (gpucoll_mix(team->name, team->board.round) >> 32) %
                (1 + MIN(op->refusals, MOST_ROUNDS_OUT)) !=
            0;
 }
@@ -76,7 +86,13 @@ static gpucoll_state_t post_lease(gpucoll_op_t *op)
     gpucoll_lease_t offer = {0};
 
     if (op->lane != NULL) {
-        offer = (gpucoll_lease_t){op->lane->region, op->lane->mark};
+        offer = (gpucoll_lease_t){.lane = op->lane->region, .mark = op->lane->mark};
+    }
+    for (int i = 0; i < GPUCOLL_OBJECTS; i++) {
+        if (op->objects[i] != NULL) {
+            offer.names[i] = op->objects[i]->name;
+            offer.mark = MAX(offer.mark, op->objects[i]->mark);
+        }
     }
     gpucoll_board_post(&op->track->team.board, status, gpucoll_explanation(), &offer, sizeof offer);
     return GPUCOLL_STATE_LEASING;
@@ -173,11 +189,12 @@ gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op)
         return gpucoll_staging_choose(op, op->staging,
                                       "no algorithm for these buffers on so many ranks", false);
     }
-    if (!track->choice.as_preferred && track->settings->strict) {
+    if (track->choice.unmet != NULL && track->settings->strict) {
         gpucoll_op_record(op, gpucoll_fail(GPUCOLL_ERR_STRICT,
-                                           "algorithm %s with protocol %s cannot run this call",
+                                           "algorithm %s with protocol %s was asked for, but %s",
                                            gpucoll_algorithm_name(forced->algorithm),
-                                           gpucoll_protocol_name(forced->protocol)));
+                                           gpucoll_protocol_name(forced->protocol),
+                                           track->choice.unmet));
         return GPUCOLL_STATE_DONE;
     }
     return track->choice.uses_lanes || op->kept ? post_lease(op) : confirm(op);
@@ -224,6 +241,45 @@ static gpucoll_state_t step_down(gpucoll_op_t *op, gpucoll_status_t cause)
         false);
 }
 
+/* A fast path has been ruled out. */
+static gpucoll_state_t plan_anew(gpucoll_op_t *op)
+{
+    gpucoll_op_release(op);
+    gpucoll_track_forget_plan(op->track);
+    return gpucoll_prepare_begin(op);
+}
+
+gpucoll_state_t gpucoll_prepare_after_joining(gpucoll_op_t *op)
+{
+    const gpucoll_status_t status = gpucoll_joining_go_on(op);
+
+    if (status != GPUCOLL_OK) {
+        return status == GPUCOLL_BUSY ? GPUCOLL_STATE_JOINING : plan_anew(op);
+    }
+    if (op->objects[GPUCOLL_ARENA_OBJECT] != NULL) {
+        op->objects[GPUCOLL_ARENA_OBJECT]->mark =
+            op->sequence - 1 + op->track->choice.sequence_span;
+    }
+    return confirm(op);
+}
+
+gpucoll_state_t gpucoll_prepare_after_probing(gpucoll_op_t *op)
+{
+    gpucoll_track_t *track = op->track;
+
+    for (int rank = 0; rank < track->shape.size; rank++) {
+        if (*(const bool *)gpucoll_board_record(&track->team.board, rank)->body) {
+            track->fabric.no_lines = "LL128 failed its self-test";
+            track->setback = track->fabric.no_lines;
+            return plan_anew(op);
+        }
+    }
+    track->lines_proven = true;
+    op->probing = false;
+    op->sequence += GPUCOLL_LINE_TEST_ROUNDS;
+    return GPUCOLL_STATE_READY;
+}
+
 static gpucoll_status_t wipe_lane(gpucoll_op_t *op)
 {
     if (op->lane->context == NULL) {
@@ -240,7 +296,9 @@ gpucoll_state_t gpucoll_prepare_after_leasing(gpucoll_op_t *op)
     gpucoll_track_t *track = op->track;
     const gpucoll_board_t *board = &track->team.board;
     const uint64_t last_flag = track->settings->flag_mask;
-    const uint64_t span = track->choice.sequence_span * track->choice.passes;
+    const bool probes = track->choice.protocol == GPUCOLL_PROTOCOL_LL128 && !track->lines_proven;
+    const uint64_t span = track->choice.sequence_span * track->choice.passes +
+                          (probes ? GPUCOLL_LINE_TEST_ROUNDS : 0);
     gpucoll_status_t status = gpucoll_board_verdict(board);
     uint64_t highest = 0;
 
@@ -257,11 +315,16 @@ gpucoll_state_t gpucoll_prepare_after_leasing(gpucoll_op_t *op)
         track->peers[rank].lane = offer->lane;
         highest = MAX(highest, offer->mark);
     }
+    if (gpucoll_choice_multicasts(&track->choice)) {
+        op->sequence = highest + 1;
+        return gpucoll_prepare_after_joining(op);
+    }
+    op->probing = probes;
     /* Flags would wrap. Peers launch only after the next round, so there is time to start anew. */
     const bool wraps = highest + span > last_flag;
     op->sequence = wraps ? 1 : highest + 1;
     if (op->lane != NULL) {
-        status = wraps ? wipe_lane(op) : GPUCOLL_OK;
+        status = wraps || op->lane->littered ? wipe_lane(op) : GPUCOLL_OK;
         /* Nobody counts a kept call's runs, so whoever comes next has to wipe. */
         op->lane->mark = op->kept || status != GPUCOLL_OK ? last_flag + 1 : op->sequence - 1 + span;
     }
@@ -270,6 +333,9 @@ gpucoll_state_t gpucoll_prepare_after_leasing(gpucoll_op_t *op)
 
 static const char *transport_of(const gpucoll_track_t *track)
 {
+    if (gpucoll_choice_multicasts(&track->choice)) {
+        return "multicast";
+    }
     for (int rank = 0; track->choice.uses_lanes && rank < track->shape.size; rank++) {
         if (gpucoll_region_is_segment(track->peers[rank].lane)) {
             return "shm";
@@ -282,11 +348,14 @@ static const char *note_on(const gpucoll_op_t *op)
 {
     const gpucoll_choice_t *choice = &op->track->choice;
 
-    if (!choice->as_preferred) {
-        return "the forced choice cannot run it";
+    if (choice->unmet != NULL) {
+        return choice->unmet;
     }
     if (op->access == GPUCOLL_ACCESS_HOST_LANES) {
         return "GPU memory could not be mapped";
+    }
+    if (op->track->setback != NULL) {
+        return op->track->setback;
     }
     return choice->workers > 0 && choice->uses_lanes ? "bounced" : "";
 }
@@ -303,5 +372,9 @@ gpucoll_state_t gpucoll_prepare_after_confirming(gpucoll_op_t *op)
                                         .protocol = gpucoll_protocol_name(track->choice.protocol),
                                         .transport = transport_of(track),
                                         .note = note_on(op)};
+    if (op->probing) {
+        op->queue->mailbox->torn = 0;
+        return gpucoll_execute_begin(op);
+    }
     return GPUCOLL_STATE_READY;
 }

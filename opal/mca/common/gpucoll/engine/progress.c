@@ -11,6 +11,7 @@
 
 #include "opal/runtime/opal_progress.h"
 
+#include "opal/mca/common/gpucoll/cuda/locality.h"
 #include "opal/mca/common/gpucoll/memory/service.h"
 
 enum {
@@ -41,6 +42,7 @@ static struct {
     atomic_bool asleep;
     atomic_bool stop;
     sem_t wake;
+    CUdevice near;
 } helper;
 
 /* Leaves the core to its other hardware thread, which may be the rank that we wait for. */
@@ -88,12 +90,15 @@ static bool advance(submission_t *submission, bool inside_mpi)
     if (op->off_track) {
         return op->state != GPUCOLL_STATE_DONE && gpucoll_op_advance(op, inside_mpi);
     }
-    if (track->head != NULL && track->head != op) {
+    const unsigned long held_from = track->held_from;
+
+    if ((track->head != NULL && track->head != op) ||
+        (held_from != 0 && submission->number >= held_from)) {
         return false;
     }
     const bool moved = gpucoll_op_advance(op, inside_mpi);
     track->head = op->off_track ? NULL : op;
-    track->queued -= op->off_track;
+    track->left += op->off_track;
     return moved;
 }
 
@@ -152,6 +157,7 @@ static void *help(void *unused)
 {
     int idle_naps = 0;
 
+    gpucoll_locality_place_thread(helper.near);
     while (!helper.stop) {
         nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
         if (atomic_exchange(&mpi_was_here, false)) {
@@ -170,8 +176,9 @@ static void *help(void *unused)
 }
 
 /* Needs arrival_lock. Without the thread, calls move on only inside MPI calls, as MPI allows. */
-static void start_helper(void)
+static void start_helper(CUdevice near)
 {
+    helper.near = near;
     helper.stop = false;
     sem_init(&helper.wake, 0, 0);
     helper.started = gpucoll_thread_start(&helper.thread, help, "gpucoll-helper") == GPUCOLL_OK;
@@ -182,13 +189,13 @@ void gpucoll_progress_add(gpucoll_submission_t *submission)
     const bool on_gpu = submission->op.context != NULL;
 
     gpucoll_op_mark(&submission->op);
-    submission->op.track->queued++;
+    submission->number = ++submission->op.track->submitted;
     pthread_mutex_lock(&arrival_lock);
     if (!registered) {
         registered = opal_progress_register(progress_inside_mpi) == 0;
     }
     if (on_gpu && !helper.started) {
-        start_helper();
+        start_helper(submission->op.context->device);
     }
     TAILQ_INSERT_TAIL(&arrivals, submission, link);
     unfinished++;
@@ -215,7 +222,22 @@ gpucoll_status_t gpucoll_submit(gpucoll_track_t *track, const gpucoll_call_t *ca
 
 bool gpucoll_track_is_idle(const gpucoll_track_t *track)
 {
-    return track->queued == 0;
+    return track->left == track->submitted && track->held_from == 0;
+}
+
+void gpucoll_track_hold(gpucoll_track_t *track)
+{
+    track->held_from = track->submitted + 1;
+}
+
+bool gpucoll_track_is_at_hold(const gpucoll_track_t *track)
+{
+    return track->left + 1 == track->held_from;
+}
+
+void gpucoll_track_let_go(gpucoll_track_t *track)
+{
+    track->held_from = 0;
 }
 
 void gpucoll_progress_stop(void)

@@ -5,6 +5,7 @@
  */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -34,17 +35,15 @@ static gpucoll_status_t allocate(gpucoll_op_t *op, uint64_t bytes)
     gpucoll_stager_t *stager = &op->stager;
     const bool brief = !op->persistent && (op->call->test_stock == NULL || stager->windows > 1);
 
-    if (brief && bytes <= GPUCOLL_STAGING_BYTES && op->context != NULL &&
-        gpucoll_queue_take(op->context, &op->queue) == GPUCOLL_OK) {
-        const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
-        gpucoll_queue_staging(op->queue, &stager->room);
-        gpucoll_context_leave(visit);
+    if (brief && bytes <= GPUCOLL_STAGING_BYTES && op->context != NULL) {
+        stager->room = gpucoll_pinned_borrow(op->context);
     }
     if (stager->room == NULL && bytes > 0) {
         void *room = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (room == MAP_FAILED) {
-            return gpucoll_fail_no_memory();
+            return gpucoll_fail(GPUCOLL_ERR_SYSTEM,
+                                "mapping %" PRIu64 " bytes for host copies failed: %m", bytes);
         }
         stager->room = room;
         stager->room_bytes = bytes;
@@ -155,17 +154,26 @@ void gpucoll_room_arrange(gpucoll_op_t *op)
     }
 }
 
-static gpucoll_status_t copy_blocks(const gpucoll_op_t *op, gpucoll_space_t side, bool to_host,
-                                    const gpucoll_queue_t *queue)
+typedef struct errand {
+    const gpucoll_op_t *op;
+    gpucoll_space_t side;
+    bool to_host;
+} errand_t;
+
+static gpucoll_status_t copy_blocks(const void *state, const gpucoll_queue_t *queue)
 {
+    const errand_t *errand = state;
+    const gpucoll_op_t *op = errand->op;
+    const gpucoll_space_t side = errand->side;
     const gpucoll_stager_t *stager = &op->stager;
     const gpucoll_staged_t *staged = &stager->staged;
     const uint64_t done = stager->window * stager->window_units;
 
     for (uint32_t i = 0; i < op->call->sides[side].count; i++) {
         const gpucoll_block_t block = gpucoll_side_block(&op->call->sides[side], i);
-        gpucoll_copy_t copy = {&block, 0,      block.bytes, block.address + staged->addresses[side],
-                               false,  to_host};
+        gpucoll_copy_t copy = {&block,      0,
+                               block.bytes, block.address + staged->addresses[side],
+                               false,       errand->to_host};
 
         if (staged->kind == GPUCOLL_STAGED_WINDOW) {
             copy.start = done * stager->unit_bytes;
@@ -182,18 +190,10 @@ static gpucoll_status_t copy_blocks(const gpucoll_op_t *op, gpucoll_space_t side
 
 gpucoll_status_t gpucoll_room_copy(const gpucoll_op_t *op, gpucoll_space_t side, bool to_host)
 {
-    gpucoll_queue_t *queue;
-
-    if (op->contexts[side] == NULL) {
-        return op->stager.numbers != NULL ? copy_blocks(op, side, to_host, NULL) : GPUCOLL_OK;
+    if (op->contexts[side] == NULL && op->stager.numbers == NULL) {
+        return GPUCOLL_OK;
     }
-    GPUCOLL_TRY(gpucoll_queue_take(op->contexts[side], &queue));
-    const gpucoll_visit_t visit = gpucoll_context_enter(queue->context);
-    const gpucoll_status_t status = copy_blocks(op, side, to_host, queue);
-    const gpucoll_status_t finished = GPUCOLL_CUDA(cuStreamSynchronize, queue->stream);
-    gpucoll_context_leave(visit);
-    gpucoll_queue_give_back(queue);
-    return status != GPUCOLL_OK ? status : finished;
+    return gpucoll_copy_and_wait(op->contexts[side], copy_blocks, &(errand_t){op, side, to_host});
 }
 
 void gpucoll_room_close(gpucoll_op_t *op)
@@ -203,6 +203,8 @@ void gpucoll_room_close(gpucoll_op_t *op)
     if (stager->room_bytes > 0) {
         munmap(stager->room, stager->room_bytes);
         stager->room_bytes = 0;
+    } else if (stager->room != NULL) {
+        gpucoll_pinned_return(stager->room);
     }
     free(stager->numbers);
     stager->numbers = NULL;

@@ -7,10 +7,11 @@ gpucoll_state_t gpucoll_staging_choose(gpucoll_op_t *op, gpucoll_staging_t stagi
     gpucoll_result_t *result = op->result;
 
     op->staging = staging;
-    result->path = (gpucoll_path_t){.algorithm = staging == GPUCOLL_STAGING_NONE ? "stock" : "host",
-                                    .protocol = "-",
-                                    .transport = "-",
-                                    .note = why};
+    result->path = (gpucoll_path_t){
+        .algorithm = staging == GPUCOLL_STAGING_NONE && !op->call->own_stock ? "stock" : "host",
+        .protocol = "-",
+        .transport = "-",
+        .note = why};
     /* A persistent call that has to step down this far finds no stock request prepared. */
     if (op->kept || op->started || (op->track->settings->strict && !allowed)) {
         const bool hindered = result->obstacle != GPUCOLL_OK;
@@ -95,7 +96,7 @@ gpucoll_state_t gpucoll_staging_run(gpucoll_op_t *op)
     if (!gpucoll_order_is_reached(op)) {
         return GPUCOLL_STATE_STAGING;
     }
-    if (op->persistent && op->staging == GPUCOLL_STAGING_NONE) {
+    if (op->persistent && op->staging == GPUCOLL_STAGING_NONE && !op->call->own_stock) {
         return GPUCOLL_STATE_DONE;
     }
     if (!op->is_staged) {

@@ -1,4 +1,5 @@
 #include "opal/mca/common/gpucoll/memory/arena.h"
+#include "opal/mca/common/gpucoll/cuda/locality.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -11,18 +12,25 @@ static gpucoll_lane_t *lanes;
 
 gpucoll_status_t gpucoll_lane_wipe(gpucoll_lane_t *lane, const gpucoll_queue_t *queue)
 {
+    const size_t bytes =
+        lane->contents == GPUCOLL_PLAIN_DATA ? GPUCOLL_LANE_DATA_OFFSET : GPUCOLL_LANE_BYTES;
+
     if (lane->segment.memory != NULL) {
-        memset(lane->segment.memory, 0, GPUCOLL_LANE_BULK_OFFSET);
+        memset(lane->segment.memory, 0, bytes);
     } else {
-        GPUCOLL_TRY(gpucoll_queue_clear(queue, lane->region.address, GPUCOLL_LANE_BULK_OFFSET));
+        GPUCOLL_TRY(gpucoll_queue_clear(queue, lane->region.address, bytes));
     }
     lane->mark = 0;
+    lane->littered = false;
     return GPUCOLL_OK;
 }
 
-static gpucoll_status_t allocate_on_host(gpucoll_lane_t *lane)
+static gpucoll_status_t allocate_on_host(gpucoll_lane_t *lane, const gpucoll_context_t *near)
 {
     GPUCOLL_TRY(gpucoll_segment_create(&lane->segment, GPUCOLL_LANE_BYTES));
+    if (near != NULL) {
+        gpucoll_locality_place_memory(near->device, lane->segment.memory, GPUCOLL_LANE_BYTES);
+    }
     lane->region = (gpucoll_region_t){lane->segment.id, (uint64_t)lane->segment.memory};
     return GPUCOLL_OK;
 }
@@ -47,15 +55,15 @@ static gpucoll_status_t allocate_on_gpu(gpucoll_lane_t *lane, const gpucoll_queu
     return status;
 }
 
-static gpucoll_status_t add(const gpucoll_queue_t *queue, gpucoll_lane_t **added)
+static gpucoll_status_t add(const gpucoll_lane_wish_t *wish, gpucoll_lane_t **added)
 {
     gpucoll_lane_t *lane = calloc(1, sizeof *lane);
 
     if (lane == NULL) {
         return gpucoll_fail_no_memory();
     }
-    const gpucoll_status_t status =
-        queue != NULL ? allocate_on_gpu(lane, queue) : allocate_on_host(lane);
+    const gpucoll_status_t status = wish->queue != NULL ? allocate_on_gpu(lane, wish->queue)
+                                                        : allocate_on_host(lane, wish->near);
     if (status != GPUCOLL_OK) {
         free(lane);
         return status;
@@ -66,38 +74,49 @@ static gpucoll_status_t add(const gpucoll_queue_t *queue, gpucoll_lane_t **added
     return GPUCOLL_OK;
 }
 
-static gpucoll_status_t find_or_add(const gpucoll_queue_t *queue, bool kept, gpucoll_lane_t **found)
+/* It makes another lane sooner than change one's contents, which would cost a wipe each time.
+ */
+static gpucoll_status_t find_or_add(const gpucoll_lane_wish_t *wish, gpucoll_lane_t **found)
 {
-    const gpucoll_context_t *context = queue != NULL ? queue->context : NULL;
+    const gpucoll_context_t *context = wish->queue != NULL ? wish->queue->context : NULL;
     gpucoll_lane_t *idle = NULL;
+    gpucoll_lane_t *alike = NULL;
     int count = 0;
     int kept_count = 0;
 
     for (gpucoll_lane_t *lane = lanes; lane != NULL; lane = lane->next) {
         if (lane->context == context) {
             idle = lane->leased ? idle : lane;
+            alike = idle == lane && lane->contents == wish->contents ? lane : alike;
             kept_count += lane->kept;
             count++;
         }
     }
-    if (kept && kept_count == LANES_IN_ONE_PLACE - 1) {
+    if (wish->kept && kept_count == LANES_IN_ONE_PLACE - 1) {
         return gpucoll_fail(GPUCOLL_ERR_NO_MEMORY, "at most %d operations can keep their scratch",
                             kept_count);
     }
-    if (idle != NULL) {
-        *found = idle;
-        return GPUCOLL_OK;
+    if (alike == NULL && count < LANES_IN_ONE_PLACE) {
+        return add(wish, found);
     }
-    return count < LANES_IN_ONE_PLACE ? add(queue, found) : GPUCOLL_BUSY;
+    *found = alike != NULL ? alike : idle;
+    return *found != NULL ? GPUCOLL_OK : GPUCOLL_BUSY;
 }
 
-gpucoll_status_t gpucoll_lane_lease(const gpucoll_queue_t *queue, bool kept, gpucoll_lane_t **lane)
+gpucoll_status_t gpucoll_lane_lease(const gpucoll_lane_wish_t *wish, gpucoll_lane_t **leased)
 {
+    gpucoll_lane_t *lane = NULL;
+
     pthread_mutex_lock(&lock);
-    const gpucoll_status_t status = find_or_add(queue, kept, lane);
+    const gpucoll_status_t status = find_or_add(wish, &lane);
+
     if (status == GPUCOLL_OK) {
-        (*lane)->leased = true;
-        (*lane)->kept = kept;
+        lane->leased = true;
+        lane->kept = wish->kept;
+        lane->littered = wish->contents != GPUCOLL_PLAIN_DATA &&
+                         (lane->littered || lane->contents != wish->contents);
+        lane->contents = wish->contents;
+        *leased = lane;
     }
     pthread_mutex_unlock(&lock);
     return status;

@@ -8,6 +8,12 @@
 #include "opal/mca/common/gpucoll/cuda/queue.h"
 #include "opal/mca/common/gpucoll/memory/segment.h"
 
+typedef enum gpucoll_contents {
+    GPUCOLL_PLAIN_DATA,
+    GPUCOLL_PACKETS,
+    GPUCOLL_LINES,
+} gpucoll_contents_t;
+
 typedef struct gpucoll_lane {
     struct gpucoll_lane *next;
     gpucoll_context_t *context; /* NULL: in shared host memory */
@@ -16,13 +22,19 @@ typedef struct gpucoll_lane {
     uint64_t mark; /* no flag or counter in it is higher; the lessee keeps this true */
     bool leased;
     bool kept;
+    gpucoll_contents_t contents;
+    bool littered; /* with other contents, so the lessee has to wipe it */
 } gpucoll_lane_t;
 
-/*
- * A lane on the queue's GPU, or with no queue in host memory. GPUCOLL_BUSY when all are out. Kept
- * leases have no end in sight, so they never get the last lane.
- */
-gpucoll_status_t gpucoll_lane_lease(const gpucoll_queue_t *queue, bool kept, gpucoll_lane_t **lane);
+typedef struct gpucoll_lane_wish {
+    const gpucoll_queue_t *queue;  /* on its GPU; NULL: in host memory */
+    const gpucoll_context_t *near; /* may be NULL */
+    bool kept;                     /* with no end in sight, so it never gets the last lane */
+    gpucoll_contents_t contents;
+} gpucoll_lane_wish_t;
+
+/* GPUCOLL_BUSY when all are out. */
+gpucoll_status_t gpucoll_lane_lease(const gpucoll_lane_wish_t *wish, gpucoll_lane_t **lane);
 void gpucoll_lane_release(gpucoll_lane_t *lane);
 
 /* Zeroes counters and flags. A device lane needs a queue whose context is entered. */

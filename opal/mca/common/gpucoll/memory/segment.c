@@ -28,6 +28,16 @@ gpucoll_status_t gpucoll_segment_map(int descriptor, size_t bytes, void **memory
     return status;
 }
 
+void gpucoll_segment_offer(gpucoll_segment_t *segment, int descriptor, size_t bytes)
+{
+    segment->bytes = bytes;
+    segment->descriptor = descriptor;
+    pthread_mutex_lock(&lock);
+    segment->id = ++last_id;
+    LIST_INSERT_HEAD(&on_offer, segment, link);
+    pthread_mutex_unlock(&lock);
+}
+
 gpucoll_status_t gpucoll_segment_create(gpucoll_segment_t *segment, size_t bytes)
 {
     const int descriptor = memfd_create("gpucoll", MFD_CLOEXEC);
@@ -42,12 +52,7 @@ gpucoll_status_t gpucoll_segment_create(gpucoll_segment_t *segment, size_t bytes
         close(descriptor);
         return status;
     }
-    segment->bytes = bytes;
-    segment->descriptor = descriptor;
-    pthread_mutex_lock(&lock);
-    segment->id = ++last_id;
-    LIST_INSERT_HEAD(&on_offer, segment, link);
-    pthread_mutex_unlock(&lock);
+    gpucoll_segment_offer(segment, descriptor, bytes);
     return GPUCOLL_OK;
 }
 

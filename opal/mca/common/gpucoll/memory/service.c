@@ -10,6 +10,7 @@
 
 #include "opal/mca/common/gpucoll/memory/export.h"
 #include "opal/mca/common/gpucoll/memory/import.h"
+#include "opal/mca/common/gpucoll/memory/multicast.h"
 #include "opal/mca/common/gpucoll/memory/segment.h"
 
 enum { RECALL_PERIOD_MS = 20 };
@@ -17,7 +18,8 @@ enum { RECALL_PERIOD_MS = 20 };
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_t service_thread;
 static int listener = -1;
-static int stop_event = -1;
+static int wake_event = -1;
+static atomic_bool stopping;
 static _Atomic(gpucoll_note_handler_t) note_handler;
 
 static void answer_request(int connection, const gpucoll_message_t *request)
@@ -67,17 +69,22 @@ static int64_t now_ms(void)
 
 static void *serve(void *unused)
 {
-    struct pollfd events[] = {{.fd = stop_event, .events = POLLIN},
+    struct pollfd events[] = {{.fd = wake_event, .events = POLLIN},
                               {.fd = listener, .events = POLLIN}};
     int64_t last_recall = now_ms();
 
-    while (events[0].revents == 0) {
-        poll(events, 2, gpucoll_exports_exist() ? RECALL_PERIOD_MS : -1);
+    bool has_bindings = false;
+    eventfd_t unread;
+
+    while (!stopping) {
+        poll(events, 2, has_bindings || gpucoll_exports_exist() ? RECALL_PERIOD_MS : -1);
+        has_bindings |= events[0].revents != 0 && eventfd_read(wake_event, &unread) == 0;
         if (events[1].revents != 0) {
             serve_one();
         }
         if (now_ms() - last_recall >= RECALL_PERIOD_MS) {
             gpucoll_exports_recall(false);
+            has_bindings = gpucoll_multicasts_sweep();
             last_recall = now_ms();
         }
     }
@@ -105,17 +112,18 @@ gpucoll_status_t gpucoll_thread_start(pthread_t *thread, void *(*body)(void *), 
 static void close_descriptors(void)
 {
     close(listener);
-    close(stop_event);
+    close(wake_event);
     listener = -1;
-    stop_event = -1;
+    wake_event = -1;
 }
 
 static gpucoll_status_t start(void)
 {
     GPUCOLL_TRY(gpucoll_wire_listen(&listener));
-    stop_event = eventfd(0, EFD_CLOEXEC);
+    stopping = false;
+    wake_event = eventfd(0, EFD_CLOEXEC);
     const gpucoll_status_t status =
-        stop_event < 0 ? gpucoll_fail_system("eventfd")
+        wake_event < 0 ? gpucoll_fail_system("eventfd")
                        : gpucoll_thread_start(&service_thread, serve, "gpucoll-service");
     if (status != GPUCOLL_OK) {
         close_descriptors();
@@ -137,10 +145,16 @@ void gpucoll_service_on_note(gpucoll_note_handler_t handler)
     note_handler = handler;
 }
 
+void gpucoll_service_watch_bindings(void)
+{
+    eventfd_write(wake_event, 1);
+}
+
 void gpucoll_service_stop(void)
 {
     if (listener >= 0) {
-        eventfd_write(stop_event, 1);
+        stopping = true;
+        eventfd_write(wake_event, 1);
         pthread_join(service_thread, NULL);
         close_descriptors();
     }

@@ -15,6 +15,8 @@ typedef void (*gpucoll_note_handler_t)(gpucoll_process_t sender, const gpucoll_n
 /* Starts the thread if it is not running. */
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_service_start(gpucoll_process_t *self);
 GPUCOLL_EXPORT void gpucoll_service_on_note(gpucoll_note_handler_t handler);
+/* After a multicast binding was made, which it has to drop once the memory is freed. */
+void gpucoll_service_watch_bindings(void);
 void gpucoll_service_stop(void);
 
 /* A thread of ours, which leaves all signals to the program's threads. */

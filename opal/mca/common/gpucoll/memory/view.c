@@ -21,23 +21,32 @@ static gpucoll_status_t open_segment(gpucoll_view_t *view, int descriptor)
     return status;
 }
 
-static gpucoll_status_t map_handle(gpucoll_view_t *view, CUmemGenericAllocationHandle handle)
+gpucoll_status_t gpucoll_view_map(CUmemGenericAllocationHandle handle, size_t bytes,
+                                  CUdevice device, CUdeviceptr *mapped)
 {
-    const CUmemAccessDesc access = {
-        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = view->context->device},
-        .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    const CUmemAccessDesc access = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+                                    .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUdeviceptr address;
 
-    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemAddressReserve, &view->address, view->bytes, 0, 0, 0));
-    gpucoll_status_t status = GPUCOLL_CUDA(cuMemMap, view->address, view->bytes, 0, handle, 0);
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemAddressReserve, &address, bytes, 0, 0, 0));
+    gpucoll_status_t status = GPUCOLL_CUDA(cuMemMap, address, bytes, 0, handle, 0);
+
     if (status == GPUCOLL_OK) {
-        status = GPUCOLL_CUDA(cuMemSetAccess, view->address, view->bytes, &access, 1);
+        status = GPUCOLL_CUDA(cuMemSetAccess, address, bytes, &access, 1);
         if (status == GPUCOLL_OK) {
+            *mapped = address;
             return GPUCOLL_OK;
         }
-        gpucoll_driver.cuMemUnmap(view->address, view->bytes);
+        gpucoll_driver.cuMemUnmap(address, bytes);
     }
-    gpucoll_driver.cuMemAddressFree(view->address, view->bytes);
+    gpucoll_driver.cuMemAddressFree(address, bytes);
     return status;
+}
+
+void gpucoll_view_unmap(CUdeviceptr address, size_t bytes)
+{
+    gpucoll_driver.cuMemUnmap(address, bytes);
+    gpucoll_driver.cuMemAddressFree(address, bytes);
 }
 
 static gpucoll_status_t open_vmm(gpucoll_view_t *view, int descriptor)
@@ -49,7 +58,7 @@ static gpucoll_status_t open_vmm(gpucoll_view_t *view, int descriptor)
 
     close(descriptor);
     GPUCOLL_TRY(status);
-    status = map_handle(view, handle);
+    status = gpucoll_view_map(handle, view->bytes, view->context->device, &view->address);
     gpucoll_driver.cuMemRelease(handle);
     return status;
 }
@@ -77,8 +86,7 @@ void gpucoll_view_close(gpucoll_view_t *view)
 {
     /* Virtual memory mappings belong to the process, and outlive a context. */
     if (view->kind == GPUCOLL_MEMORY_VMM) {
-        gpucoll_driver.cuMemUnmap(view->address, view->bytes);
-        gpucoll_driver.cuMemAddressFree(view->address, view->bytes);
+        gpucoll_view_unmap(view->address, view->bytes);
     } else if (gpucoll_context_lives(view->context)) {
         const gpucoll_visit_t visit = gpucoll_context_enter(view->context);
         if (view->kind == GPUCOLL_MEMORY_IPC) {

@@ -6,15 +6,6 @@
 
 #include "opal/mca/common/gpucoll/plan/plan.h"
 
-/* The work on a call's critical path, which the cost model turns into time. */
-typedef struct gpucoll_effort {
-    double launches;
-    double hops;
-    double link_bytes;  /* through the busiest link, one way */
-    double local_bytes; /* copied within a GPU */
-    bool spins;         /* kernels wait for each other */
-} gpucoll_effort_t;
-
 typedef struct gpucoll_request {
     const gpucoll_shape_t *shape;
     const gpucoll_choice_t *choice;
@@ -23,25 +14,29 @@ typedef struct gpucoll_request {
     gpucoll_schedule_t *schedule;
 } gpucoll_request_t;
 
-/* Fills in the rest of the choice, or returns false if the algorithm cannot run this call. */
+/*
+ * Fills in the rest of the choice, or returns false if the algorithm cannot run this call. Of a
+ * pipeline it gives only the effort.
+ */
 typedef bool gpucoll_fit_t(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
                            gpucoll_effort_t *effort);
 typedef void gpucoll_build_t(const gpucoll_request_t *request);
 
-gpucoll_fit_t gpucoll_direct_fit, gpucoll_packets_fit, gpucoll_ring_fit, gpucoll_tree_fit,
-    gpucoll_chain_fit, gpucoll_pairwise_fit;
+gpucoll_fit_t gpucoll_direct_fit, gpucoll_direct_alone_fit, gpucoll_packets_fit, gpucoll_ring_fit,
+    gpucoll_tree_fit, gpucoll_chain_fit, gpucoll_pairwise_fit, gpucoll_pat_fit, gpucoll_levels_fit,
+    gpucoll_arena_fit, gpucoll_bound_fit;
 gpucoll_build_t gpucoll_direct_build, gpucoll_packets_build, gpucoll_ring_build, gpucoll_tree_build,
-    gpucoll_chain_build, gpucoll_pairwise_build;
+    gpucoll_chain_build, gpucoll_pairwise_build, gpucoll_pat_build, gpucoll_levels_build;
 
-/* cost.c, in microseconds */
-double gpucoll_cost(const gpucoll_shape_t *shape, gpucoll_protocol_t protocol,
-                    const gpucoll_effort_t *effort);
+/* pipeline.c: picks the channels and the chunk size that cost least. */
+void gpucoll_pipeline_size(const gpucoll_shape_t *shape, gpucoll_choice_t *choice);
+/* The room that a chunk takes in a FIFO. */
+uint32_t gpucoll_pipeline_slot_bytes(gpucoll_protocol_t protocol, uint32_t chunk_bytes);
 
 /* share.c: the ranks that launch moves, in rank order. Those that share a GPU have one for all. */
 int gpucoll_share_worker_count(const gpucoll_shape_t *shape);
 int gpucoll_share_worker_index(const gpucoll_shape_t *shape, int rank); /* -1: it is none */
 int gpucoll_share_worker_for(const gpucoll_shape_t *shape, int rank);   /* the index of its own */
-bool gpucoll_share_applies(const gpucoll_shape_t *shape);
 
 /* bounce.c: buffers that a worker cannot reach pass through their owner's lane, a window a pass. */
 bool gpucoll_bounce_applies(const gpucoll_shape_t *shape, const gpucoll_choice_t *choice, int rank,
@@ -51,17 +46,40 @@ void gpucoll_bounce_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
 void gpucoll_bounce_around(const gpucoll_request_t *request,
                            void (*add_stage)(const gpucoll_request_t *request));
 
-/* steps.c: cutting stripes into chunks that fit the lane's FIFOs. */
-bool gpucoll_steps_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
-                       uint64_t stripe_bytes, uint32_t stripes, uint32_t links);
-gpucoll_program_t *gpucoll_steps_begin(const gpucoll_request_t *request, uint64_t stripe_bytes,
-                                       uint32_t stripes, uint32_t links);
+/* steps.c: programs for the executor. */
+bool gpucoll_steps_fit(const gpucoll_shape_t *shape, gpucoll_effort_t *effort);
+gpucoll_program_t *gpucoll_steps_begin(const gpucoll_request_t *request);
 gpucoll_route_t *gpucoll_steps_add_route(gpucoll_program_t *program);
-void gpucoll_steps_add_phase(const gpucoll_program_t *program, gpucoll_route_t *route,
+void gpucoll_steps_add_phase(gpucoll_program_t *program, gpucoll_route_t *route,
                              gpucoll_phase_t phase);
+/* For allgather and reduce_scatter: stripe i is the block of the rank at position i. */
+void gpucoll_steps_stripe_blocks(const gpucoll_request_t *request);
+
+/* shape.c: whether all blocks are equally long and evenly spaced. */
+bool gpucoll_blocks_are_even(const gpucoll_shape_t *shape);
+/* Whether a reduce_scatter's result lands on the start of some rank's input. */
+bool gpucoll_scatters_in_place(const gpucoll_shape_t *shape);
 
 /* Whether every rank has a GPU whose kernels reach its own buffers, and those are contiguous. */
 bool gpucoll_all_run_kernels(const gpucoll_shape_t *shape);
+
+static inline bool gpucoll_has_host_buffer(const gpucoll_member_t *member)
+{
+    return member->sides[GPUCOLL_INPUT].reach == GPUCOLL_REACH_HOST ||
+           member->sides[GPUCOLL_OUTPUT].reach == GPUCOLL_REACH_HOST;
+}
+
+/* Positions are on the fabric's ring, and count round. */
+static inline uint32_t gpucoll_position_of(const gpucoll_shape_t *shape, int rank)
+{
+    return shape->fabric->reordered ? shape->fabric->position_of[rank] : (uint32_t)rank;
+}
+
+static inline int32_t gpucoll_rank_at(const gpucoll_shape_t *shape, uint32_t position)
+{
+    position %= (uint32_t)shape->size;
+    return shape->fabric->reordered ? shape->fabric->rank_at[position] : (int32_t)position;
+}
 
 static inline uint64_t gpucoll_window_start(const gpucoll_request_t *request)
 {

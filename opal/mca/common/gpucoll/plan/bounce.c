@@ -38,12 +38,13 @@ void gpucoll_bounce_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
         }
     }
     if (slots > 0) {
-        const uint64_t slot_bytes = GPUCOLL_LANE_BULK_BYTES / slots;
+        const uint64_t slot_bytes = GPUCOLL_LANE_DATA_BYTES / slots;
         choice->uses_lanes = true;
         choice->window_bytes = slot_bytes - slot_bytes % SLOT_ALIGNMENT;
         choice->passes = howmany(shape->bytes, choice->window_bytes);
-        effort->launches = 3.0 * (double)choice->passes;
-        effort->local_bytes += (double)(slots * shape->bytes);
+        effort->launches = 3;
+        effort->link_bytes /= (double)choice->passes;
+        effort->local_bytes = (double)(slots * shape->bytes) / (double)choice->passes;
     }
 }
 
@@ -54,7 +55,7 @@ static gpucoll_place_t in_lane(const gpucoll_request_t *request, gpucoll_place_t
 
     return (gpucoll_place_t){.rank = place.rank,
                              .space = GPUCOLL_LANE,
-                             .offset = GPUCOLL_LANE_BULK_OFFSET +
+                             .offset = GPUCOLL_LANE_DATA_OFFSET +
                                        slot * request->choice->window_bytes + place.offset -
                                        gpucoll_window_start(request)};
 }

@@ -10,46 +10,50 @@
 
 enum { CHAIN_LINK = 1 };
 
+static bool scans(const gpucoll_shape_t *shape)
+{
+    return shape->pattern == GPUCOLL_SCAN || shape->pattern == GPUCOLL_EXSCAN;
+}
+
 bool gpucoll_chain_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
                        gpucoll_effort_t *effort)
 {
     choice->passes = shape->pattern == GPUCOLL_EXSCAN ? 2 : 1;
-    for (int rank = 0; shape->pattern == GPUCOLL_REDUCE_SCATTER && rank < shape->size; rank++) {
-        /* A rank's result would land on inputs that later chains have yet to read. */
-        if (shape->members[rank].in_place) {
-            return false;
-        }
-        choice->passes = (uint64_t)shape->size;
-    }
-    effort->spins = true;
-    effort->launches = (double)choice->passes;
-    effort->hops = effort->launches * (shape->size - 1);
-    effort->link_bytes = effort->launches * (double)shape->bytes;
-    return gpucoll_steps_fit(shape, choice, shape->bytes, 1, 1);
+    choice->passes *= shape->pattern == GPUCOLL_REDUCE_SCATTER ? (uint64_t)shape->size : 1;
+    effort->traffic = scans(shape) && shape->fabric->reordered ? GPUCOLL_TO_ANY : GPUCOLL_TO_NEXT;
+    effort->hops = shape->size - 1;
+    effort->steps = 1;
+    effort->stripe_bytes = shape->bytes;
+    effort->link_bytes = (double)shape->bytes;
+    /* In place, later chains would find results where their inputs were. */
+    return !gpucoll_scatters_in_place(shape) && gpucoll_steps_fit(shape, effort);
+}
+
+/* A scan has to go in the order of the ranks, and the others follow the ring. */
+static int32_t rank_along(const gpucoll_shape_t *shape, int rank, int distance)
+{
+    return scans(shape)
+               ? (rank + distance) % shape->size
+               : gpucoll_rank_at(shape, gpucoll_position_of(shape, rank) + (uint32_t)distance);
 }
 
 static int first_rank(const gpucoll_request_t *request)
 {
-    switch (request->shape->pattern) {
-    case GPUCOLL_BROADCAST:
-        return request->shape->root;
-    case GPUCOLL_REDUCE:
-        return request->shape->root + 1;
-    case GPUCOLL_REDUCE_SCATTER:
-        return (int)request->pass + 1;
-    default:
-        return 0;
+    const gpucoll_shape_t *shape = request->shape;
+
+    if (shape->pattern == GPUCOLL_REDUCE_SCATTER) {
+        return rank_along(shape, (int)request->pass, 1);
     }
+    return scans(shape) ? 0 : rank_along(shape, shape->root, shape->pattern == GPUCOLL_REDUCE);
 }
 
 void gpucoll_chain_build(const gpucoll_request_t *request)
 {
     const gpucoll_shape_t *shape = request->shape;
-    const int size = shape->size;
-    const int position = (request->rank + size - first_rank(request)) % size;
-    const bool first = position == 0;
-    const bool last = position == size - 1;
-    gpucoll_program_t *program = gpucoll_steps_begin(request, shape->bytes, 1, 1);
+    const int32_t next = rank_along(shape, request->rank, 1);
+    const bool first = request->rank == first_rank(request);
+    const bool last = next == first_rank(request);
+    gpucoll_program_t *program = gpucoll_steps_begin(request);
     gpucoll_route_t *route = gpucoll_steps_add_route(program);
     gpucoll_place_t *input = &request->schedule->program_places[GPUCOLL_INPUT];
     gpucoll_phase_t phase = {.action = {.receives = first ? 0 : CHAIN_LINK,
@@ -57,11 +61,11 @@ void gpucoll_chain_build(const gpucoll_request_t *request)
                                         .reads_input = true},
                              .steps = 1};
 
-    route->from[0].rank = (request->rank + size - 1) % size;
-    route->to[0].rank = (request->rank + 1) % size;
+    route->from[0].rank = rank_along(shape, request->rank, shape->size - 1);
+    route->to[0].rank = next;
     input->block = shape->pattern == GPUCOLL_REDUCE_SCATTER ? (uint32_t)request->pass : 0;
     phase.bytes = gpucoll_block_bytes(
-        shape, (gpucoll_place_t){first_rank(request) % size, GPUCOLL_INPUT, input->block, 0});
+        shape, (gpucoll_place_t){first_rank(request), GPUCOLL_INPUT, input->block, 0});
 
     if (shape->pattern == GPUCOLL_BROADCAST) {
         phase.action.reads_input = first;
@@ -78,7 +82,7 @@ void gpucoll_chain_build(const gpucoll_request_t *request)
         phase.steps = !first;
     } else {
         input->space = GPUCOLL_OUTPUT;
-        phase.action.receives = position > 1 ? CHAIN_LINK : 0;
+        phase.action.receives = request->rank > 1 ? CHAIN_LINK : 0;
         phase.action.writes_output = true;
         phase.steps = !first;
     }

@@ -1,39 +1,65 @@
-/*
- * The one cost model. The launch and time-slice figures were measured on a Hopper GPU; the link
- * figures are a model of NVLink and PCIe 4, from their published rates.
- */
+/* The one cost model: an effort, on a fabric, with the constants of model.h. */
 #include "opal/mca/common/gpucoll/plan/algorithm.h"
 
-static const double launch_us = 7;
-static const double skew_us = 0.2; /* for each rank whose launch the others wait for */
-static const double time_slice_us = 2000;
-static const double local_bytes_per_us = 1.5e6;
+enum {
+    PROTOCOL_ROWS = gpucoll_ll128_step_us - gpucoll_ll_step_us,
+    LINK_ROWS = gpucoll_nvlink_gbps - gpucoll_gpu_gbps,
+};
 
-typedef struct link_model {
-    double ll_hop_us;
-    double simple_hop_us; /* a fence, or the round trip of a load */
-    double bytes_per_us;
-} link_model_t;
-
-static const link_model_t between_gpus = {1, 2, 300e3};
-static const link_model_t through_host = {3, 6, 20e3};
-
-double gpucoll_cost(const gpucoll_shape_t *shape, gpucoll_protocol_t protocol,
-                    const gpucoll_effort_t *effort)
+static double microseconds(double bytes, double gbps)
 {
-    const link_model_t *link = shape->host_lanes ? &through_host : &between_gpus;
-    const bool ll = protocol == GPUCOLL_PROTOCOL_LL;
-    /* Half of a packet is flags, and a thread has only one in flight. */
-    const double wire_bytes = ll ? 4 * effort->link_bytes : effort->link_bytes;
-    double cost = effort->launches * launch_us + wire_bytes / link->bytes_per_us +
-                  effort->hops * (ll ? link->ll_hop_us : link->simple_hop_us) +
-                  effort->local_bytes / local_bytes_per_us;
+    return bytes / (1e3 * gbps);
+}
 
-    cost += effort->spins ? shape->size * skew_us : 0;
-    /* Without MPS, which we cannot see, kernels of one GPU's ranks take turns. */
-    if (effort->spins && gpucoll_share_applies(shape)) {
-        cost += (effort->hops + effort->link_bytes / GPUCOLL_LANE_PACKET_BYTES) * time_slice_us *
-                shape->size;
+/* Of two things that go on at once. They hinder each other most when they take equally long. */
+static double together(double a, double b)
+{
+    return MAX(a, b) + (a + b > 0 ? MIN(a, b) * MIN(a, b) / (4 * MAX(a, b)) : 0);
+}
+
+/* Each step takes as long as its block or the link needs. All but the first ranks start late. */
+static double pipeline_cost(const gpucoll_choice_t *choice, const double *of_protocol,
+                            double link_us)
+{
+    const gpucoll_effort_t *effort = &choice->effort;
+    const double steps = (double)choice->loops * effort->steps;
+    const double block_us =
+        of_protocol[gpucoll_ll_step_us] + microseconds((double)effort->chunks * choice->chunk_bytes,
+                                                       of_protocol[gpucoll_ll_block_gbps]);
+
+    return (steps + MAX(0, effort->hops + 1 - effort->steps)) * together(block_us, link_us / steps);
+}
+
+/* Before a pipeline is sized, this is a lower bound. */
+double gpucoll_plan_cost(const gpucoll_shape_t *shape, const gpucoll_choice_t *choice)
+{
+    const gpucoll_effort_t *effort = &choice->effort;
+    const gpucoll_way_t way = shape->host_lanes ? (gpucoll_way_t){GPUCOLL_LINK_HOST, 1}
+                                                : shape->fabric->ways[effort->traffic];
+    const unsigned protocol = choice->protocol - GPUCOLL_PROTOCOL_LL;
+    const double *model = shape->model->values;
+    const double *of_protocol = &model[protocol * PROTOCOL_ROWS];
+    const double *of_link = &model[way.link * LINK_ROWS];
+    const double share = gpucoll_choice_multicasts(choice) ? model[gpucoll_multicast_link_share]
+                                                           : of_protocol[gpucoll_ll_link_share];
+    const double link_us =
+        microseconds(effort->link_bytes, of_link[gpucoll_gpu_gbps] * way.width * share);
+    const double local_us = microseconds(effort->local_bytes, model[gpucoll_memory_gbps]);
+    double pass = effort->launches * (model[gpucoll_launch_us] +
+                                      (effort->launchers - 1) * model[gpucoll_rank_us]) +
+                  effort->copies * model[gpucoll_copy_us] +
+                  effort->hops * of_link[gpucoll_gpu_ll_hop_us + protocol];
+
+    if (choice->channels > 0) {
+        pass += choice->channels * model[gpucoll_block_us] +
+                pipeline_cost(choice, of_protocol, MAX(link_us, local_us));
+    } else {
+        pass += effort->steps > 0 ? MAX(link_us, local_us) : link_us + local_us;
     }
-    return cost;
+    /* Without MPS, which we cannot see, kernels of one GPU's ranks take turns. */
+    if (effort->spins && shape->preferences->share_gpu && shape->fabric->gpus < shape->size) {
+        pass += (effort->hops + effort->link_bytes / GPUCOLL_LANE_DATA_BYTES) *
+                model[gpucoll_time_slice_us] * shape->size;
+    }
+    return (double)choice->passes * pass + (choice->uses_lanes ? model[gpucoll_lease_us] : 0);
 }

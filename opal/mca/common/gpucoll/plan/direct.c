@@ -4,15 +4,11 @@
  * worker of a rank that it touches. No two moves write the same bytes or read what another writes.
  *
  * Nothing waits on the GPU: one round on the board says that every input is ready, and the next
- * that every output is.
+ * that every output is. copy_engine makes the same moves, by copies.
  */
 #include "opal/mca/common/gpucoll/plan/algorithm.h"
 
-enum {
-    SLICE_ALIGNMENT = 512,
-    /* What a link moves in the time that another rank's launch adds. */
-    BYTES_WORTH_A_WORKER = 1 << 20,
-};
+enum { SLICE_ALIGNMENT = 512 };
 
 /* At most: blocks may be shorter than the longest. */
 static uint64_t blocks_that_travel(const gpucoll_shape_t *shape)
@@ -32,23 +28,58 @@ static uint64_t blocks_that_travel(const gpucoll_shape_t *shape)
     }
 }
 
-bool gpucoll_direct_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
-                        gpucoll_effort_t *effort)
+static bool is_sliced(gpucoll_pattern_t pattern)
 {
-    const uint64_t remote_bytes = shape->bytes * blocks_that_travel(shape);
-    const bool through_root = shape->pattern == GPUCOLL_GATHER || shape->pattern == GPUCOLL_SCATTER;
+    return pattern == GPUCOLL_BROADCAST ||
+           (gpucoll_pattern_reduces(pattern) && pattern != GPUCOLL_REDUCE_SCATTER);
+}
 
-    if (shape->size > GPUCOLL_MAX_FAN) {
+/* A copy engine takes no layout. */
+static bool suits_copies(const gpucoll_shape_t *shape)
+{
+    for (int rank = 0; rank < shape->size; rank++) {
+        if (shape->members[rank].strided) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool fit_for(int workers, const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
+                    gpucoll_effort_t *effort)
+{
+    const double blocks = (double)blocks_that_travel(shape);
+    const bool through_root = shape->pattern == GPUCOLL_GATHER || shape->pattern == GPUCOLL_SCATTER;
+    const bool copies = choice->algorithm == GPUCOLL_ALGORITHM_COPY_ENGINE;
+
+    if (shape->size > GPUCOLL_MAX_FAN || (copies && !suits_copies(shape))) {
         return false;
     }
-    choice->workers = remote_bytes > BYTES_WORTH_A_WORKER ? gpucoll_share_worker_count(shape) : 1;
+    choice->workers = workers;
+    effort->launchers = workers;
+    effort->copies = copies ? 1 + blocks / (is_sliced(shape->pattern) ? 1 : workers) : 0;
+    effort->traffic = GPUCOLL_TO_ALL;
     effort->hops = 1;
-    effort->link_bytes = (double)remote_bytes / (through_root ? 1 : choice->workers);
-    if (shape->pattern == GPUCOLL_ALLREDUCE && choice->workers > 1) {
-        effort->link_bytes *= 2; /* our loads' answers, and the others' stores */
+    effort->link_bytes = blocks * (double)shape->bytes / (through_root ? 1 : workers);
+    if (is_sliced(shape->pattern) && workers > 1) {
+        effort->link_bytes *= 2; /* our own slice, and our part of the others' */
     }
     gpucoll_bounce_fit(shape, choice, effort);
     return true;
+}
+
+bool gpucoll_direct_alone_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
+                              gpucoll_effort_t *effort)
+{
+    return fit_for(1, shape, choice, effort);
+}
+
+bool gpucoll_direct_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
+                        gpucoll_effort_t *effort)
+{
+    const int workers = gpucoll_share_worker_count(shape);
+
+    return workers > 1 && fit_for(workers, shape, choice, effort);
 }
 
 /* Every rank that has this side. */
@@ -147,8 +178,7 @@ static void add_stage(const gpucoll_request_t *request)
     if (worker < 0 || worker >= request->choice->workers) {
         return;
     }
-    if (pattern == GPUCOLL_BROADCAST ||
-        (gpucoll_pattern_reduces(pattern) && pattern != GPUCOLL_REDUCE_SCATTER)) {
+    if (is_sliced(pattern)) {
         add_slice(request, worker);
         return;
     }

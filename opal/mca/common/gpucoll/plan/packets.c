@@ -12,14 +12,15 @@ bool gpucoll_packets_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
         roundup(howmany(shape->bytes, GPUCOLL_VECTOR_BYTES), GPUCOLL_PACKET_GROUP) *
         (uint64_t)shape->size;
 
-    if (shape->size > GPUCOLL_MAX_FAN ||
-        packets > GPUCOLL_LANE_PACKET_BYTES / GPUCOLL_PACKET_BYTES || shape->size == 1 ||
-        !gpucoll_all_run_kernels(shape)) {
+    if (shape->size > GPUCOLL_MAX_FAN || packets > GPUCOLL_LANE_DATA_BYTES / GPUCOLL_PACKET_BYTES ||
+        shape->size == 1 || !gpucoll_all_run_kernels(shape)) {
         return false;
     }
     choice->uses_lanes = true;
     choice->sequence_span = 1;
     effort->spins = true;
+    effort->launchers = shape->size;
+    effort->traffic = GPUCOLL_TO_ALL;
     effort->hops = 1;
     effort->link_bytes = (double)shape->bytes * shape->size;
     return true;

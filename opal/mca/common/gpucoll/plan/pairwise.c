@@ -28,8 +28,11 @@ static uint64_t most_blocks_between_two(const gpucoll_shape_t *shape)
     uint64_t most = 1;
 
     for (int to = 0; shape->pattern >= GPUCOLL_NEIGHBOR_ALLGATHER && to < shape->size; to++) {
-        for (int from = 0; from < shape->size; from++) {
-            while (find_transfer(shape, from, to, most, &input, &output) > 0) {
+        const gpucoll_blocks_t *received = &shape->members[to].sides[GPUCOLL_OUTPUT];
+
+        for (uint32_t i = 0; i < received->count; i++) {
+            while (find_transfer(shape, received->entries[i].neighbor.rank, to, most, &input,
+                                 &output) > 0) {
                 most++;
             }
         }
@@ -40,15 +43,13 @@ static uint64_t most_blocks_between_two(const gpucoll_shape_t *shape)
 bool gpucoll_pairwise_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
                           gpucoll_effort_t *effort)
 {
-    if (!gpucoll_steps_fit(shape, choice, shape->bytes, 1, 1)) {
-        return false;
-    }
     choice->passes = (uint64_t)shape->size * most_blocks_between_two(shape);
-    effort->spins = true;
-    effort->launches = (double)choice->passes;
-    effort->hops = effort->launches;
-    effort->link_bytes = effort->launches * (double)shape->bytes;
-    return true;
+    effort->traffic = GPUCOLL_TO_ANY;
+    effort->hops = 1;
+    effort->steps = 2;
+    effort->stripe_bytes = shape->bytes;
+    effort->link_bytes = (double)shape->bytes;
+    return gpucoll_steps_fit(shape, effort);
 }
 
 void gpucoll_pairwise_build(const gpucoll_request_t *request)
@@ -56,7 +57,7 @@ void gpucoll_pairwise_build(const gpucoll_request_t *request)
     const gpucoll_shape_t *shape = request->shape;
     const uint64_t size = (uint64_t)shape->size;
     const int partner = (int)((request->pass + size - (uint64_t)request->rank) % size);
-    gpucoll_program_t *program = gpucoll_steps_begin(request, shape->bytes, 1, 1);
+    gpucoll_program_t *program = gpucoll_steps_begin(request);
     gpucoll_route_t *route = gpucoll_steps_add_route(program);
     gpucoll_place_t *places = request->schedule->program_places;
     gpucoll_place_t input;

@@ -4,35 +4,48 @@
 #include <stddef.h>
 
 #define ONLY(pattern) (1U << GPUCOLL_##pattern)
-#define EITHER_PROTOCOL(algorithm, name, patterns)                                                 \
-    {GPUCOLL_ALGORITHM_##algorithm, GPUCOLL_PROTOCOL_SIMPLE, patterns, gpucoll_##name##_fit,       \
-     gpucoll_##name##_build},                                                                      \
-    {                                                                                              \
-        GPUCOLL_ALGORITHM_##algorithm, GPUCOLL_PROTOCOL_LL, patterns, gpucoll_##name##_fit,        \
-            gpucoll_##name##_build                                                                 \
-    }
+#define MOVING (ONLY(REDUCE) - 1)
+#define SCANNING (ONLY(SCAN) | ONLY(EXSCAN))
+#define STRIPED (ONLY(ALLGATHER) | ONLY(REDUCE_SCATTER))
+#define ROOTED (ONLY(BROADCAST) | ONLY(REDUCE))
+#define SYMMETRIC (ONLY(ALLREDUCE) | STRIPED | ROOTED)
+
+#define ROW(name, algorithm, protocol, patterns, serial, fit, build)                               \
+    {name,   GPUCOLL_ALGORITHM_##algorithm, GPUCOLL_PROTOCOL_##protocol, patterns,                 \
+     serial, gpucoll_##fit##_fit,           gpucoll_##build##_build},
+#define IN_STEPS(name, algorithm, patterns, serial)                                                \
+    ROW(#name, algorithm, SIMPLE, patterns, serial, name, name)                                    \
+    ROW(#name, algorithm, LL, patterns, serial, name, name)                                        \
+    ROW(#name, algorithm, LL128, patterns, serial, name, name)
 
 typedef struct gpucoll_planner {
+    const char *name;
     gpucoll_algorithm_t algorithm; /* the value of the parameter that asks for it */
     gpucoll_protocol_t protocol;
     unsigned patterns;
+    unsigned serial; /* the patterns that it reduces in rank order */
     gpucoll_fit_t *fit;
     gpucoll_build_t *build;
 } gpucoll_planner_t;
 
 /* A chain is a ring cut open, and pairwise steps take the ring's place where none closes. */
+// clang-format off
 static const gpucoll_planner_t planners[] = {
-    {GPUCOLL_ALGORITHM_DIRECT, GPUCOLL_PROTOCOL_SIMPLE, ~0U, gpucoll_direct_fit,
-     gpucoll_direct_build},
-    {GPUCOLL_ALGORITHM_DIRECT, GPUCOLL_PROTOCOL_LL, ONLY(ALLREDUCE), gpucoll_packets_fit,
-     gpucoll_packets_build},
-    EITHER_PROTOCOL(RING, ring, ONLY(ALLREDUCE) | ONLY(ALLGATHER) | ONLY(REDUCE_SCATTER)),
-    EITHER_PROTOCOL(RING, chain,
-                    ONLY(BROADCAST) | ONLY(REDUCE) | ONLY(REDUCE_SCATTER) | ONLY(SCAN) |
-                        ONLY(EXSCAN)),
-    EITHER_PROTOCOL(RING, pairwise, ONLY(REDUCE) - 1 - ONLY(BROADCAST)),
-    EITHER_PROTOCOL(TREE, tree, ONLY(ALLREDUCE) | ONLY(BROADCAST) | ONLY(REDUCE)),
+    ROW("direct", DIRECT, SIMPLE, ~0U, ~0U, direct_alone, direct)
+    ROW("direct", DIRECT, SIMPLE, ~0U, ~0U, direct, direct)
+    ROW("direct", DIRECT, LL, ONLY(ALLREDUCE), ~0U, packets, packets)
+    ROW("two_level", DIRECT, SIMPLE, SYMMETRIC, 0, levels, levels)
+    ROW("nvls_bound", NVLS, SIMPLE, SYMMETRIC, 0, bound, levels)
+    ROW("nvls", NVLS, SIMPLE, SYMMETRIC, 0, arena, levels)
+    ROW("copy_engine", COPY_ENGINE, SIMPLE, MOVING, 0, direct_alone, direct)
+    ROW("copy_engine", COPY_ENGINE, SIMPLE, MOVING, 0, direct, direct)
+    IN_STEPS(ring, RING, ONLY(ALLREDUCE) | STRIPED, 0)
+    IN_STEPS(chain, RING, ROOTED | ONLY(REDUCE_SCATTER) | SCANNING, SCANNING)
+    IN_STEPS(pairwise, RING, MOVING - ONLY(BROADCAST), 0)
+    IN_STEPS(tree, TREE, ONLY(ALLREDUCE) | ROOTED, 0)
+    IN_STEPS(pat, PAT, STRIPED, 0)
 };
+// clang-format on
 
 enum { PLANNER_COUNT = sizeof planners / sizeof planners[0] };
 
@@ -48,23 +61,6 @@ const char *gpucoll_protocol_name(gpucoll_protocol_t protocol)
 {
     static const char *const names[] = {GPUCOLL_PROTOCOLS(NAME)};
     return names[protocol];
-}
-
-static bool has_host_buffer(const gpucoll_member_t *member)
-{
-    return member->sides[GPUCOLL_INPUT].reach == GPUCOLL_REACH_HOST ||
-           member->sides[GPUCOLL_OUTPUT].reach == GPUCOLL_REACH_HOST;
-}
-
-bool gpucoll_all_run_kernels(const gpucoll_shape_t *shape)
-{
-    for (int rank = 0; rank < shape->size; rank++) {
-        const gpucoll_member_t *member = &shape->members[rank];
-        if (member->gpu == GPUCOLL_NO_GPU || member->strided || has_host_buffer(member)) {
-            return false;
-        }
-    }
-    return true;
 }
 
 /* A forced value that some collectives have does not apply to those that lack it. */
@@ -104,35 +100,70 @@ static int distance_from(const gpucoll_preferences_t *preferences, const gpucoll
     return 2 * other_algorithm + other_protocol;
 }
 
+static const char *why_barred(const gpucoll_shape_t *shape, const gpucoll_planner_t *planner)
+{
+    if (shape->preferences->reproducible && gpucoll_reduction_rounds(shape->reduction) &&
+        (planner->serial >> shape->pattern & 1) == 0) {
+        return "the forced choice is not reproducible";
+    }
+    if (planner->protocol != GPUCOLL_PROTOCOL_LL128) {
+        return NULL;
+    }
+    if (shape->host_lanes || shape->size > GPUCOLL_MAX_FAN) {
+        return shape->host_lanes ? "LL128 is not safe in host memory" : "too many ranks for LL128";
+    }
+    return shape->fabric->no_lines;
+}
+
+/* Its cost, or infinity if it cannot run the call. Past `to_beat`, a lower bound will do. */
+static double try_planner(const gpucoll_shape_t *shape, const gpucoll_planner_t *planner,
+                          double to_beat, gpucoll_choice_t *choice)
+{
+    *choice = (gpucoll_choice_t){.algorithm = planner->algorithm,
+                                 .protocol = planner->protocol,
+                                 .planner = (int)(planner - planners),
+                                 .unmet = why_barred(shape, planner),
+                                 .passes = 1,
+                                 .window_bytes = shape->bytes,
+                                 .effort = {.launches = 1, .stripes = 1, .chunks = 1, .links = 1}};
+
+    if (choice->unmet != NULL || !planner->fit(shape, choice, &choice->effort)) {
+        return INFINITY;
+    }
+    choice->uses_lanes |= choice->effort.spins;
+    if (choice->effort.steps > 0 && gpucoll_plan_cost(shape, choice) < to_beat) {
+        gpucoll_pipeline_size(shape, choice);
+    }
+    return gpucoll_plan_cost(shape, choice);
+}
+
 gpucoll_choice_t gpucoll_plan_choose(const gpucoll_shape_t *shape)
 {
     const gpucoll_preferences_t preferences = preferences_for(shape);
     gpucoll_choice_t best = {.algorithm = GPUCOLL_ALGORITHM_HOST};
+    const char *unmet = "the forced choice cannot run it";
     double best_cost = INFINITY;
     int best_distance = INT32_MAX;
 
     for (const gpucoll_planner_t *planner = planners; planner < planners + PLANNER_COUNT;
          planner++) {
         const int distance = shape->size > 1 ? distance_from(&preferences, planner) : 0;
-        gpucoll_choice_t choice = {.algorithm = planner->algorithm,
-                                   .protocol = planner->protocol,
-                                   .planner = (int)(planner - planners),
-                                   .as_preferred = distance == 0,
-                                   .passes = 1,
-                                   .window_bytes = shape->bytes};
-        gpucoll_effort_t effort = {.launches = 1};
+        const double to_beat = distance < best_distance ? INFINITY : best_cost;
+        gpucoll_choice_t choice;
 
-        if (distance > best_distance || (planner->patterns >> shape->pattern & 1) == 0 ||
-            !planner->fit(shape, &choice, &effort)) {
+        if (distance > best_distance || (planner->patterns >> shape->pattern & 1) == 0) {
             continue;
         }
-        const double cost = gpucoll_cost(shape, planner->protocol, &effort);
-        if (distance < best_distance || cost < best_cost) {
+        const double cost = try_planner(shape, planner, to_beat, &choice);
+
+        if (cost < to_beat) {
             best = choice;
             best_cost = cost;
             best_distance = distance;
         }
+        unmet = distance == 0 && choice.unmet != NULL ? choice.unmet : unmet;
     }
+    best.unmet = best_distance > 0 ? unmet : NULL;
     return best;
 }
 
@@ -141,12 +172,17 @@ gpucoll_lane_need_t gpucoll_plan_lane(const gpucoll_shape_t *shape, const gpucol
 {
     const gpucoll_member_t *member = &shape->members[rank];
 
+    if (choice->levels != GPUCOLL_LEVELS_NONE) {
+        return choice->levels == GPUCOLL_LEVELS_IN_LANES && member->gpu == rank
+                   ? GPUCOLL_LANE_ON_GPU
+                   : GPUCOLL_LANE_NONE;
+    }
     if (choice->workers > 0 && !gpucoll_bounce_applies(shape, choice, rank, GPUCOLL_INPUT) &&
         !gpucoll_bounce_applies(shape, choice, rank, GPUCOLL_OUTPUT)) {
         return GPUCOLL_LANE_NONE;
     }
-    return shape->host_lanes || has_host_buffer(member) ? GPUCOLL_LANE_ON_HOST
-                                                        : GPUCOLL_LANE_ON_GPU;
+    return shape->host_lanes || gpucoll_has_host_buffer(member) ? GPUCOLL_LANE_ON_HOST
+                                                                : GPUCOLL_LANE_ON_GPU;
 }
 
 void gpucoll_plan_schedule(const gpucoll_shape_t *shape, const gpucoll_choice_t *choice, int rank,
@@ -158,10 +194,5 @@ void gpucoll_plan_schedule(const gpucoll_shape_t *shape, const gpucoll_choice_t 
 
 const char *gpucoll_choice_name(const gpucoll_choice_t *choice)
 {
-    gpucoll_fit_t *fit = planners[choice->planner].fit;
-
-    if (fit == gpucoll_chain_fit) {
-        return "chain";
-    }
-    return fit == gpucoll_pairwise_fit ? "pairwise" : gpucoll_algorithm_name(choice->algorithm);
+    return choice->algorithm == GPUCOLL_ALGORITHM_HOST ? "host" : planners[choice->planner].name;
 }

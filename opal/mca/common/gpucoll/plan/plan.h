@@ -5,17 +5,48 @@
 
 #include "opal/mca/common/gpucoll/plan/schedule.h"
 
+/* The work on a pass's critical path, which the cost model turns into time. */
+typedef struct gpucoll_effort {
+    double launches;
+    double launchers; /* ranks */
+    double copies;    /* that one rank enqueues */
+    double hops;
+    gpucoll_traffic_t traffic;
+    double link_bytes;  /* through the busiest rank's links, one way */
+    double local_bytes; /* copied within a GPU */
+    bool spins;         /* the kernels of all ranks wait for each other */
+
+    /* Of a pipeline, which cuts stripes into chunks and spreads those over channels. */
+    uint64_t stripe_bytes;
+    uint32_t stripes;
+    uint32_t steps;  /* that the busiest rank takes for one chunk of every stripe */
+    uint32_t chunks; /* that it moves in a step */
+    uint32_t links;
+} gpucoll_effort_t;
+
+/* Where the GPUs meet, if only one rank of each takes part. */
+typedef enum gpucoll_levels {
+    GPUCOLL_LEVELS_NONE,
+    GPUCOLL_LEVELS_IN_LANES,
+    GPUCOLL_LEVELS_IN_ARENA,
+    GPUCOLL_LEVELS_BOUND, /* in the program's buffers, by multicast */
+} gpucoll_levels_t;
+
 typedef struct gpucoll_choice {
     gpucoll_algorithm_t algorithm; /* GPUCOLL_ALGORITHM_HOST if no kernel can run the call */
     gpucoll_protocol_t protocol;
     int planner;
-    bool as_preferred; /* false if a forced algorithm or protocol could not be had */
-    bool uses_lanes;
+    const char *unmet; /* static: why a forced algorithm or protocol could not be had */
+    bool uses_lanes;   /* or an arena */
+    gpucoll_levels_t levels;
     uint64_t passes;
-    uint64_t window_bytes;  /* that one pass covers */
-    int workers;            /* direct: how many ranks launch its moves */
-    int channels;           /* steps */
+    uint64_t window_bytes; /* that one pass covers */
+    int workers;           /* direct: how many ranks launch its moves */
+    int channels;          /* of a pipeline */
+    uint32_t chunk_bytes;
+    uint32_t loops;
     uint64_t sequence_span; /* how many flag and counter values a pass may use up */
+    gpucoll_effort_t effort;
 } gpucoll_choice_t;
 
 typedef enum gpucoll_lane_need {
@@ -24,16 +55,28 @@ typedef enum gpucoll_lane_need {
     GPUCOLL_LANE_ON_HOST,
 } gpucoll_lane_need_t;
 
-gpucoll_choice_t gpucoll_plan_choose(const gpucoll_shape_t *shape);
-
+GPUCOLL_EXPORT gpucoll_choice_t gpucoll_plan_choose(const gpucoll_shape_t *shape);
 gpucoll_lane_need_t gpucoll_plan_lane(const gpucoll_shape_t *shape, const gpucoll_choice_t *choice,
                                       int rank);
+GPUCOLL_EXPORT void gpucoll_plan_schedule(const gpucoll_shape_t *shape,
+                                          const gpucoll_choice_t *choice, int rank, uint64_t pass,
+                                          gpucoll_schedule_t *schedule);
 
-void gpucoll_plan_schedule(const gpucoll_shape_t *shape, const gpucoll_choice_t *choice, int rank,
-                           uint64_t pass, gpucoll_schedule_t *schedule);
+/* In microseconds. It does not look at the members. */
+GPUCOLL_EXPORT double gpucoll_plan_cost(const gpucoll_shape_t *shape,
+                                        const gpucoll_choice_t *choice);
 
-const char *gpucoll_choice_name(const gpucoll_choice_t *choice);
-const char *gpucoll_algorithm_name(gpucoll_algorithm_t algorithm);
-const char *gpucoll_protocol_name(gpucoll_protocol_t protocol);
+static inline bool gpucoll_choice_multicasts(const gpucoll_choice_t *choice)
+{
+    return choice->levels >= GPUCOLL_LEVELS_IN_ARENA;
+}
+
+/* With bound buffers: this rank's side that a multicast to `side` reaches, or -1 if there is none.
+ */
+int gpucoll_plan_bound_side(const gpucoll_shape_t *shape, int rank, gpucoll_space_t side);
+
+GPUCOLL_EXPORT const char *gpucoll_choice_name(const gpucoll_choice_t *choice);
+GPUCOLL_EXPORT const char *gpucoll_algorithm_name(gpucoll_algorithm_t algorithm);
+GPUCOLL_EXPORT const char *gpucoll_protocol_name(gpucoll_protocol_t protocol);
 
 #endif

@@ -15,39 +15,28 @@ static uint64_t stripe_bytes(const gpucoll_shape_t *shape)
                : shape->bytes;
 }
 
-static bool stripes_are_even(const gpucoll_shape_t *shape)
-{
-    for (int rank = 0; rank < shape->size; rank++) {
-        for (int side = 0; side < GPUCOLL_SIDES; side++) {
-            const gpucoll_blocks_t *blocks = &shape->members[rank].sides[side];
-            if (blocks->entries != NULL || blocks->bytes != shape->bytes) {
-                return false;
-            }
-        }
-    }
-    return true;
-}
-
 bool gpucoll_ring_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
                       gpucoll_effort_t *effort)
 {
-    effort->spins = true;
+    (void)choice;
     effort->hops = (shape->pattern == GPUCOLL_ALLREDUCE ? 2.0 : 1.0) * (shape->size - 1);
-    effort->link_bytes = effort->hops * (double)stripe_bytes(shape);
-    return stripes_are_even(shape) &&
-           gpucoll_steps_fit(shape, choice, stripe_bytes(shape), (uint32_t)shape->size, 1);
+    effort->steps = (uint32_t)effort->hops + 1;
+    effort->stripe_bytes = stripe_bytes(shape);
+    effort->stripes = (uint32_t)shape->size;
+    effort->link_bytes = effort->hops * (double)effort->stripe_bytes;
+    return gpucoll_blocks_are_even(shape) && gpucoll_steps_fit(shape, effort);
 }
 
 void gpucoll_ring_build(const gpucoll_request_t *request)
 {
     const gpucoll_shape_t *shape = request->shape;
-    const gpucoll_blocks_t *sides = shape->members[request->rank].sides;
+
     const uint32_t size = (uint32_t)shape->size;
-    const uint32_t rank = (uint32_t)request->rank;
+    const uint32_t position = gpucoll_position_of(shape, request->rank);
     const uint64_t bytes = stripe_bytes(shape);
     const uint32_t reduces = shape->pattern != GPUCOLL_ALLGATHER;
     const uint32_t spreads = shape->pattern != GPUCOLL_REDUCE_SCATTER;
-    gpucoll_program_t *program = gpucoll_steps_begin(request, bytes, size, 1);
+    gpucoll_program_t *program = gpucoll_steps_begin(request);
     gpucoll_route_t *route = gpucoll_steps_add_route(program);
     const struct {
         gpucoll_action_t action;
@@ -63,19 +52,17 @@ void gpucoll_ring_build(const gpucoll_request_t *request)
         {{.receives = RING_LINK, .sends = RING_LINK, .writes_output = true}, spreads * (size - 2)},
         {{.receives = RING_LINK, .writes_output = true}, spreads},
     };
-    uint32_t stripe = (rank + size - reduces) % size;
+    uint32_t stripe = (position + size - reduces) % size;
 
     if (shape->pattern == GPUCOLL_ALLREDUCE) {
         program->input_stride = bytes;
         program->output_stride = bytes;
         program->input_end = shape->bytes;
-    } else if (reduces) {
-        program->input_stride = (uint64_t)sides[GPUCOLL_INPUT].stride;
     } else {
-        program->output_stride = (uint64_t)sides[GPUCOLL_OUTPUT].stride;
+        gpucoll_steps_stripe_blocks(request);
     }
-    route->from[0].rank = (int32_t)((rank + size - 1) % size);
-    route->to[0].rank = (int32_t)((rank + 1) % size);
+    route->from[0].rank = gpucoll_rank_at(shape, position + size - 1);
+    route->to[0].rank = gpucoll_rank_at(shape, position + 1);
     for (unsigned i = 0; i < sizeof laps / sizeof laps[0]; i++) {
         gpucoll_steps_add_phase(program, route,
                                 (gpucoll_phase_t){.action = laps[i].action,

@@ -7,6 +7,7 @@ void gpucoll_schedule_clear(gpucoll_schedule_t *schedule)
     schedule->stage_count = 0;
     schedule->move_count = 0;
     schedule->place_count = 0;
+    schedule->lag = 0;
     schedule->out_of_memory = false;
 }
 
@@ -44,8 +45,11 @@ void gpucoll_schedule_add_move(gpucoll_schedule_t *schedule, uint64_t bytes, boo
     schedule->moves = with_room(schedule, schedule->moves, schedule->move_count,
                                 &schedule->move_capacity, sizeof *schedule->moves);
     if (!schedule->out_of_memory) {
-        schedule->moves[schedule->move_count++] = (gpucoll_move_t){
-            .first_place = schedule->place_count, .prefixes = prefixes, .bytes = bytes};
+        schedule->moves[schedule->move_count++] =
+            (gpucoll_move_t){.first_place = schedule->place_count,
+                             .prefixes = prefixes,
+                             .lag = schedule->lag,
+                             .bytes = bytes};
         schedule->stages[schedule->stage_count - 1].move_count++;
     }
 }

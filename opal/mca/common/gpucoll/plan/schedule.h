@@ -16,6 +16,7 @@ typedef struct gpucoll_move {
     uint32_t source_count;
     uint32_t destination_count;
     bool prefixes; /* destination i gets only the reduction of sources 0 to i */
+    uint8_t lag; /* with multicast: a chunk waits until all GPUs have made its moves of less lag */
     uint64_t bytes;
 } gpucoll_move_t;
 
@@ -29,7 +30,7 @@ typedef struct gpucoll_stage {
     /* A move stage in LL is one move that every rank makes, each into its own output. */
     gpucoll_protocol_t protocol;
     uint32_t first_move;
-    uint32_t move_count; /* no two of them depend on each other */
+    uint32_t move_count; /* no two of the same lag depend on each other */
     bool meet;
 } gpucoll_stage_t;
 
@@ -46,11 +47,12 @@ typedef struct gpucoll_schedule {
     uint32_t place_count;
     uint32_t move_capacity;
     uint32_t place_capacity;
+    uint8_t lag;        /* of the moves that are added next */
     bool out_of_memory; /* building goes on, so that only its end needs a check */
 } gpucoll_schedule_t;
 
 void gpucoll_schedule_clear(gpucoll_schedule_t *schedule);
-void gpucoll_schedule_destroy(gpucoll_schedule_t *schedule);
+GPUCOLL_EXPORT void gpucoll_schedule_destroy(gpucoll_schedule_t *schedule);
 
 /* Each adds to the latest stage or move. Sources come before destinations. */
 void gpucoll_schedule_add_stage(gpucoll_schedule_t *schedule, gpucoll_stage_kind_t kind,

@@ -1,4 +1,4 @@
-#include "opal/mca/common/gpucoll/plan/shape.h"
+#include "opal/mca/common/gpucoll/plan/algorithm.h"
 
 static bool neighbor_source(const gpucoll_shape_t *shape, gpucoll_place_t output,
                             gpucoll_place_t *input)
@@ -43,4 +43,50 @@ uint64_t gpucoll_received_bytes(const gpucoll_shape_t *shape, gpucoll_place_t ou
         return gpucoll_block_bytes(shape, output);
     }
     return gpucoll_source_of(shape, output, &input) ? gpucoll_block_bytes(shape, input) : 0;
+}
+
+bool gpucoll_blocks_are_even(const gpucoll_shape_t *shape)
+{
+    for (int rank = 0; rank < shape->size; rank++) {
+        for (int side = 0; side < GPUCOLL_SIDES; side++) {
+            const gpucoll_blocks_t *blocks = &shape->members[rank].sides[side];
+
+            if (blocks->count > 0 && (blocks->entries != NULL || blocks->bytes != shape->bytes)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+bool gpucoll_all_run_kernels(const gpucoll_shape_t *shape)
+{
+    for (int rank = 0; rank < shape->size; rank++) {
+        const gpucoll_member_t *member = &shape->members[rank];
+
+        if (member->gpu == GPUCOLL_NO_GPU || member->strided || gpucoll_has_host_buffer(member)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool gpucoll_scatters_in_place(const gpucoll_shape_t *shape)
+{
+    for (int rank = 0; shape->pattern == GPUCOLL_REDUCE_SCATTER && rank < shape->size; rank++) {
+        if (shape->members[rank].in_place) {
+            return true;
+        }
+    }
+    return false;
+}
+
+uint32_t gpucoll_leaders_below(const gpucoll_shape_t *shape, int end)
+{
+    uint32_t count = 0;
+
+    for (int rank = 0; rank < end; rank++) {
+        count += shape->members[rank].gpu == rank;
+    }
+    return count;
 }

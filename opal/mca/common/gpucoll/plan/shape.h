@@ -6,7 +6,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "kernels/reduction.h"
 #include "kernels/strides.h"
+#include "opal/mca/common/gpucoll/plan/fabric.h"
+#include "opal/mca/common/gpucoll/plan/model.h"
 
 #define GPUCOLL_ALGORITHMS(X)                                                                      \
     X(AUTO, "auto")                                                                                \
@@ -65,9 +68,16 @@ typedef enum gpucoll_space {
     GPUCOLL_INPUT,
     GPUCOLL_OUTPUT,
     GPUCOLL_LANE,
+    GPUCOLL_ARENA, /* for multicast; its blocks are stripes of any length */
 } gpucoll_space_t;
 
 enum { GPUCOLL_SIDES = 2, GPUCOLL_NO_GPU = -1 };
+
+/* In place of a rank: that place on every GPU at once, by multicast. */
+enum { GPUCOLL_EVERYWHERE = -1 };
+
+/* Memory is bound to a multicast object in pieces of this size. */
+enum { GPUCOLL_GRANULE_BYTES = 2 << 20 };
 
 /* Who can load and store a buffer, from most to fewest. */
 typedef enum gpucoll_reach {
@@ -99,6 +109,8 @@ typedef struct gpucoll_blocks {
     uint64_t bytes;
     int64_t stride;
     const gpucoll_entry_t *entries;
+    uint32_t bindable;       /* to a multicast object */
+    uint32_t granule_offset; /* if so, where in a granule it starts */
 } gpucoll_blocks_t;
 
 typedef struct gpucoll_member {
@@ -115,6 +127,7 @@ typedef struct gpucoll_preferences {
     int protocol;  /* gpucoll_protocol_t */
     int channels;  /* 0: by size */
     bool share_gpu;
+    bool reproducible;
 } gpucoll_preferences_t;
 
 typedef struct gpucoll_shape {
@@ -124,7 +137,11 @@ typedef struct gpucoll_shape {
     uint64_t bytes;  /* of the longest block */
     int sm_count;    /* the fewest that any rank's GPU has for each rank on it */
     bool host_lanes; /* GPUs cannot map each other */
+    bool replayed;   /* it would keep its scratch */
+    gpucoll_reduction_t reduction;
     const gpucoll_member_t *members;
+    const gpucoll_fabric_t *fabric;
+    const gpucoll_model_t *model;
     const gpucoll_preferences_t *preferences;
 } gpucoll_shape_t;
 
@@ -152,6 +169,9 @@ static inline uint64_t gpucoll_block_bytes(const gpucoll_shape_t *shape, gpucoll
  */
 bool gpucoll_source_of(const gpucoll_shape_t *shape, gpucoll_place_t output,
                        gpucoll_place_t *input);
+
+/* A GPU's lowest rank leads it, so for a leader this numbers its GPU. */
+uint32_t gpucoll_leaders_below(const gpucoll_shape_t *shape, int end);
 
 /* How much of an output block the call writes. */
 uint64_t gpucoll_received_bytes(const gpucoll_shape_t *shape, gpucoll_place_t output);

@@ -39,8 +39,3 @@ int gpucoll_share_worker_for(const gpucoll_shape_t *shape, int rank)
     }
     return workers_below(shape, shape->preferences->share_gpu ? gpu : rank);
 }
-
-bool gpucoll_share_applies(const gpucoll_shape_t *shape)
-{
-    return gpucoll_share_worker_count(shape) < shape->size;
-}

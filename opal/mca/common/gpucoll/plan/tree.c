@@ -63,24 +63,28 @@ static uint32_t depth_of(uint32_t node, uint32_t size)
 bool gpucoll_tree_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
                       gpucoll_effort_t *effort)
 {
-    effort->spins = true;
+    (void)choice;
+    effort->traffic = GPUCOLL_TO_ANY;
+    effort->steps = shape->pattern == GPUCOLL_ALLREDUCE ? 2 : 1;
+    effort->stripe_bytes = shape->bytes;
+    effort->links = RIGHT + 1;
     effort->hops =
         (shape->pattern == GPUCOLL_ALLREDUCE ? 2.0 : 1.0) * depth_of(1, (uint32_t)shape->size);
     effort->link_bytes = 2.0 * (double)shape->bytes;
-    return gpucoll_steps_fit(shape, choice, shape->bytes, 1, GPUCOLL_MAX_LINKS);
+    return gpucoll_steps_fit(shape, effort);
 }
 
-static void connect(gpucoll_route_t *route, uint32_t link, uint32_t rank, uint32_t far_link)
+static void connect(gpucoll_route_t *route, uint32_t link, int32_t rank, uint32_t far_link)
 {
-    route->from[link] = (gpucoll_link_end_t){(int32_t)rank, far_link};
+    route->from[link] = (gpucoll_link_end_t){rank, far_link};
     route->to[link] = route->from[link];
 }
 
 static void add_tree(const gpucoll_request_t *request, gpucoll_program_t *program, uint32_t shift)
 {
     const uint32_t size = (uint32_t)request->shape->size;
-    const uint32_t node = ((uint32_t)request->rank + shift) % size + 1;
-    const uint32_t to_rank = size - shift - 1;
+    const uint32_t node = (gpucoll_position_of(request->shape, request->rank) + shift) % size + 1;
+    const uint32_t to_position = size - shift - 1;
     gpucoll_route_t *route = gpucoll_steps_add_route(program);
     const bool up = request->shape->pattern != GPUCOLL_BROADCAST;
     const bool down = request->shape->pattern != GPUCOLL_REDUCE;
@@ -92,7 +96,7 @@ static void add_tree(const gpucoll_request_t *request, gpucoll_program_t *progra
     for (uint32_t link = LEFT; link <= RIGHT; link++) {
         const uint32_t child = child_of(node, link, size);
         if (child != 0) {
-            connect(route, link, (child + to_rank) % size, PARENT);
+            connect(route, link, gpucoll_rank_at(request->shape, child + to_position), PARENT);
             children |= 1U << link;
         }
     }
@@ -105,7 +109,8 @@ static void add_tree(const gpucoll_request_t *request, gpucoll_program_t *progra
         return;
     }
     const uint32_t parent = parent_of(node, size);
-    connect(route, PARENT, (parent + to_rank) % size, node < parent ? LEFT : RIGHT);
+    connect(route, PARENT, gpucoll_rank_at(request->shape, parent + to_position),
+            node < parent ? LEFT : RIGHT);
 
     phase.action =
         (gpucoll_action_t){.receives = children, .sends = 1 << PARENT, .reads_input = true};
@@ -120,15 +125,16 @@ static void add_tree(const gpucoll_request_t *request, gpucoll_program_t *progra
 
 void gpucoll_tree_build(const gpucoll_request_t *request)
 {
-    gpucoll_program_t *program =
-        gpucoll_steps_begin(request, request->shape->bytes, 1, GPUCOLL_MAX_LINKS);
+    gpucoll_program_t *program = gpucoll_steps_begin(request);
     const uint32_t size = (uint32_t)request->shape->size;
 
     if (request->shape->pattern == GPUCOLL_ALLREDUCE) {
         add_tree(request, program, 0);
         add_tree(request, program, 1);
     } else {
-        add_tree(request, program,
-                 (root_of(size) - 1 + size - (uint32_t)request->shape->root) % size);
+        add_tree(
+            request, program,
+            (root_of(size) - 1 + size - gpucoll_position_of(request->shape, request->shape->root)) %
+                size);
     }
 }

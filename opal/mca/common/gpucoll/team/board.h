@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #include "opal/mca/common/gpucoll/memory/segment.h"
+#include "opal/mca/common/gpucoll/plan/fabric.h"
 
 enum { GPUCOLL_RECORD_BYTES = 120 };
 
@@ -22,6 +23,7 @@ typedef struct gpucoll_seat {
     gpucoll_record_t records[2];
     char explanations[2][GPUCOLL_MESSAGE_BYTES];
     gpucoll_process_t process;
+    gpucoll_site_t site; /* as of the latest survey */
     /* Rank 0's alone are used. */
     atomic_uint troubled_round; /* the last that found a fault */
     atomic_uint told_round;     /* the last whose failure was shown */

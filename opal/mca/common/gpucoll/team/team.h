@@ -10,7 +10,7 @@ typedef enum gpucoll_ballot {
     GPUCOLL_BALLOT_BOARD,
 } gpucoll_ballot_t;
 
-enum { GPUCOLL_AGREEMENT_VALUES = 8 };
+enum { GPUCOLL_AGREEMENT_VALUES = 10 };
 
 typedef struct gpucoll_roster {
     int rank;

@@ -1,0 +1,204 @@
+/*
+ * Reproducible reductions of host memory, which no stock algorithm makes in rank order. The running
+ * result passes from each rank to the next, and the last sends it to those that are to have it.
+ */
+#include "ompi/mca/coll/gpucoll/coll_gpucoll.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "ompi/mca/coll/base/coll_base_util.h"
+#include "ompi/mca/pml/pml.h"
+
+#define TRY_MPI(expression)                                                                        \
+    do {                                                                                           \
+        const int error = (expression);                                                            \
+        if (error != MPI_SUCCESS) {                                                                \
+            return error;                                                                          \
+        }                                                                                          \
+    } while (0)
+
+typedef struct mca_coll_gpucoll_serial {
+    mca_coll_gpucoll_arguments_t arguments;
+    size_t count; /* of the whole input */
+    char *room;
+    char *before; /* the result of the ranks below */
+    char *through;
+    bool has_added;
+    int request_count;
+    ompi_request_t *requests[];
+} serial_t;
+
+bool mca_coll_gpucoll_needs_serial(const mca_coll_gpucoll_call_t *call)
+{
+    const gpucoll_roster_t *roster = &call->module->roster;
+    const mca_coll_gpucoll_arguments_t *arguments = &call->arguments;
+
+    if (!mca_coll_gpucoll_parameters.settings.preferences.reproducible || arguments->op == NULL ||
+        roster->size == 1 || roster->remote_size > 0 || roster->ballot == GPUCOLL_BALLOT_NONE) {
+        return false;
+    }
+    const unsigned family = arguments->receive.type->super.flags & OMPI_DATATYPE_FLAG_DATA_TYPE;
+
+    return !ompi_op_is_intrinsic(arguments->op) || family == OMPI_DATATYPE_FLAG_DATA_FLOAT ||
+           family == OMPI_DATATYPE_FLAG_DATA_COMPLEX;
+}
+
+/* How many elements of the total a rank gets. */
+static size_t share_of(const mca_coll_gpucoll_call_t *call,
+                       const mca_coll_gpucoll_arguments_t *arguments, int rank)
+{
+    const gpucoll_pattern_t pattern = call->super.pattern;
+
+    if (pattern == GPUCOLL_SCAN || pattern == GPUCOLL_EXSCAN ||
+        (pattern == GPUCOLL_REDUCE && rank != arguments->root)) {
+        return 0;
+    }
+    return (size_t)(arguments->collective == MCA_COLL_GPUCOLL_Reduce_scatter
+                        ? arguments->receive.counts[rank]
+                        : arguments->receive.count);
+}
+
+static int send_to(const mca_coll_gpucoll_call_t *call, const void *data, size_t count, int rank)
+{
+    serial_t *serial = call->serial;
+
+    return MCA_PML_CALL(isend(data, count, serial->arguments.receive.type, rank, call->serial_tag,
+                              MCA_PML_BASE_SEND_STANDARD, call->module->comm,
+                              &serial->requests[serial->request_count++]));
+}
+
+static int receive_from(const mca_coll_gpucoll_call_t *call, void *data, size_t count, int rank)
+{
+    serial_t *serial = call->serial;
+
+    return MCA_PML_CALL(irecv(data, count, serial->arguments.receive.type, rank, call->serial_tag,
+                              call->module->comm, &serial->requests[serial->request_count++]));
+}
+
+static int hand_out(const mca_coll_gpucoll_call_t *call)
+{
+    const serial_t *serial = call->serial;
+    const opal_datatype_t *type = &serial->arguments.receive.type->super;
+    const char *data = serial->through;
+
+    for (int rank = 0; rank < call->module->roster.size; rank++) {
+        const size_t count = share_of(call, &serial->arguments, rank);
+
+        TRY_MPI(count > 0 ? send_to(call, data, count, rank) : MPI_SUCCESS);
+        data += call->super.pattern == GPUCOLL_REDUCE_SCATTER
+                    ? (ptrdiff_t)count * (type->ub - type->lb)
+                    : 0;
+    }
+    return MPI_SUCCESS;
+}
+
+static int add_and_pass_on(const mca_coll_gpucoll_call_t *call)
+{
+    const serial_t *serial = call->serial;
+    const mca_coll_gpucoll_arguments_t *arguments = &serial->arguments;
+    const gpucoll_pattern_t pattern = call->super.pattern;
+    const int rank = call->module->roster.rank;
+    const int last = call->module->roster.size - 1;
+    ompi_datatype_t *type = arguments->receive.type;
+    char *output = arguments->receive.address;
+
+    TRY_MPI(ompi_datatype_copy_content_same_ddt(
+        type, serial->count, serial->through,
+        arguments->send.address == MPI_IN_PLACE ? output : arguments->send.address));
+    if (rank > 0) {
+        ompi_op_reduce(arguments->op, serial->before, serial->through, serial->count, type);
+    }
+    if (pattern == GPUCOLL_SCAN || (pattern == GPUCOLL_EXSCAN && rank > 0)) {
+        TRY_MPI(ompi_datatype_copy_content_same_ddt(type, serial->count, output,
+                                                    pattern == GPUCOLL_SCAN ? serial->through
+                                                                            : serial->before));
+    }
+    if (share_of(call, arguments, rank) > 0) {
+        TRY_MPI(receive_from(call, output, share_of(call, arguments, rank), last));
+    }
+    return rank < last ? send_to(call, serial->through, serial->count, rank + 1) : hand_out(call);
+}
+
+static gpucoll_status_t end(mca_coll_gpucoll_call_t *call, int error)
+{
+    free(call->serial != NULL ? call->serial->room : NULL);
+    free(call->serial);
+    call->serial = NULL;
+    call->stock_error = error;
+    return error == MPI_SUCCESS ? GPUCOLL_OK : GPUCOLL_ERR_HOST;
+}
+
+gpucoll_status_t mca_coll_gpucoll_serial_test(mca_coll_gpucoll_call_t *call)
+{
+    serial_t *serial = call->serial;
+
+    for (;;) {
+        for (int i = 0; call->form != MCA_COLL_GPUCOLL_BLOCKING && i < serial->request_count; i++) {
+            if (!REQUEST_COMPLETE(serial->requests[i])) {
+                return GPUCOLL_BUSY;
+            }
+        }
+        int error = ompi_request_wait_all((size_t)serial->request_count, serial->requests,
+                                          MPI_STATUSES_IGNORE);
+
+        if (error != MPI_SUCCESS || serial->has_added) {
+            return end(call, error);
+        }
+        serial->request_count = 0;
+        serial->has_added = true;
+        error = add_and_pass_on(call);
+        if (error != MPI_SUCCESS) {
+            return end(call, error);
+        }
+    }
+}
+
+static int open_serial(mca_coll_gpucoll_call_t *call, const mca_coll_gpucoll_arguments_t *arguments)
+{
+    const gpucoll_roster_t *roster = &call->module->roster;
+    const bool scatters = call->super.pattern == GPUCOLL_REDUCE_SCATTER;
+    serial_t *serial =
+        calloc(1, sizeof *serial + ((size_t)roster->size + 1) * sizeof(ompi_request_t *));
+    ptrdiff_t gap;
+
+    if (serial == NULL) {
+        return MPI_ERR_NO_MEM;
+    }
+    call->serial = serial;
+    serial->arguments = *arguments;
+    serial->count = scatters ? 0 : (size_t)arguments->receive.count;
+    for (int rank = 0; scatters && rank < roster->size; rank++) {
+        serial->count += share_of(call, arguments, rank);
+    }
+    const size_t bytes = roundup(
+        (size_t)opal_datatype_span(&arguments->receive.type->super, (int64_t)serial->count, &gap),
+        _Alignof(max_align_t));
+
+    serial->room = malloc(2 * bytes + 1);
+    if (serial->room == NULL) {
+        return MPI_ERR_NO_MEM;
+    }
+    serial->before = serial->room - gap;
+    serial->through = serial->before + bytes;
+    return roster->rank > 0 ? receive_from(call, serial->before, serial->count, roster->rank - 1)
+                            : MPI_SUCCESS;
+}
+
+gpucoll_status_t mca_coll_gpucoll_serial_begin(mca_coll_gpucoll_call_t *call,
+                                               const mca_coll_gpucoll_arguments_t *arguments,
+                                               bool preparing)
+{
+    /* The later forms take a tag in their turn, as libnbc would. */
+    if (call->serial_tag == 0) {
+        call->serial_tag = call->form == MCA_COLL_GPUCOLL_BLOCKING
+                               ? MCA_COMMON_GPUCOLL_TAG_SERIAL
+                               : ompi_coll_base_nbc_reserve_tags(call->module->comm, 1);
+    }
+    if (preparing) {
+        return GPUCOLL_OK;
+    }
+    const int error = open_serial(call, arguments);
+
+    return error == MPI_SUCCESS ? mca_coll_gpucoll_serial_test(call) : end(call, error);
+}

@@ -1,0 +1,226 @@
+#include "opal/mca/common/gpucoll/memory/multicast.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "opal/mca/common/gpucoll/memory/view.h"
+
+enum { MOST_ARENAS = 4, MOST_BINDINGS = 8 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static TAILQ_HEAD(, gpucoll_multicast) objects = TAILQ_HEAD_INITIALIZER(objects);
+
+static bool is_arena(const gpucoll_multicast_wish_t *wish)
+{
+    return wish->region.address == 0;
+}
+
+/* Local: no member uses an object unless all hold a lease on it. */
+static void unbuild(gpucoll_multicast_t *object)
+{
+    gpucoll_segment_withdraw(&object->offer);
+    if (object->everywhere != 0) {
+        gpucoll_view_unmap(object->everywhere, object->bytes);
+    }
+    if (object->bound) {
+        gpucoll_driver.cuMulticastUnbind(object->handle, object->wish.device, 0, object->bytes);
+    }
+    if (object->has_handle) {
+        gpucoll_driver.cuMemRelease(object->handle);
+    }
+    if (object->own != 0) {
+        gpucoll_view_unmap(object->own, object->bytes);
+    }
+    object->everywhere = 0;
+    object->bound = false;
+    object->has_handle = false;
+    object->own = 0;
+    object->name = 0;
+    object->mark = 0;
+}
+
+/* Needs the lock. */
+static void destroy(gpucoll_multicast_t *object)
+{
+    TAILQ_REMOVE(&objects, object, by_age);
+    unbuild(object);
+    free(object);
+}
+
+static gpucoll_status_t find_or_add(const gpucoll_multicast_wish_t *wish,
+                                    gpucoll_multicast_t **found)
+{
+    gpucoll_multicast_t *oldest_idle = NULL;
+    gpucoll_multicast_t *object;
+    int alike = 0;
+
+    TAILQ_FOREACH (object, &objects, by_age) {
+        if (object->wish.key == wish->key && object->leased) {
+            return GPUCOLL_BUSY;
+        }
+        if (object->wish.key == wish->key) {
+            TAILQ_REMOVE(&objects, object, by_age);
+            *found = object;
+            return GPUCOLL_OK;
+        }
+        if (is_arena(&object->wish) == is_arena(wish)) {
+            oldest_idle = oldest_idle == NULL && !object->leased ? object : oldest_idle;
+            alike++;
+        }
+    }
+    if (alike == (is_arena(wish) ? MOST_ARENAS : MOST_BINDINGS)) {
+        if (oldest_idle == NULL) {
+            return GPUCOLL_BUSY;
+        }
+        destroy(oldest_idle);
+    }
+    *found = calloc(1, sizeof **found);
+    return *found != NULL ? GPUCOLL_OK : gpucoll_fail_no_memory();
+}
+
+gpucoll_status_t gpucoll_multicast_lease(const gpucoll_multicast_wish_t *wish,
+                                         gpucoll_multicast_t **leased)
+{
+    gpucoll_multicast_t *object = NULL;
+
+    pthread_mutex_lock(&lock);
+    const gpucoll_status_t status = find_or_add(wish, &object);
+
+    if (status == GPUCOLL_OK) {
+        object->wish = *wish;
+        object->leased = true;
+        TAILQ_INSERT_TAIL(&objects, object, by_age);
+        *leased = object;
+    }
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+void gpucoll_multicast_release(gpucoll_multicast_t *object)
+{
+    pthread_mutex_lock(&lock);
+    object->leased = false;
+    if (object->name == 0) {
+        destroy(object);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+gpucoll_status_t gpucoll_multicast_begin(gpucoll_multicast_t *object, bool creates)
+{
+    const gpucoll_multicast_wish_t *wish = &object->wish;
+    CUmulticastObjectProp properties = {.numDevices = (unsigned)wish->gpus,
+                                        .size = wish->bytes,
+                                        .handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
+    size_t granularity;
+    int descriptor;
+
+    unbuild(object);
+    /* The recommended granularity can be many times an arena. */
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMulticastGetGranularity, &granularity, &properties,
+                             CU_MULTICAST_GRANULARITY_MINIMUM));
+    if (!is_arena(wish) && (wish->region.address | wish->bytes) % granularity != 0) {
+        return gpucoll_fail(GPUCOLL_ERR_UNREACHABLE,
+                            "a buffer cannot be bound in pieces of %zu bytes", granularity);
+    }
+    object->bytes = roundup(wish->bytes, granularity);
+    if (!creates) {
+        return GPUCOLL_OK;
+    }
+    properties.size = object->bytes;
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMulticastCreate, &object->handle, &properties));
+    object->has_handle = true;
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemExportToShareableHandle, &descriptor, object->handle,
+                             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    gpucoll_segment_offer(&object->offer, descriptor, object->bytes);
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t import(gpucoll_multicast_t *object, gpucoll_process_t creator,
+                               uint64_t offer)
+{
+    gpucoll_grant_t grant;
+    int descriptor;
+
+    GPUCOLL_TRY(
+        gpucoll_wire_request(creator, (gpucoll_region_t){.id = offer}, &grant, &descriptor));
+    const gpucoll_status_t status =
+        GPUCOLL_CUDA(cuMemImportFromShareableHandle, &object->handle, (void *)(uintptr_t)descriptor,
+                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+
+    close(descriptor);
+    object->has_handle = status == GPUCOLL_OK;
+    return status;
+}
+
+/* A shared object takes only memory that could be shared too. */
+static gpucoll_status_t allocate(gpucoll_multicast_t *object)
+{
+    const CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = object->wish.device}};
+    CUmemGenericAllocationHandle memory;
+
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemCreate, &memory, object->bytes, &properties, 0));
+    const gpucoll_status_t status =
+        gpucoll_view_map(memory, object->bytes, object->wish.device, &object->own);
+
+    gpucoll_driver.cuMemRelease(memory);
+    return status;
+}
+
+gpucoll_status_t gpucoll_multicast_join(gpucoll_multicast_t *object, gpucoll_process_t creator,
+                                        uint64_t offer)
+{
+    if (!object->has_handle) {
+        GPUCOLL_TRY(import(object, creator, offer));
+    }
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMulticastAddDevice, object->handle, object->wish.device));
+    return is_arena(&object->wish) ? allocate(object) : GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_multicast_bind(gpucoll_multicast_t *object)
+{
+    const CUdeviceptr memory = is_arena(&object->wish) ? object->own : object->wish.region.address;
+
+    gpucoll_segment_withdraw(&object->offer);
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMulticastBindAddr, object->handle, 0, memory, object->bytes, 0));
+    object->bound = true;
+    return gpucoll_view_map(object->handle, object->bytes, object->wish.device,
+                            &object->everywhere);
+}
+
+bool gpucoll_multicasts_sweep(void)
+{
+    bool any = false;
+
+    pthread_mutex_lock(&lock);
+    for (gpucoll_multicast_t *next, *object = TAILQ_FIRST(&objects); object != NULL;
+         object = next) {
+        const gpucoll_region_t region = object->wish.region;
+
+        next = TAILQ_NEXT(object, by_age);
+        if (is_arena(&object->wish)) {
+            continue;
+        }
+        if (object->leased || gpucoll_allocation_lives(region.address, region.id)) {
+            any = true;
+        } else {
+            destroy(object);
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return any;
+}
+
+void gpucoll_multicasts_close(void)
+{
+    for (gpucoll_multicast_t *next, *object = TAILQ_FIRST(&objects); object != NULL;
+         object = next) {
+        next = TAILQ_NEXT(object, by_age);
+        destroy(object);
+    }
+}
