@@ -208,7 +208,8 @@ def requests():
 
 def corners():
     yield suite(
-        "dup_beside_a_call_between_groups intercommunicator_freed_while_pending bystander_passes_no_count groups_disagree",
+        "dup_beside_a_call_between_groups intercommunicator_freed_while_pending "
+        "bystander_passes_no_count groups_disagree",
         ranks=4,
         shows=("one rank called MPI_Allgather and another MPI_Alltoall",),
     )
@@ -227,7 +228,7 @@ def corners():
 
 
 def several_gpus():
-    """Every algorithm, on GPUs that are joined in several ways. One real GPU stands in where it can."""
+    """Every algorithm, on GPUs that are joined in several ways."""
 
     def forced(algorithm, protocol, ranks, links, *shown, **options):
         return suite(
@@ -378,7 +379,8 @@ def several_gpus():
     )
     yield Case(
         "a_rank_has_other_tuning",
-        f"{SUITE} one_sum : env OMPI_MCA_coll_gpucoll_tuning_file={SLOW_LINKS['tuning_file']} {SUITE} one_sum",
+        f"{SUITE} one_sum : "
+        f"env OMPI_MCA_coll_gpucoll_tuning_file={SLOW_LINKS['tuning_file']} {SUITE} one_sum",
         ranks=1,
         shows=(row("host", note="a rank lacks gpucoll or differs"),),
     )
@@ -661,7 +663,8 @@ def programs():
     yield Case("example", "contrib/examples/allreduce", ranks=4, shows=("0 wrong", row("direct")))
     yield Case(
         "bench",
-        "contrib/bench/bench --max-bytes 128 --contenders gpucoll,floor,stock --loops tight,solver,rotate,costs",
+        "contrib/bench/bench --max-bytes 128 --contenders gpucoll,floor,stock "
+        "--loops tight,solver,rotate,costs",
         ranks=2,
         shows=("rotate loop", "first-use"),
     )

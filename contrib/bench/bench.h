@@ -41,23 +41,20 @@ typedef struct bench {
 extern bench_t bench;
 
 /* collectives.c. Data are floats, reductions are sums, and the root is rank 0. */
+// clang-format off
 #define BENCH_COLLECTIVES(X)                                                                       \
-    X(ALLREDUCE, "allreduce")                                                                      \
-    X(BCAST, "bcast")                                                                              \
-    X(REDUCE, "reduce")                                                                            \
-    X(REDUCE_SCATTER, "reduce_scatter")                                                            \
-    X(ALLGATHER, "allgather")                                                                      \
-    X(GATHER, "gather")                                                                            \
-    X(SCATTER, "scatter")                                                                          \
-    X(ALLTOALL, "alltoall") X(ALLTOALLV, "alltoallv") X(SCAN, "scan") X(EXSCAN, "exscan")          \
-        X(NEIGHBOR_ALLTOALL, "neighbor_alltoall")
+    X(ALLREDUCE, "allreduce") X(BCAST, "bcast") X(REDUCE, "reduce")                                \
+    X(REDUCE_SCATTER, "reduce_scatter") X(ALLGATHER, "allgather") X(GATHER, "gather")              \
+    X(SCATTER, "scatter") X(ALLTOALL, "alltoall") X(ALLTOALLV, "alltoallv") X(SCAN, "scan")        \
+    X(EXSCAN, "exscan") X(NEIGHBOR_ALLTOALL, "neighbor_alltoall")
 
 typedef enum bench_collective {
 #define BENCH_ENUMERATOR(name, text) BENCH_##name,
     BENCH_COLLECTIVES(BENCH_ENUMERATOR)
 #undef BENCH_ENUMERATOR
-        BENCH_COLLECTIVE_COUNT
+    BENCH_COLLECTIVE_COUNT
 } bench_collective_t;
+// clang-format on
 
 typedef struct bench_call {
     bench_collective_t collective;

@@ -105,7 +105,7 @@ static bool run_nonblocking(const bench_call_t *call)
     MPI_Request request;
 
     begin_on_gpu(call, NONBLOCKING, bench.ring, &request);
-    MPI_Wait(&request, MPI_STATUS_IGNORE); // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
     return true;
 }
 
@@ -130,7 +130,7 @@ static bool run_persistent(const bench_call_t *call)
         latest = *call;
     }
     MPI_Start(&prepared);
-    MPI_Wait(&prepared, MPI_STATUS_IGNORE); // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
+    MPI_Wait(&prepared, MPI_STATUS_IGNORE);
     return true;
 }
 

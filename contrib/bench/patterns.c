@@ -149,7 +149,7 @@ static timing_t time_step(size_t bytes, bool computes, bool sums)
         CUDA(cuStreamSynchronize(bench.stream));
     }
     const double computed = MPI_Wtime();
-    MPI_Wait(&request, MPI_STATUS_IGNORE); // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
     const double end = MPI_Wtime();
     const double total = bench_slowest(end - start);
     /* Ranks of one GPU compute in turn, so only the wait after the last has finished is left over.

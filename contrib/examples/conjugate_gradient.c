@@ -82,7 +82,7 @@ static void sum_terms(const cg_state_t *state, CUdeviceptr sum, MPI_Comm comm)
 static void apply(cg_state_t *state, MPI_Request *halo)
 {
     MPI_Start(halo);
-    MPI_Wait(halo, MPI_STATUS_IGNORE); // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
+    MPI_Wait(halo, MPI_STATUS_IGNORE);
     launch("cg_apply", state);
 }
 

@@ -122,7 +122,7 @@ TEST(idup_beside_allreduce, WITH_GPU)
             MPI_Request_get_status(request, &done, MPI_STATUS_IGNORE);
         }
         check_sum(MPI_COMM_WORLD, DEVICE, 100);
-        MPI_Wait(&request, MPI_STATUS_IGNORE); // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
         check_sum(copy, DEVICE, 100);
         MPI_Comm_free(&copy);
     }

@@ -101,8 +101,7 @@ TEST(init_beside_idup, WITH_GPU)
         (MPI_IN_PLACE, buffer.data, 100, MPI_INT, MPI_SUM, MPI_COMM_WORLD, MPI_INFO_NULL,
          &requests[1]);
         MPI_Start(&requests[1]);
-        MPI_Waitall(2, requests,
-                    MPI_STATUSES_IGNORE); // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
+        MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
         MPI_Request_free(&requests[1]);
         ints_expect_sum(&buffer, size, i);
     }
@@ -128,7 +127,7 @@ TEST(ranks_without_neighbors, WITH_GPU)
         } else {
             MPI_Ineighbor_allgather(degree ? input.data : NULL, 10, MPI_INT,
                                     degree ? output.data : NULL, 10, MPI_INT, graph, &request);
-            MPI_Wait(&request, MPI_STATUS_IGNORE); // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
         }
         if (degree > 0) {
             ints_expect_sum(&output, 1, other + i);

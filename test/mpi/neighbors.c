@@ -41,7 +41,7 @@ static void gather_in_graph(int repeats)
     MPI_Graph_create(MPI_COMM_WORLD, size, ends, edges, 0, &graph);
     buffer_write(&input, &rank);
     MPI_Ineighbor_allgather(input.data, 1, MPI_INT, output.data, 1, MPI_INT, graph, &request);
-    MPI_Wait(&request, MPI_STATUS_IGNORE); // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
     buffer_expect(&output, edges);
 }
 

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-// NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it knows no persistent collectives
+: it knows no persistent collectives
 
 /* Mapped, bounced through a lane, and on the host. */
 static const kind_t kinds[] = {DEVICE, POOL, MANAGED, HOST};
@@ -215,5 +215,3 @@ TEST(requests_on_many_threads, WITH_THREADS)
         pthread_join(threads[i], NULL);
     }
 }
-
-// NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)

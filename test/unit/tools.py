@@ -1,4 +1,4 @@
-"""gpucoll-info and gpucoll-tune as users run them, and through them the topology and the two files."""
+"""gpucoll-info and gpucoll-tune as users run them, with the files that they read."""
 
 import os
 import re

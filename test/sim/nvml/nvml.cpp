@@ -1,6 +1,7 @@
 /* A stand-in libnvidia-ml.so.1, which tells of the simulated GPUs' NVLinks. */
 #include "test/sim/wiring.h"
 
+#include <algorithm>
 #include <cstdint>
 
 namespace
@@ -20,7 +21,8 @@ int far_gpu(intptr_t gpu, unsigned link)
     const int count = sim::gpu_count();
     const int ring_step = link % 2 == 0 ? 3 : 3 * count - 3;
 
-    return static_cast<int>(gpu + (sim::wired_as("ring") ? ring_step : 1 + link % (count - 1))) %
+    return static_cast<int>(
+               gpu + (sim::wired_as("ring") ? ring_step : 1 + link % std::max(count - 1, 1))) %
            count;
 }
 

@@ -41,7 +41,7 @@ void *gpucoll_pinned_borrow(gpucoll_context_t *context)
     pthread_mutex_lock(&lock);
     for (struct buffer *buffer = buffers; memory == NULL && buffer < buffers + MOST_BUFFERS;
          buffer++) {
-        if (buffer->context == NULL) {
+        if (buffer->memory == NULL) {
             make(buffer, context);
         }
         if (buffer->context == context && !buffer->out) {

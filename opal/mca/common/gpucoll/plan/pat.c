@@ -77,10 +77,11 @@ void gpucoll_pat_build(const gpucoll_request_t *request)
     for (uint32_t i = 0; i <= last; i++) {
         const uint32_t offset = reversed(reduces ? last - i : i, program->links);
 
-        gpucoll_steps_add_phase(program, route,
-                                (gpucoll_phase_t){.action = action_at(offset, size, reduces),
-                                                  .steps = offset < size,
-                                                  .first_stripe = (position + size - offset) % size,
-                                                  .bytes = shape->bytes});
+        gpucoll_steps_add_phase(
+            program, route,
+            (gpucoll_phase_t){.action = action_at(offset, size, reduces),
+                              .steps = offset < size,
+                              .first_stripe = position - offset + (offset > position ? size : 0),
+                              .bytes = shape->bytes});
     }
 }
