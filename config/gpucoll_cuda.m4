@@ -1,7 +1,7 @@
 dnl Finds the CUDA toolkit. Sets NVCC, CUDA_CPPFLAGS, CUDA_HOME, CUDA_ARCHS and CUDA_GENCODE.
 AC_DEFUN([GPUCOLL_CHECK_CUDA], [
     AC_ARG_WITH([cuda], [AS_HELP_STRING([--with-cuda=DIR],
-        [the CUDA toolkit, 12.1 or later @<:@default: nvcc on PATH, else /usr/local/cuda@:>@])])
+        [the CUDA toolkit, 12.2 or later @<:@default: nvcc on PATH, else /usr/local/cuda@:>@])])
     AC_ARG_WITH([cuda-arch], [AS_HELP_STRING([--with-cuda-arch=LIST],
         [GPU architectures; the highest also gets PTX, for later GPUs @<:@default: 80,90@:>@])],
         [], [with_cuda_arch=80,90])
@@ -10,6 +10,9 @@ AC_DEFUN([GPUCOLL_CHECK_CUDA], [
     AC_PATH_PROG([NVCC], [nvcc], [], [$cuda_path])
     AS_IF([test -z "$NVCC"], [AC_MSG_ERROR([found no nvcc; install the CUDA toolkit from
 https://developer.nvidia.com/cuda-downloads, or pass --with-cuda=DIR])])
+    cuda_release=`"$NVCC" --version | sed -n 's/.*release \([[0-9.]]*\).*/\1/p'`
+    AS_VERSION_COMPARE([$cuda_release], [12.2],
+        [AC_MSG_ERROR([$NVCC is release $cuda_release, and the kernels need 12.2 or later])])
     cuda_home=`readlink -f "$NVCC" | sed 's|/bin/nvcc$||'`
     dnl Debian's own toolkit has its headers and stubs on the compiler's default paths.
     AS_IF([test "$cuda_home" != /usr], [CUDA_CPPFLAGS="-isystem $cuda_home/include"])

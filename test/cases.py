@@ -158,6 +158,7 @@ def collectives():
             settings=plain_stock,
             environment={"GPUCOLL_SIM_DEVICES": gpus, "TEST_SEED": ranks, "GPUCOLL_SIM_SEED": gpus},
         )
+    yield Case("sanitized_collectives", f"{SUITE} collectives_mixed", ranks=2, settings=plain_stock)
     yield suite("collectives_long", ranks=2, settings=plain_stock)
     yield suite("collectives_mixed", "_forced_host", settings={**plain_stock, "algorithm": "host"})
     yield suite("collectives_between_groups", environment={"TEST_SEED": 3}, shows=STAGED)
@@ -289,15 +290,18 @@ def several_gpus():
     yield suite(
         "multicast_calls_fail",
         shows=tuple(row(ANY, note=why) for why in ("creating a", "joining a", "binding to a")),
+        once=(r"on rank \d, cuMulticastGetGranularity failed with|on rank 0, the driver was not",),
         **nvls,
     )
     yield suite("multicast_is_shared", ranks=4, **nvls)
     yield suite(
-        "bound_collectives",
+        "bound_collectives spaced_blocks_are_not_bound",
         shows=tuple(row("nvls_bound", operation=name) for name in symmetric),
         **on_a_switch,
     )
-    yield suite("bindings_come_and_go", **nvls)
+    yield suite(
+        "bindings_come_and_go", shows=(row("nvls", note="buffers change too often"),), **nvls
+    )
     yield suite(
         "one_sum",
         "_nvls_on_one_gpu",
@@ -347,6 +351,14 @@ def several_gpus():
             never=(row("nvls"), row(ANY, "ll128")),
             needs=SIMULATOR,
         )
+    yield suite(
+        "one_sum",
+        "_gpu_not_in_the_file",
+        settings={"topology_file": "{source}/test/topologies/mesh.txt"},
+        environment=OWN_GPUS,
+        once=("it does not list GPU 0051:",),
+        needs=SIMULATOR,
+    )
     hidden = " : ".join(f"env CUDA_VISIBLE_DEVICES={gpu} {SUITE} one_sum" for gpu in range(3))
     yield Case("nvls_with_one_visible_gpu_a_rank", hidden, ranks=1, shows=(row("nvls"),), **nvls)
     yield suite(
@@ -362,7 +374,7 @@ def several_gpus():
         needs=SIMULATOR,
     )
     yield suite(
-        "collectives_plain long_message",
+        "collectives_plain random_gpu_memory long_message",
         "_two_levels",
         ranks=6,
         settings=SLOW_LINKS,
@@ -409,6 +421,12 @@ def reproducible():
         ),
     )
     yield suite(names, "_staged", settings={**serial, "algorithm": "host"})
+    yield suite(
+        "collectives_between_groups",
+        "_not_reproducible",
+        settings=serial,
+        once=("is left to Open MPI's own order",),
+    )
     yield suite(names, "_two_nodes", ranks=4, nodes=True, settings=serial, needs=SIMULATOR)
 
 
@@ -667,6 +685,14 @@ def programs():
         "--loops tight,solver,rotate,costs",
         ranks=2,
         shows=("rotate loop", "first-use"),
+    )
+    yield Case(
+        "bench_bound",
+        "contrib/bench/bench --max-bytes 128 --loops tight --vmm",
+        settings={"algorithm": "nvls"},
+        environment=OWN_GPUS,
+        shows=(row("nvls_bound"),),
+        needs=("switch",),
     )
     yield Case(
         "bench_collectives",

@@ -22,6 +22,7 @@ typedef struct bench {
     int size;
     size_t max_bytes;
     int buffer_count;
+    bool vmm; /* else cuMemAlloc */
     bench_buffers_t buffers;
     MPI_Comm ring;  /* the world, with neighbours */
     MPI_Comm stock; /* the same without gpucoll */

@@ -61,6 +61,10 @@ static const bench_buffers_t *open_floor(const char **why_not)
     int unit;
     char *shared;
 
+    if (bench.vmm) {
+        *why_not = "it maps only memory of cuMemAlloc";
+        return NULL;
+    }
     mapped[0] = bench.buffers;
     for (int i = 0; i < bench.buffer_count; i++) {
         all_mapped &= map_at_rank_0(bench.buffers.inputs[i], offsetof(bench_buffers_t, inputs[i]));

@@ -41,6 +41,32 @@ size_t bench_buffer_bytes(int buffer)
     return buffer == 0 ? bytes : MIN(bytes, BENCH_ROTATION_BYTES);
 }
 
+static CUdeviceptr allocate(size_t bytes, CUdevice device)
+{
+    const CUmemLocation location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device};
+    const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                            .requestedHandleTypes =
+                                                CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                            .location = location};
+    CUmemGenericAllocationHandle handle;
+    CUdeviceptr address;
+    size_t granularity;
+
+    if (!bench.vmm) {
+        CUDA(cuMemAlloc(&address, bytes));
+        return address;
+    }
+    CUDA(cuMemGetAllocationGranularity(&granularity, &properties,
+                                       CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
+    bytes = roundup(bytes, granularity);
+    CUDA(cuMemCreate(&handle, bytes, &properties, 0));
+    CUDA(cuMemAddressReserve(&address, bytes, granularity, 0, 0));
+    CUDA(cuMemMap(address, bytes, 0, handle, 0));
+    CUDA(cuMemSetAccess(address, bytes,
+                        &(CUmemAccessDesc){location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}, 1));
+    return address;
+}
+
 void bench_gpu_open(void)
 {
     CUdevice device;
@@ -65,8 +91,8 @@ void bench_gpu_open(void)
     CUDA(cuModuleGetFunction(&bench.compute, module, "bench_compute"));
     CUDA(cuMemAlloc(&bench.wrong, sizeof(uint32_t)));
     for (int i = 0; i < bench.buffer_count; i++) {
-        CUDA(cuMemAlloc(&bench.buffers.inputs[i], bench_buffer_bytes(i)));
-        CUDA(cuMemAlloc(&bench.buffers.outputs[i], bench_buffer_bytes(i)));
+        bench.buffers.inputs[i] = allocate(bench_buffer_bytes(i), device);
+        bench.buffers.outputs[i] = allocate(bench_buffer_bytes(i), device);
     }
 }
 

@@ -18,6 +18,7 @@ static const char usage[] =
     "                     stock, nccl, nccl-window\n"
     "  --loops LIST       all (the default), or of tight, solver, rotate, costs, patterns\n"
     "  --max-bytes N      the largest size, with K or M if wanted (default: 256M)\n"
+    "  --vmm              allocate by cuMemCreate, so that NVLS can bind the buffers\n"
     "  --csv FILE         also write the figures to FILE, which must not exist\n";
 
 static const bench_contender_t *const contenders[] = {
@@ -99,6 +100,7 @@ static void parse_options(int argc, char **argv)
                                             {"loops", required_argument, NULL, 'l'},
                                             {"max-bytes", required_argument, NULL, 'm'},
                                             {"csv", required_argument, NULL, 'o'},
+                                            {"vmm", no_argument, NULL, 'v'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
     const char *contender_names[COUNT(contenders)];
@@ -120,6 +122,8 @@ static void parse_options(int argc, char **argv)
             bench.max_bytes = parse_bytes(optarg);
         } else if (option == 'o') {
             csv_path = optarg;
+        } else if (option == 'v') {
+            bench.vmm = true;
         } else if (option == 'h') {
             leave(0, NULL, NULL);
         } else {

@@ -44,35 +44,47 @@ static void sum_on_a_new_communicator(int key, const buffer_t *input, const buff
     MPI_Comm_free(&comm);
 }
 
-/* Each call fails in turn on the rank that creates and on one that imports, whichever makes it. */
+enum { CREATOR = 1, IMPORTER = 2, ARENA = 4, BINDING = 8, ALWAYS = 15 };
+
+/* Each call fails in turn, on the rank that creates and on one that imports. */
 static void fail_each_call(kind_t kind, int objects_kept)
 {
-    static const char *const calls[] = {"cuMulticastGetGranularity",
-                                        "cuMulticastCreate",
-                                        "cuMemExportToShareableHandle",
-                                        "cuMemImportFromShareableHandle",
-                                        "cuMulticastAddDevice",
-                                        "cuMemAddressReserve",
-                                        "cuMulticastBindAddr",
-                                        "cuMemMap",
-                                        "cuMemSetAccess",
-                                        "cuMemCreate",
-                                        "cuMemsetD8Async"};
+    /* clang-format off */
+    static const struct {
+        const char *name;
+        int made_by;
+    } calls[] = {
+        {"cuMulticastGetGranularity", ALWAYS},
+        {"cuMulticastCreate", ALWAYS - IMPORTER},
+        {"cuMemExportToShareableHandle", ALWAYS - IMPORTER},
+        {"cuMemImportFromShareableHandle", ALWAYS - CREATOR},
+        {"cuMulticastAddDevice", ALWAYS},
+        {"cuMemCreate", ALWAYS - BINDING},
+        {"cuMemAddressReserve", ALWAYS},
+        {"cuMemMap", ALWAYS},
+        {"cuMemSetAccess", ALWAYS},
+        {"cuMulticastBindMem", ALWAYS - BINDING},
+        {"cuMulticastBindAddr", ALWAYS - ARENA},
+        {"cuMemsetD8Async", ALWAYS - BINDING},
+        {"cuLaunchKernel", IMPORTER + ARENA}, /* the creator launches what runs instead */
+    };
+    /* clang-format on */
     const buffer_t input = ints_create(kind, ALIGNED_INTS);
     const buffer_t output = ints_create(kind, ALIGNED_INTS);
 
-    for (int i = 0; i < 2 * (COUNT(calls) - (objects_kept > 0 ? 2 : 0)); i++) {
-        const int failing = i % 2 == 0 ? 0 : size - 1;
+    for (int i = 0; i < 2 * COUNT(calls); i++) {
+        const char *call = calls[i / 2].name;
+        const int role = (i % 2 == 0 ? CREATOR : IMPORTER) + (kind == VMM ? BINDING : ARENA);
+        const CUresult error = i % 3 == 0 ? CUDA_ERROR_NOT_READY : CUDA_ERROR_SYSTEM_NOT_READY;
 
-        if ((i / 2 == 1 || i / 2 == 2) ? failing != 0 : (i / 2 == 3 && failing == 0)) {
+        if ((calls[i / 2].made_by & role) != role) {
             continue;
         }
-        make_driver_fail(calls[i / 2],
-                         rank == failing ? CUDA_ERROR_SYSTEM_NOT_READY : CUDA_SUCCESS);
+        make_driver_fail(call, rank == (i % 2 == 0 ? 0 : size - 1) ? error : CUDA_SUCCESS);
         sum_on_a_new_communicator(rank, &input, &output);
-        make_driver_fail(calls[i / 2], CUDA_SUCCESS);
+        make_driver_fail(call, CUDA_SUCCESS);
         if (multicast_objects() != objects_kept || open_sim_files() != objects_kept) {
-            fail("%d objects are left after %s failed", multicast_objects(), calls[i / 2]);
+            fail("%d objects are left after %s failed", multicast_objects(), call);
         }
     }
     sum_on_a_new_communicator(rank, &input, &output);
@@ -138,6 +150,10 @@ TEST(bindings_come_and_go, WITH_GPU)
         CHECK(multicast_objects() == 1 + (i < 8 ? i + 1 : 8));
     }
     check_sum_in(MPI_COMM_WORLD, &buffers[1], &buffers[2], 1);
+    /* More in rotation than are kept: before long, the arena takes over. */
+    for (int i = 0; i < 3 * BUFFERS; i++) {
+        check_sum_in(MPI_COMM_WORLD, &buffers[i % BUFFERS], &buffers[i % BUFFERS], i);
+    }
     for (int i = 0; i < BUFFERS; i++) {
         buffer_destroy(&buffers[i]);
     }
@@ -190,6 +206,30 @@ TEST(bound_collectives, WITH_GPU)
         check_on_vmm(collective, i % FORMS, i % 2 == 0 && collective != REDUCE_SCATTER_BLOCK,
                      stock);
     }
+}
+
+/* Contiguous blocks, but spaced differently on each rank. */
+TEST(spaced_blocks_are_not_bound, WITH_GPU)
+{
+    const int stride = ALIGNED_INTS + 16 * rank + 1;
+    const buffer_t input = ints_create(VMM, ALIGNED_INTS);
+    const buffer_t output = ints_create(VMM, size * stride);
+    MPI_Datatype block;
+    MPI_Datatype spaced;
+
+    MPI_Type_contiguous(ALIGNED_INTS, MPI_INT, &block);
+    MPI_Type_create_resized(block, 0, stride * (MPI_Aint)sizeof(int), &spaced);
+    MPI_Type_commit(&spaced);
+    ints_fill(&input, 0, 1);
+    MPI_Allgather(input.data, ALIGNED_INTS, MPI_INT, output.data, 1, spaced, MPI_COMM_WORLD);
+    int *sent = buffer_read(&input);
+    int *received = buffer_read(&output);
+
+    for (int i = 0; i < size; i++) {
+        CHECK(memcmp(&received[i * stride], sent, input.bytes) == 0);
+    }
+    free(sent);
+    free(received);
 }
 
 /* Powers of two, which come out the same in any order. Rank 0 has twice what the other two have. */

@@ -3,8 +3,6 @@
 
 #include <pthread.h>
 
-: it knows no persistent collectives
-
 /* Mapped, bounced through a lane, and on the host. */
 static const kind_t kinds[] = {DEVICE, POOL, MANAGED, HOST};
 

@@ -228,6 +228,15 @@ CUresult cuMulticastAddDevice(CUmemGenericAllocationHandle handle, CUdevice devi
     return CUDA_SUCCESS;
 }
 
+CUresult cuMulticastBindMem(CUmemGenericAllocationHandle handle, size_t at,
+                            CUmemGenericAllocationHandle memory, size_t offset, size_t bytes,
+                            unsigned long long /*flags*/)
+{
+    SIM_ENTER();
+    return bind_memory(object_of(handle), at, reinterpret_cast<sim::Handle *>(memory)->backing,
+                       offset, bytes);
+}
+
 CUresult cuMulticastBindAddr(CUmemGenericAllocationHandle handle, size_t at, CUdeviceptr address,
                              size_t bytes, unsigned long long /*flags*/)
 {

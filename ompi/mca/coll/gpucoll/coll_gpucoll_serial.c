@@ -9,6 +9,7 @@
 
 #include "ompi/mca/coll/base/coll_base_util.h"
 #include "ompi/mca/pml/pml.h"
+#include "opal/util/show_help.h"
 
 #define TRY_MPI(expression)                                                                        \
     do {                                                                                           \
@@ -34,14 +35,22 @@ bool mca_coll_gpucoll_needs_serial(const mca_coll_gpucoll_call_t *call)
     const gpucoll_roster_t *roster = &call->module->roster;
     const mca_coll_gpucoll_arguments_t *arguments = &call->arguments;
 
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+
     if (!mca_coll_gpucoll_parameters.settings.preferences.reproducible || arguments->op == NULL ||
-        roster->size == 1 || roster->remote_size > 0 || roster->ballot == GPUCOLL_BALLOT_NONE) {
+        roster->size + roster->remote_size == 1) {
         return false;
     }
     const unsigned family = arguments->receive.type->super.flags & OMPI_DATATYPE_FLAG_DATA_TYPE;
+    const bool matters = !ompi_op_is_intrinsic(arguments->op) ||
+                         family == OMPI_DATATYPE_FLAG_DATA_FLOAT ||
+                         family == OMPI_DATATYPE_FLAG_DATA_COMPLEX;
+    const bool possible = roster->remote_size == 0 && roster->ballot != GPUCOLL_BALLOT_NONE;
 
-    return !ompi_op_is_intrinsic(arguments->op) || family == OMPI_DATATYPE_FLAG_DATA_FLOAT ||
-           family == OMPI_DATATYPE_FLAG_DATA_COMPLEX;
+    if (matters && !possible && !atomic_flag_test_and_set(&warned)) {
+        opal_show_help(MCA_COMMON_GPUCOLL_HELP, "not-reproducible", true, roster->why_no_board);
+    }
+    return matters && possible;
 }
 
 /* How many elements of the total a rank gets. */

@@ -40,7 +40,7 @@ void mca_common_gpucoll_forget_peers(void);
 
 /* Fills in all but the messenger. False if the stock components can have the communicator. */
 bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *roster,
-                               bool even_without_gpus);
+                               bool reproducible);
 
 bool mca_common_gpucoll_asserts_host_memory(ompi_communicator_t *comm);
 

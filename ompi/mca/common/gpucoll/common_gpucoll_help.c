@@ -61,6 +61,22 @@ static void show(gpucoll_status_t status, const char *consequence, bool for_all,
     free(text);
 }
 
+static void warn(const gpucoll_result_t *result)
+{
+    static atomic_uint shown;
+    const unsigned bit = 1U << result->warning;
+
+    if ((atomic_fetch_or(&shown, bit) & bit) != 0) {
+        return;
+    }
+    if (result->warning == GPUCOLL_GPU_UNLISTED) {
+        opal_show_help(MCA_COMMON_GPUCOLL_HELP, "bad-file", true, "coll_gpucoll_topology_file",
+                       result->explanation);
+    } else {
+        opal_show_help(MCA_COMMON_GPUCOLL_HELP, "no-multicast", true, result->explanation);
+    }
+}
+
 int mca_common_gpucoll_conclude(const gpucoll_result_t *result, const char *operation,
                                 ompi_communicator_t *comm)
 {
@@ -78,6 +94,9 @@ int mca_common_gpucoll_conclude(const gpucoll_result_t *result, const char *oper
         !atomic_flag_test_and_set(&warned)) {
         show(result->obstacle, "was staged through the host, which is slow", true, result,
              operation, comm);
+    }
+    if (result->obstacle == GPUCOLL_OK && result->warning != GPUCOLL_NO_WARNING) {
+        warn(result);
     }
     return MPI_SUCCESS;
 }

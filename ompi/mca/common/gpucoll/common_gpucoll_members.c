@@ -87,7 +87,7 @@ static bool survey_group(ompi_group_t *group, uint64_t *all_cards)
 }
 
 bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *roster,
-                               bool even_without_gpus)
+                               bool reproducible)
 {
     const bool inter = OMPI_COMM_IS_INTER(comm);
     const bool spans_nodes = ompi_group_have_remote_peers(comm->c_local_group) ||
@@ -106,14 +106,14 @@ bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *rost
         .remote_size = inter ? ompi_comm_remote_size(comm) : 0,
         .ballot = inter || spans_nodes ? GPUCOLL_BALLOT_MESSAGES : GPUCOLL_BALLOT_BOARD,
         .why_no_board = inter ? "intercommunicator" : "ranks on several nodes"};
-    if (spans_nodes && !mca_common_gpucoll_modex_is_complete()) {
+    if (spans_nodes && !reproducible && !mca_common_gpucoll_modex_is_complete()) {
         return without_ballot(roster, roster->why_no_board);
     }
     if (!survey_group(comm->c_local_group, &all_cards) ||
         (inter && !survey_group(comm->c_remote_group, &all_cards))) {
-        return without_ballot(roster, "a rank lacks gpucoll or differs");
+        return without_ballot(roster, "a rank lacks gpucoll or differs") || reproducible;
     }
-    return (all_cards & HAS_DRIVER) != 0 || even_without_gpus;
+    return (all_cards & HAS_DRIVER) != 0 || reproducible;
 }
 
 static bool is_host_kind(const char *kind)

@@ -68,6 +68,7 @@
 #define GPUCOLL_MULTICAST_CALLS(X)                                                                 \
     X(cuMulticastAddDevice)                                                                        \
     X(cuMulticastBindAddr)                                                                         \
+    X(cuMulticastBindMem)                                                                          \
     X(cuMulticastCreate)                                                                           \
     X(cuMulticastGetGranularity)                                                                   \
     X(cuMulticastUnbind)

@@ -96,9 +96,10 @@ static inline gpucoll_block_t gpucoll_side_block(const gpucoll_side_t *side, uin
 typedef struct gpucoll_result {
     gpucoll_status_t status;
     gpucoll_status_t obstacle; /* what kept kernels from running a call that was then staged */
-    gpucoll_path_t path;       /* all but the operation's name */
-    bool alone;                /* staged without the other ranks knowing */
-    char explanation[GPUCOLL_MESSAGE_BYTES]; /* of the status, else of the obstacle */
+    enum { GPUCOLL_NO_WARNING, GPUCOLL_GPU_UNLISTED, GPUCOLL_MULTICAST_FAILED } warning;
+    gpucoll_path_t path;                     /* all but the operation's name */
+    bool alone;                              /* staged without the other ranks knowing */
+    char explanation[GPUCOLL_MESSAGE_BYTES]; /* of the first of those three */
     /* Where the ranks failed together on a board: whoever first puts `round` there tells the user.
      */
     atomic_uint *told_round;

@@ -11,6 +11,9 @@
 
 enum { TEST_STRIPE_BYTES = 512, TO_BE_NAMED = 1 };
 
+/* A binding pays only if it is used again and again. This allows for twice as many as are kept. */
+enum { USES_WORTH_A_BINDING = 16, MOST_DEBT = 16 * USES_WORTH_A_BINDING };
+
 typedef struct offers {
     uint64_t ids[GPUCOLL_OBJECTS];
 } offers_t;
@@ -142,12 +145,14 @@ static gpucoll_status_t bind_and_fill(const gpucoll_op_t *op, int object)
     return gpucoll_queue_clear(op->queue, own, GPUCOLL_ARENA_SLOT_OFFSET);
 }
 
-/* Each GPU has the switch sum one stripe, and store it to all. */
+/* Each GPU has the switch sum one stripe and store it to all, and gives a credit. */
 static gpucoll_status_t run_test(const gpucoll_op_t *op, int object)
 {
     gpucoll_multicast_arguments_t arguments = {
         .frame = gpucoll_launch_frame(op, GPUCOLL_START_FRESH, false),
+        .arena = op->objects[object]->own,
         .every_arena = op->objects[object]->everywhere,
+        .gpu = own_gpu_index(op),
         .multimem = GPUCOLL_MULTIMEM_UINT32_SUM,
         .stripes = GPUCOLL_MAX_GPUS,
         .chunk_bytes = TEST_STRIPE_BYTES,
@@ -159,6 +164,7 @@ static gpucoll_status_t run_test(const gpucoll_op_t *op, int object)
                   .to = GPUCOLL_END_EVERY_ARENA,
                   .stripe = (uint8_t)own_gpu_index(op)}}};
 
+    arguments.frame.sequence = GPUCOLL_ARENA_TEST_MARK;
     GPUCOLL_TRY(
         gpucoll_launch_kernel(op, GPUCOLL_KERNEL_MULTICAST, 1, op->queue->stream, &arguments));
     return GPUCOLL_CUDA(cuStreamSynchronize, op->queue->stream);
@@ -168,13 +174,17 @@ static gpucoll_status_t check_test(const gpucoll_op_t *op, int object)
 {
     const uint32_t gpus = (uint32_t)op->track->fabric.gpus;
     uint32_t words[GPUCOLL_MAX_GPUS * TEST_STRIPE_BYTES / sizeof(uint32_t)];
+    uint64_t credits[GPUCOLL_MAX_GPUS];
 
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemcpyAsync, (uint64_t)credits, op->objects[object]->own,
+                             sizeof credits, op->queue->stream));
     GPUCOLL_TRY(GPUCOLL_CUDA(cuMemcpyAsync, (uint64_t)words,
                              op->objects[object]->own + GPUCOLL_ARENA_SLOT_OFFSET, sizeof words,
                              op->queue->stream));
     GPUCOLL_TRY(GPUCOLL_CUDA(cuStreamSynchronize, op->queue->stream));
     for (size_t i = 0; i < gpus * TEST_STRIPE_BYTES / sizeof(uint32_t); i++) {
-        if (words[i] != 0x01010101 * (gpus * (gpus + 1) / 2)) {
+        if (words[i] != 0x01010101 * (gpus * (gpus + 1) / 2) ||
+            credits[i % gpus] != GPUCOLL_ARENA_TEST_MARK) {
             return gpucoll_fail(GPUCOLL_ERR_UNREACHABLE, "a sum by multicast came out wrong");
         }
     }
@@ -208,6 +218,8 @@ static void take_step(const gpucoll_op_t *op, const struct step *step)
             gpucoll_context_leave(visit);
         }
     }
+    status = status == GPUCOLL_BUSY ? gpucoll_fail(GPUCOLL_ERR_CUDA, "the driver was not ready")
+                                    : status;
     gpucoll_board_post(&op->track->team.board, status, gpucoll_explanation(), &offers,
                        sizeof offers);
 }
@@ -229,6 +241,16 @@ static bool needs_building(const gpucoll_op_t *op, int object)
     return differs && is_distinct(op, object);
 }
 
+static bool can_afford_bindings(const gpucoll_op_t *op)
+{
+    unsigned *debt = &op->track->binding_debt;
+
+    for (int side = 0; side < GPUCOLL_SIDES; side++) {
+        *debt = op->new_names[side] != 0 ? *debt + USES_WORTH_A_BINDING : *debt - (*debt > 0);
+    }
+    return *debt <= MOST_DEBT;
+}
+
 /* If it was buffers that were being bound, the arena may still serve. */
 static void rule_out(gpucoll_op_t *op, const char *why)
 {
@@ -247,6 +269,7 @@ gpucoll_status_t gpucoll_joining_go_on(gpucoll_op_t *op)
 
     if (verdict != GPUCOLL_OK) {
         rule_out(op, steps[step - 1].failure);
+        gpucoll_op_warn(op, GPUCOLL_MULTICAST_FAILED);
         return verdict;
     }
     for (int i = 0; i < GPUCOLL_OBJECTS; i++) {
@@ -256,6 +279,10 @@ gpucoll_status_t gpucoll_joining_go_on(gpucoll_op_t *op)
             op->new_names[i] = gpucoll_mix(process_of(op->track, 0), offer_of(op, i)) | 1;
         }
         builds |= op->new_names[i] != 0;
+    }
+    if (step == 0 && op->track->choice.levels == GPUCOLL_LEVELS_BOUND && !can_afford_bindings(op)) {
+        rule_out(op, "buffers change too often to be bound");
+        return GPUCOLL_ERR_UNREACHABLE;
     }
     if (builds && step < sizeof steps / sizeof steps[0]) {
         take_step(op, &steps[step]);

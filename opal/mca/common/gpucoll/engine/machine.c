@@ -17,12 +17,19 @@ void gpucoll_op_record(gpucoll_op_t *op, gpucoll_status_t status)
     }
 }
 
+void gpucoll_op_warn(gpucoll_op_t *op, int warning)
+{
+    op->result->warning = warning;
+    snprintf(op->result->explanation, GPUCOLL_MESSAGE_BYTES, "%s", gpucoll_explanation());
+}
+
 void gpucoll_op_start(gpucoll_op_t *op, gpucoll_track_t *track, const gpucoll_call_t *call,
                       gpucoll_result_t *result)
 {
     *op = (gpucoll_op_t){.call = call, .track = track, .result = result};
     result->status = GPUCOLL_OK;
     result->obstacle = GPUCOLL_OK;
+    result->warning = GPUCOLL_NO_WARNING;
     result->alone = false;
     result->told_round = NULL;
     gpucoll_op_record(op, gpucoll_op_classify(op));

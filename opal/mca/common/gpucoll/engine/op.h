@@ -55,6 +55,7 @@ typedef enum gpucoll_access {
 
 typedef struct gpucoll_peer {
     gpucoll_vote_t vote;
+    uint64_t surveyed_gpu; /* that the fabric has it on */
     gpucoll_region_t lane;
     gpuproxy_endpoint_t *endpoint;
     gpuproxy_remote_t remotes[GPUCOLL_LANE + 1]; /* by space, while attached */
@@ -69,9 +70,10 @@ struct gpucoll_track {
     atomic_bool on_host_lately;
 
     gpucoll_fabric_t fabric;
-    uint64_t placement; /* a hash of the ranks' GPUs, for which the fabric holds */
     bool lines_proven;
-    const char *setback; /* static: the latest fast path that failed, for the report */
+    bool lines_tore;
+    unsigned binding_debt; /* rises with each new binding, and falls as they are used again */
+    const char *setback;   /* static: the latest fast path that failed, for the report */
 
     /* Of the call at its head. A repeated call finds its plan still here. */
     gpucoll_peer_t *peers;
@@ -184,6 +186,8 @@ void gpucoll_op_mark(gpucoll_op_t *op);
 bool gpucoll_op_advance(gpucoll_op_t *op, bool inside_mpi);
 /* Keeps the first failure, with its explanation. */
 void gpucoll_op_record(gpucoll_op_t *op, gpucoll_status_t status);
+/* With the latest explanation. The call goes on. */
+void gpucoll_op_warn(gpucoll_op_t *op, int warning);
 
 /* progress.c */
 
@@ -232,8 +236,11 @@ gpucoll_status_t gpucoll_ballot_recount(gpucoll_op_t *op);
 /* survey.c: likewise. */
 gpucoll_state_t gpucoll_survey_begin(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_survey_conclude(gpucoll_op_t *op);
+/* For good: another test might pass by luck. */
+void gpucoll_track_forbid_lines(gpucoll_track_t *track);
 
 /* joining.c: multicast objects. */
+enum { GPUCOLL_ARENA_TEST_MARK = 1 };
 gpucoll_status_t gpucoll_joining_lease(gpucoll_op_t *op);
 void gpucoll_joining_release(gpucoll_op_t *op);
 /* From the round of leases on. GPUCOLL_BUSY while it has posted another; a failure is everyone's.

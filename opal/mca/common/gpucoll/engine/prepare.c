@@ -190,11 +190,13 @@ gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op)
                                       "no algorithm for these buffers on so many ranks", false);
     }
     if (track->choice.unmet != NULL && track->settings->strict) {
+        const char *why = op->result->warning == GPUCOLL_MULTICAST_FAILED ? op->result->explanation
+                                                                          : track->choice.unmet;
+
         gpucoll_op_record(op, gpucoll_fail(GPUCOLL_ERR_STRICT,
                                            "algorithm %s with protocol %s was asked for, but %s",
                                            gpucoll_algorithm_name(forced->algorithm),
-                                           gpucoll_protocol_name(forced->protocol),
-                                           track->choice.unmet));
+                                           gpucoll_protocol_name(forced->protocol), why));
         return GPUCOLL_STATE_DONE;
     }
     return track->choice.uses_lanes || op->kept ? post_lease(op) : confirm(op);
@@ -269,8 +271,7 @@ gpucoll_state_t gpucoll_prepare_after_probing(gpucoll_op_t *op)
 
     for (int rank = 0; rank < track->shape.size; rank++) {
         if (*(const bool *)gpucoll_board_record(&track->team.board, rank)->body) {
-            track->fabric.no_lines = "LL128 failed its self-test";
-            track->setback = track->fabric.no_lines;
+            gpucoll_track_forbid_lines(track);
             return plan_anew(op);
         }
     }
@@ -316,7 +317,7 @@ gpucoll_state_t gpucoll_prepare_after_leasing(gpucoll_op_t *op)
         highest = MAX(highest, offer->mark);
     }
     if (gpucoll_choice_multicasts(&track->choice)) {
-        op->sequence = highest + 1;
+        op->sequence = MAX(highest, GPUCOLL_ARENA_TEST_MARK) + 1;
         return gpucoll_prepare_after_joining(op);
     }
     op->probing = probes;

@@ -32,6 +32,7 @@ static void unbuild(gpucoll_multicast_t *object)
     }
     if (object->own != 0) {
         gpucoll_view_unmap(object->own, object->bytes);
+        gpucoll_driver.cuMemRelease(object->memory);
     }
     object->everywhere = 0;
     object->bound = false;
@@ -125,6 +126,7 @@ gpucoll_status_t gpucoll_multicast_begin(gpucoll_multicast_t *object, bool creat
         return gpucoll_fail(GPUCOLL_ERR_UNREACHABLE,
                             "a buffer cannot be bound in pieces of %zu bytes", granularity);
     }
+    object->granularity = granularity;
     object->bytes = roundup(wish->bytes, granularity);
     if (!creates) {
         return GPUCOLL_OK;
@@ -162,13 +164,14 @@ static gpucoll_status_t allocate(gpucoll_multicast_t *object)
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
         .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = object->wish.device}};
-    CUmemGenericAllocationHandle memory;
 
-    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemCreate, &memory, object->bytes, &properties, 0));
-    const gpucoll_status_t status =
-        gpucoll_view_map(memory, object->bytes, object->wish.device, &object->own);
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemCreate, &object->memory, object->bytes, &properties, 0));
+    const gpucoll_status_t status = gpucoll_view_map(
+        object->memory, object->bytes, object->granularity, object->wish.device, &object->own);
 
-    gpucoll_driver.cuMemRelease(memory);
+    if (status != GPUCOLL_OK) {
+        gpucoll_driver.cuMemRelease(object->memory);
+    }
     return status;
 }
 
@@ -184,12 +187,14 @@ gpucoll_status_t gpucoll_multicast_join(gpucoll_multicast_t *object, gpucoll_pro
 
 gpucoll_status_t gpucoll_multicast_bind(gpucoll_multicast_t *object)
 {
-    const CUdeviceptr memory = is_arena(&object->wish) ? object->own : object->wish.region.address;
-
     gpucoll_segment_withdraw(&object->offer);
-    GPUCOLL_TRY(GPUCOLL_CUDA(cuMulticastBindAddr, object->handle, 0, memory, object->bytes, 0));
+    GPUCOLL_TRY(is_arena(&object->wish)
+                    ? GPUCOLL_CUDA(cuMulticastBindMem, object->handle, 0, object->memory, 0,
+                                   object->bytes, 0)
+                    : GPUCOLL_CUDA(cuMulticastBindAddr, object->handle, 0,
+                                   object->wish.region.address, object->bytes, 0));
     object->bound = true;
-    return gpucoll_view_map(object->handle, object->bytes, object->wish.device,
+    return gpucoll_view_map(object->handle, object->bytes, object->granularity, object->wish.device,
                             &object->everywhere);
 }
 

@@ -27,12 +27,14 @@ typedef struct gpucoll_multicast {
     uint64_t name; /* set by the lessees once all have built it; no two objects have the same */
     uint64_t mark; /* as a lane's */
 
-    uint64_t bytes; /* rounded to the granularity */
+    size_t granularity;
+    uint64_t bytes; /* rounded to it */
     CUmemGenericAllocationHandle handle;
     gpucoll_segment_t offer;
     bool has_handle;
     bool bound;
-    CUdeviceptr own; /* an arena's ordinary address */
+    CUmemGenericAllocationHandle memory; /* an arena's, while it has an address */
+    CUdeviceptr own;                     /* that ordinary address */
     CUdeviceptr everywhere;
 } gpucoll_multicast_t;
 

@@ -22,13 +22,13 @@ static gpucoll_status_t open_segment(gpucoll_view_t *view, int descriptor)
 }
 
 gpucoll_status_t gpucoll_view_map(CUmemGenericAllocationHandle handle, size_t bytes,
-                                  CUdevice device, CUdeviceptr *mapped)
+                                  size_t alignment, CUdevice device, CUdeviceptr *mapped)
 {
     const CUmemAccessDesc access = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
                                     .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUdeviceptr address;
 
-    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemAddressReserve, &address, bytes, 0, 0, 0));
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemAddressReserve, &address, bytes, alignment, 0, 0));
     gpucoll_status_t status = GPUCOLL_CUDA(cuMemMap, address, bytes, 0, handle, 0);
 
     if (status == GPUCOLL_OK) {
@@ -58,7 +58,7 @@ static gpucoll_status_t open_vmm(gpucoll_view_t *view, int descriptor)
 
     close(descriptor);
     GPUCOLL_TRY(status);
-    status = gpucoll_view_map(handle, view->bytes, view->context->device, &view->address);
+    status = gpucoll_view_map(handle, view->bytes, 0, view->context->device, &view->address);
     gpucoll_driver.cuMemRelease(handle);
     return status;
 }

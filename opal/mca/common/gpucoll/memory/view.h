@@ -22,7 +22,7 @@ void gpucoll_view_close(gpucoll_view_t *view);
 
 /* Gives all of a VMM allocation, or of a multicast object, addresses on a device. */
 gpucoll_status_t gpucoll_view_map(CUmemGenericAllocationHandle handle, size_t bytes,
-                                  CUdevice device, CUdeviceptr *mapped);
+                                  size_t alignment, CUdevice device, CUdeviceptr *mapped);
 void gpucoll_view_unmap(CUdeviceptr address, size_t bytes);
 
 #endif

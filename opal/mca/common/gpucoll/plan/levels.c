@@ -179,7 +179,7 @@ static bool can_be_bound(const gpucoll_shape_t *shape, gpucoll_space_t side)
         const gpucoll_blocks_t *blocks =
             &shape->members[rank].sides[gpucoll_plan_bound_side(shape, rank, side)];
 
-        if (!blocks->bindable ||
+        if (!blocks->bindable || (blocks->count > 1 && blocks->stride != (int64_t)blocks->bytes) ||
             blocks->granule_offset != shape->members[0].sides[first].granule_offset ||
             (blocks->granule_offset | blocks->bytes) % GPUCOLL_VECTOR_BYTES != 0) {
             return false;

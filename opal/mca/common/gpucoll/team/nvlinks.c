@@ -4,7 +4,7 @@
 
 #include <dlfcn.h>
 
-enum { NVML_SUCCESS = 0, NVML_ENABLED = 1, NVML_NVLINK_TO_SWITCH = 2 };
+enum { NVML_SUCCESS = 0, NVML_ENABLED = 1, NVML_NVLINK_TO_GPU = 0, NVML_NVLINK_TO_CPU = 1 };
 
 typedef struct nvml_pci_info {
     char short_name[16];
@@ -24,7 +24,8 @@ typedef struct nvml {
     int (*DeviceGetNvLinkRemotePciInfo_v2)(void *device, unsigned link, nvml_pci_info_t *far);
 } nvml_t;
 
-static void add_links_of(const nvml_t *nvml, gpucoll_site_t *site)
+static void add_links_of(const nvml_t *nvml, const gpucoll_topology_t *topology,
+                         gpucoll_site_t *site)
 {
     char name[GPUCOLL_PCI_NAME_BYTES];
     void *device;
@@ -35,20 +36,25 @@ static void add_links_of(const nvml_t *nvml, gpucoll_site_t *site)
         return;
     }
     for (unsigned link = 0; link < GPUCOLL_MAX_NVLINKS; link++) {
-        nvml_pci_info_t far;
+        nvml_pci_info_t far = {0};
         int state;
-        int type;
+        int type = -1;
 
         if (nvml->DeviceGetNvLinkState(device, link, &state) != NVML_SUCCESS ||
             state != NVML_ENABLED) {
             continue;
         }
-        if (nvml->DeviceGetNvLinkRemoteDeviceType(device, link, &type) == NVML_SUCCESS &&
-            type == NVML_NVLINK_TO_SWITCH) {
+        nvml->DeviceGetNvLinkRemoteDeviceType(device, link, &type);
+        const bool placed =
+            nvml->DeviceGetNvLinkRemotePciInfo_v2(device, link, &far) == NVML_SUCCESS;
+        const gpucoll_pci_t address = (uint64_t)far.domain << 16 | far.bus << 8 | far.device << 3;
+
+        /* A virtual machine may hide a switch, so any end that we cannot place is taken for one. */
+        if (placed &&
+            (type == NVML_NVLINK_TO_GPU || gpucoll_topology_find(topology, address) >= 0)) {
+            site->peers[site->peer_links++] = address;
+        } else if (type != NVML_NVLINK_TO_GPU && type != NVML_NVLINK_TO_CPU) {
             site->switch_links++;
-        } else if (nvml->DeviceGetNvLinkRemotePciInfo_v2(device, link, &far) == NVML_SUCCESS) {
-            site->peers[site->peer_links++] =
-                (uint64_t)far.domain << 16 | far.bus << 8 | far.device << 3;
         }
     }
 }
@@ -67,7 +73,7 @@ void gpucoll_topology_add_nvlinks(gpucoll_topology_t *topology)
         RESOLVE(DeviceGetNvLinkState) && RESOLVE(DeviceGetNvLinkRemoteDeviceType) &&
         RESOLVE(DeviceGetNvLinkRemotePciInfo_v2) && nvml.Init_v2() == NVML_SUCCESS) {
         for (int i = 0; i < topology->gpu_count; i++) {
-            add_links_of(&nvml, &topology->gpus[i]);
+            add_links_of(&nvml, topology, &topology->gpus[i]);
         }
         nvml.Shutdown();
     }
