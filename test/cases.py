@@ -614,7 +614,11 @@ def errors():
         ("displacement_past_the_allocation", "on rank 1, the receive buffer covers 40 bytes"),
     ):
         yield suite(name, shows=(message,))
-    yield suite("count_past_the_allocation", shows=("the receive buffer covers 400 bytes",))
+    yield suite(
+        "count_past_the_allocation",
+        shows=("on rank 1, the receive buffer covers 400 bytes",),
+        never=("failed:\nthe",),
+    )
     yield suite("strict_refuses_staging", settings=STRICT, once=("no kernel for the type",))
     yield suite(
         "strict_refuses_the_choice",
@@ -655,7 +659,7 @@ def errors():
             "launch_fails_on_one_rank",
             f"_{algorithm}",
             settings={"algorithm": algorithm},
-            once=("CUDA_ERROR_LAUNCH_FAILED",),
+            once=("on rank 0, cuLaunchKernel failed with CUDA_ERROR_LAUNCH_FAILED",),
             needs=SIMULATOR,
         )
 

@@ -265,7 +265,7 @@ static gpucoll_state_t fail_together(gpucoll_op_t *op, gpucoll_status_t fault)
     const gpucoll_board_t *board = &op->track->team.board;
     const gpucoll_vote_t *eager = first_eager(board);
 
-    gpucoll_op_record(op, fault);
+    gpucoll_op_fail_as_agreed(op, fault);
     if (eager != NULL) {
         gpucoll_board_seat(board, 0)->troubled_round = board->round;
         op->call->release_early_ranks(op->call, eager->bytes, MAX(eager->element_bytes, 1));

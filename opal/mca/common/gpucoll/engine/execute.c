@@ -181,8 +181,8 @@ gpucoll_state_t gpucoll_execute_after_meeting(gpucoll_op_t *op)
 {
     const gpucoll_status_t verdict = gpucoll_board_verdict(&op->track->team.board);
 
-    gpucoll_op_record(op, verdict);
     if (verdict != GPUCOLL_OK) {
+        gpucoll_op_fail_as_agreed(op, verdict);
         return GPUCOLL_STATE_DONE;
     }
     return op->probing ? gpucoll_prepare_after_probing(op) : go_past_stage(op);

@@ -17,6 +17,12 @@ void gpucoll_op_record(gpucoll_op_t *op, gpucoll_status_t status)
     }
 }
 
+void gpucoll_op_fail_as_agreed(gpucoll_op_t *op, gpucoll_status_t verdict)
+{
+    op->result->status = GPUCOLL_OK;
+    gpucoll_op_record(op, verdict);
+}
+
 void gpucoll_op_warn(gpucoll_op_t *op, int warning)
 {
     op->result->warning = warning;

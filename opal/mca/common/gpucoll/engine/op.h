@@ -186,6 +186,8 @@ void gpucoll_op_mark(gpucoll_op_t *op);
 bool gpucoll_op_advance(gpucoll_op_t *op, bool inside_mpi);
 /* Keeps the first failure, with its explanation. */
 void gpucoll_op_record(gpucoll_op_t *op, gpucoll_status_t status);
+/* In place of our own failure, so that whichever rank shows it names the rank at fault. */
+void gpucoll_op_fail_as_agreed(gpucoll_op_t *op, gpucoll_status_t verdict);
 /* With the latest explanation. The call goes on. */
 void gpucoll_op_warn(gpucoll_op_t *op, int warning);
 
