@@ -36,22 +36,45 @@ int mca_coll_gpucoll_conclude(const mca_coll_gpucoll_call_t *call, const gpucoll
     return mca_common_gpucoll_conclude(result, super->kind_names[super->kind], call->module->comm);
 }
 
+static bool goes_ahead(gpucoll_track_t *track, const mca_coll_gpucoll_arguments_t *arguments)
+{
+    const mca_coll_gpucoll_buffer_t *receive = &arguments->receive;
+
+    return arguments->collective == MCA_COLL_GPUCOLL_Allreduce && track != NULL &&
+           !mca_coll_gpucoll_parameters.settings.preferences.reproducible &&
+           ompi_datatype_is_predefined(receive->type) &&
+           gpucoll_go_ahead(track, MCA_COLL_GPUCOLL_Allreduce,
+                            arguments->send.address == MPI_IN_PLACE ? receive->address
+                                                                    : arguments->send.address,
+                            receive->address, (uint64_t)receive->count * receive->type->super.size,
+                            (uint32_t)receive->type->super.size);
+}
+
 int mca_coll_gpucoll_run(mca_coll_base_module_t *super,
                          const mca_coll_gpucoll_arguments_t *arguments)
 {
     mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
     gpucoll_track_t *track =
         mca_coll_gpucoll_track(module, &module->blocking, MCA_COMMON_GPUCOLL_TAG_BLOCKING);
+    const bool ahead = goes_ahead(track, arguments);
+    int error = ahead ? mca_coll_gpucoll_call_stock(module, arguments, MCA_COLL_GPUCOLL_BLOCKING,
+                                                    NULL, NULL)
+                      : MPI_SUCCESS;
+
+    if (ahead && (error != MPI_SUCCESS ||
+                  !(mca_coll_gpucoll_parameters.report || gpucoll_peer_found_fault(track)))) {
+        return error;
+    }
     mca_coll_gpucoll_call_t call = {
         .arguments = *arguments, .form = MCA_COLL_GPUCOLL_BLOCKING, .module = module};
-    int error = track != NULL ? mca_coll_gpucoll_describe(&call) : MPI_ERR_NO_MEM;
     gpucoll_result_t result;
 
+    error = track != NULL ? mca_coll_gpucoll_describe(&call) : MPI_ERR_NO_MEM;
     module->blocking.messenger.root_alone =
         call.super.common_size && mca_coll_gpucoll_has_root(call.super.pattern);
     module->blocking.messenger.root = arguments->root;
     if (error == MPI_SUCCESS) {
-        gpucoll_run(track, &call.super, &result);
+        (ahead ? gpucoll_result_of_going_ahead : gpucoll_run)(track, &call.super, &result);
         error = mca_coll_gpucoll_conclude(&call, &result);
     }
     mca_coll_gpucoll_forget(&call);

@@ -250,14 +250,49 @@ static const gpucoll_vote_t *first_eager(const gpucoll_board_t *board)
     return NULL;
 }
 
+bool gpucoll_go_ahead(gpucoll_track_t *track, uint8_t kind, const void *input, const void *output,
+                      uint64_t bytes, uint32_t element_bytes)
+{
+    const bool same_page =
+        (uint64_t)input / GPUCOLL_PAGE_BYTES == (uint64_t)output / GPUCOLL_PAGE_BYTES;
+
+    if (!track->on_host_lately || bytes == 0 || bytes >= BYTES_WORTH_WAITING ||
+        track->settings->strict || track->team.state != GPUCOLL_TEAM_FORMED ||
+        track->team.roster.ballot != GPUCOLL_BALLOT_BOARD ||
+        !gpucoll_pointer_is_pageable((uint64_t)output) ||
+        !(same_page || gpucoll_pointer_is_pageable((uint64_t)input))) {
+        return false;
+    }
+    /* Beside such a vote, peers look at nothing else. */
+    const gpucoll_vote_t vote = {
+        .kind = kind, .eager = true, .bytes = bytes, .element_bytes = element_bytes};
+
+    gpucoll_board_post(&track->team.board, GPUCOLL_OK, NULL, &vote,
+                       offsetof(gpucoll_vote_t, sides));
+    return true;
+}
+
+bool gpucoll_peer_found_fault(const gpucoll_track_t *track)
+{
+    return gpucoll_board_seat(&track->team.board, 0)->troubled_round == track->team.board.round;
+}
+
 gpucoll_status_t gpucoll_ballot_recount(gpucoll_op_t *op)
 {
-    gpucoll_board_t *board = &op->track->team.board;
-
-    return gpucoll_board_seat(board, 0)->troubled_round == board->round &&
-                   gpucoll_board_is_complete(board)
+    return gpucoll_peer_found_fault(op->track) && gpucoll_board_is_complete(&op->track->team.board)
                ? find_fault(op)
                : GPUCOLL_OK;
+}
+
+void gpucoll_result_of_going_ahead(gpucoll_track_t *track, const gpucoll_call_t *call,
+                                   gpucoll_result_t *result)
+{
+    gpucoll_op_t op;
+
+    gpucoll_op_start(&op, track, call, result);
+    leave_to_stock(&op);
+    op.state = fail(&op, gpucoll_ballot_recount(&op));
+    gpucoll_op_advance(&op, true);
 }
 
 static gpucoll_state_t fail_together(gpucoll_op_t *op, gpucoll_status_t fault)

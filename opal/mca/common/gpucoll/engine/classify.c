@@ -9,8 +9,6 @@
 /* Below this, bouncing costs less than mapping and unmapping an allocation too large to keep. */
 enum { BYTES_WORTH_A_PASSING_MAPPING = 256 << 20 };
 
-enum { PAGE_BYTES = 4096 };
-
 typedef struct survey {
     gpucoll_block_t block; /* the one being looked at */
     uint64_t bytes;        /* of all so far */
@@ -184,11 +182,11 @@ static bool classify_as_pageable(gpucoll_op_t *op)
             continue;
         }
         if (op->vote.listed[side] || first->layout != NULL ||
-            (first->address / PAGE_BYTES != known_page &&
+            (first->address / GPUCOLL_PAGE_BYTES != known_page &&
              !gpucoll_pointer_is_pageable(first->address))) {
             return false;
         }
-        known_page = first->address / PAGE_BYTES;
+        known_page = first->address / GPUCOLL_PAGE_BYTES;
         op->vote.reach[side] = GPUCOLL_REACH_HOST;
     }
     return true;

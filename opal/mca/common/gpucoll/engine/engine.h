@@ -125,6 +125,18 @@ GPUCOLL_EXPORT void gpucoll_run(gpucoll_track_t *track, const gpucoll_call_t *ca
                                 gpucoll_result_t *result);
 
 /*
+ * A short allreduce of contiguous host memory is the commonest call of all, and needs only to tell
+ * the others that it goes ahead. If this returns true it has; the caller makes the stock call, and
+ * then needs to ask for the result only if a peer found a fault.
+ */
+GPUCOLL_EXPORT bool gpucoll_go_ahead(gpucoll_track_t *track, uint8_t kind, const void *input,
+                                     const void *output, uint64_t bytes, uint32_t element_bytes);
+GPUCOLL_EXPORT bool gpucoll_peer_found_fault(const gpucoll_track_t *track);
+GPUCOLL_EXPORT void gpucoll_result_of_going_ahead(gpucoll_track_t *track,
+                                                  const gpucoll_call_t *call,
+                                                  gpucoll_result_t *result);
+
+/*
  * Starts a call behind the track's earlier ones, and returns. `finished` runs under opal_progress;
  * the call must live until then.
  */

@@ -207,6 +207,7 @@ void gpucoll_op_wait(gpucoll_op_t *op, gpucoll_state_t state);
 void gpucoll_progress_stop(void);
 
 /* classify.c: fills in the vote and the contexts. */
+enum { GPUCOLL_PAGE_BYTES = 4096 };
 gpucoll_status_t gpucoll_op_classify(gpucoll_op_t *op);
 
 /* sheet.c */
