@@ -49,6 +49,7 @@ engine_sources = \
     opal/mca/common/gpucoll/engine/launch.c \
     opal/mca/common/gpucoll/engine/layout.c \
     opal/mca/common/gpucoll/engine/layout.h \
+    opal/mca/common/gpucoll/engine/leasing.c \
     opal/mca/common/gpucoll/engine/legs.c \
     opal/mca/common/gpucoll/engine/machine.c \
     opal/mca/common/gpucoll/engine/moves.c \
@@ -56,6 +57,7 @@ engine_sources = \
     opal/mca/common/gpucoll/engine/order.c \
     opal/mca/common/gpucoll/engine/persistent.c \
     opal/mca/common/gpucoll/engine/planning.c \
+    opal/mca/common/gpucoll/engine/polling.c \
     opal/mca/common/gpucoll/engine/prepare.c \
     opal/mca/common/gpucoll/engine/progress.c \
     opal/mca/common/gpucoll/engine/repacks.c \

@@ -47,16 +47,20 @@ class Runner:
         version = subprocess.check_output(["mpirun", "--version"], env=self.environment, text=True)
         self.major = int(re.search(r"(\d+)\.\d+", version).group(1))
         self.simulated = "test/sim" in self.environment.get("LD_LIBRARY_PATH", "")
+        listing = "" if self.simulated else subprocess.check_output(["nvidia-smi", "-L"], text=True)
+        self.gpus = re.findall(r"UUID: (GPU-[\w-]+)", listing)
         self.has = {"alone", "simulator" if self.simulated else "gpu"}
-        self.has |= {"switch"} if self.simulated or self.has_switch() else set()
+        self.has |= {"switch", "ll128"} if self.simulated else self.fast_paths()
         self.has |= {"root"} if os.geteuid() == 0 else set()
         self.has |= {"sessions"} if self.major >= 5 else set()
         self.has |= {"fortran"} if (self.build / "test/mpi/modern_fortran").exists() else set()
 
-    def has_switch(self):
-        """Whether three ranks would each have a GPU, with multicast between them."""
+    def fast_paths(self):
+        """A switch counts if three ranks would each have a GPU on it."""
         info = subprocess.check_output(["gpucoll-info"], env=self.environment, text=True)
-        return re.search(r"^nvls +on", info, re.M) and info.count("multicast yes") >= 3
+        switch = re.search(r"^nvls +on", info, re.M) and info.count("multicast yes") >= 3
+        lines = re.search(r"^ll128 +on", info, re.M)
+        return {name for name, on in (("switch", switch), ("ll128", lines)) if on}
 
     def expand(self, text):
         return str(text).format(source=SOURCE, build=self.build, python=sys.executable)
@@ -81,6 +85,10 @@ class Runner:
         environment = dict(self.environment, TMPDIR=scratch, OMPI_MCA_mpi_yield_when_idle="1")
         environment["OMPI_MCA_btl_tcp_disable_family"] = "6"
         environment["FAKE_HOSTNAME_LIBRARY"] = f"{self.build}/test/preload/.libs/fake_hostname.so"
+        if len(self.gpus) > 1:
+            # A case gets no more real GPUs than it would simulated ones.
+            count = case.environment.get("GPUCOLL_SIM_DEVICES", 1)
+            environment.setdefault("CUDA_VISIBLE_DEVICES", ",".join(self.gpus[:count]))
         for name, value in {"report": 1, **case.settings}.items():
             environment[f"OMPI_MCA_coll_gpucoll_{name}"] = self.expand(value)
         environment.update({name: self.expand(value) for name, value in case.environment.items()})
@@ -109,7 +117,7 @@ class Runner:
             return status, log.read()
 
     def run(self, case):
-        missing = set(case.needs) - self.has
+        missing = {*case.needs, *({case.settings.get("protocol")} & {"ll128"})} - self.has
         if missing:
             print(f"skip  {case.name} (needs {', '.join(missing)})", flush=True)
             return "skipped"

@@ -15,55 +15,9 @@ _Static_assert(sizeof(gpucoll_vote_t) <= GPUCOLL_RECORD_BYTES, "a vote fits a re
 /* Below these a round of messages, or on the board, costs about as much as the call. */
 enum { BYTES_WORTH_MESSAGES = 256 << 10, BYTES_WORTH_WAITING = 4 << 10 };
 
-/* A minimum travels as the maximum of complements. */
-enum {
-    FAILURE,
-    ANY_GPU,
-    MOST_BYTES,
-    FEWEST_BYTES,
-    LARGEST_ELEMENT,
-    SMALLEST_ELEMENT,
-    LAST_KIND,
-    FIRST_KIND,
-    HIGHEST_ROOT,
-    LOWEST_ROOT
-};
-
 static const gpucoll_vote_t *vote_of(const gpucoll_board_t *board, int rank)
 {
     return (const gpucoll_vote_t *)gpucoll_board_record(board, rank)->body;
-}
-
-static uint64_t element_key(const gpucoll_vote_t *vote)
-{
-    return (uint64_t)vote->element_bytes << 32 | vote->element_extent;
-}
-
-/*
- * `element` is the key that all ranks have, or 0. Within a group only reductions need windows, and
- * between two each group cuts a reduce_scatter its own way, so their windows would not match.
- */
-static void choose_staging(gpucoll_op_t *op, uint64_t longest_bytes, uint64_t element)
-{
-    const gpucoll_pattern_t pattern = op->call->pattern;
-    const bool windows = op->track->team.roster.remote_size > 0 ? pattern != GPUCOLL_REDUCE_SCATTER
-                                                                : gpucoll_pattern_reduces(pattern);
-
-    op->staging = windows && element != 0 ? GPUCOLL_STAGING_WINDOWS : GPUCOLL_STAGING_WHOLE;
-    op->stager.longest_bytes = longest_bytes;
-    op->stager.unit_bytes = element >> 32;
-    op->stager.unit_extent = (uint32_t)element;
-}
-
-static gpucoll_state_t fail(gpucoll_op_t *op, gpucoll_status_t status)
-{
-    gpucoll_op_record(op, status);
-    return GPUCOLL_STATE_DONE;
-}
-
-static gpucoll_state_t leave_to_stock(gpucoll_op_t *op)
-{
-    return gpucoll_staging_choose(op, GPUCOLL_STAGING_NONE, "host memory", true);
 }
 
 /* The other ranks may be making the stock call itself, so this rank must make the same one. */
@@ -73,7 +27,7 @@ static gpucoll_state_t go_alone(gpucoll_op_t *op, const char *why, bool allowed)
         return GPUCOLL_STATE_DONE;
     }
     if (op->context == NULL) {
-        return leave_to_stock(op);
+        return gpucoll_staging_leave_to_stock(op);
     }
     op->result->alone = true;
     return gpucoll_staging_choose(op, GPUCOLL_STAGING_WHOLE, why, allowed);
@@ -100,7 +54,7 @@ gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
         if (team->roster.rank != 0) {
             gpucoll_order_is_reached(op);
         }
-        return vote->eager ? leave_to_stock(op) : GPUCOLL_STATE_VOTING;
+        return vote->eager ? gpucoll_staging_leave_to_stock(op) : GPUCOLL_STATE_VOTING;
     }
     /* Between two groups no size is common, yet long calls are to be staged in windows. */
     const bool worth_a_round = team->roster.remote_size > 0 ||
@@ -110,70 +64,7 @@ gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
                         team->roster.ballot == GPUCOLL_BALLOT_MESSAGES &&
                             vote->bytes < BYTES_WORTH_MESSAGES);
     }
-    team->values[FAILURE] = op->result->status;
-    team->values[ANY_GPU] = vote->gpu != 0;
-    team->values[MOST_BYTES] = vote->bytes;
-    team->values[FEWEST_BYTES] = ~vote->bytes;
-    team->values[LARGEST_ELEMENT] = element_key(vote);
-    team->values[SMALLEST_ELEMENT] = vote->bytes > 0 ? ~element_key(vote) : 0;
-    team->values[LAST_KIND] = vote->kind;
-    team->values[FIRST_KIND] = ~(uint64_t)vote->kind;
-    team->values[HIGHEST_ROOT] = (uint64_t)MAX(vote->root, 0);
-    team->values[LOWEST_ROOT] = vote->root >= 0 ? ~(uint64_t)vote->root : 0;
-    return GPUCOLL_STATE_POLLING;
-}
-
-static gpucoll_status_t compare_extremes(const gpucoll_op_t *op, const uint64_t *values)
-{
-    const gpucoll_call_t *call = op->call;
-    /* In these, what one group sends may be more than what it gets. */
-    const bool lopsided =
-        op->track->team.roster.remote_size > 0 &&
-        (call->pattern == GPUCOLL_ALLGATHER || call->pattern == GPUCOLL_ALLTOALL ||
-         call->pattern == GPUCOLL_REDUCE_SCATTER);
-
-    if (values[LAST_KIND] != ~values[FIRST_KIND]) {
-        return gpucoll_fail(GPUCOLL_ERR_MISMATCH, "one rank called %s and another %s",
-                            call->kind_names[~values[FIRST_KIND]],
-                            call->kind_names[values[LAST_KIND]]);
-    }
-    if (values[HIGHEST_ROOT] > ~values[LOWEST_ROOT]) {
-        return gpucoll_fail(GPUCOLL_ERR_MISMATCH,
-                            "one rank named root %" PRIu64 " and another root %" PRIu64,
-                            ~values[LOWEST_ROOT], values[HIGHEST_ROOT]);
-    }
-    if (call->common_size && !lopsided && values[MOST_BYTES] != ~values[FEWEST_BYTES]) {
-        return gpucoll_fail(GPUCOLL_ERR_MISMATCH,
-                            "one rank passed %" PRIu64 " bytes and another %" PRIu64,
-                            ~values[FEWEST_BYTES], values[MOST_BYTES]);
-    }
-    return GPUCOLL_OK;
-}
-
-gpucoll_state_t gpucoll_ballot_poll(gpucoll_op_t *op)
-{
-    gpucoll_team_t *team = &op->track->team;
-    const uint64_t *values = team->values;
-    const gpucoll_status_t status = team->roster.agree(team->roster.messenger, team->values);
-
-    if (status != GPUCOLL_OK) {
-        return status == GPUCOLL_BUSY ? GPUCOLL_STATE_POLLING : fail(op, status);
-    }
-    if (values[FAILURE] != GPUCOLL_OK) {
-        return fail(op, gpucoll_fail((gpucoll_status_t)values[FAILURE], "another rank failed"));
-    }
-    if (values[ANY_GPU] == 0) {
-        return leave_to_stock(op);
-    }
-    const gpucoll_status_t fault = compare_extremes(op, values);
-
-    if (fault != GPUCOLL_OK) {
-        return fail(op, fault);
-    }
-    choose_staging(op, values[MOST_BYTES],
-                   values[LARGEST_ELEMENT] == ~values[SMALLEST_ELEMENT] ? values[LARGEST_ELEMENT]
-                                                                        : 0);
-    return gpucoll_staging_choose(op, op->staging, team->roster.why_no_board, false);
+    return gpucoll_polling_begin(op);
 }
 
 static bool any_gpu(const gpucoll_board_t *board)
@@ -290,8 +181,8 @@ void gpucoll_result_of_going_ahead(gpucoll_track_t *track, const gpucoll_call_t 
     gpucoll_op_t op;
 
     gpucoll_op_start(&op, track, call, result);
-    leave_to_stock(&op);
-    op.state = fail(&op, gpucoll_ballot_recount(&op));
+    gpucoll_staging_leave_to_stock(&op);
+    op.state = gpucoll_op_end(&op, gpucoll_ballot_recount(&op));
     gpucoll_op_advance(&op, true);
 }
 
@@ -321,22 +212,23 @@ gpucoll_state_t gpucoll_ballot_count(gpucoll_op_t *op)
         return fail_together(op, fault);
     }
     if (!any_gpu(board)) {
-        return leave_to_stock(op);
+        return gpucoll_staging_leave_to_stock(op);
     }
     if (first_eager(board) != NULL) {
         op->result->alone = true;
         return gpucoll_staging_choose(op, GPUCOLL_STAGING_WHOLE, "short, and on the host elsewhere",
                                       true);
     }
-    choose_staging(op, first->bytes, element_key(first));
+    gpucoll_staging_agree(op, first->bytes, gpucoll_element_key(first));
     for (int rank = 0; rank < board->size; rank++) {
         const gpucoll_vote_t *vote = vote_of(board, rank);
-        if (element_key(vote) != element_key(first)) {
+        if (gpucoll_element_key(vote) != gpucoll_element_key(first)) {
             op->staging = GPUCOLL_STAGING_WHOLE;
         }
         why = why != NULL ? why : why_staged(op, vote, first);
-        comparable &= !vote->scattered && (element_key(vote) == element_key(first) ||
-                                           !gpucoll_pattern_reduces(op->call->pattern));
+        comparable &=
+            !vote->scattered && (gpucoll_element_key(vote) == gpucoll_element_key(first) ||
+                                 !gpucoll_pattern_reduces(op->call->pattern));
         track->peers[rank].vote = *vote;
     }
     why = why == NULL && track->settings->preferences.algorithm == GPUCOLL_ALGORITHM_HOST ? "forced"
@@ -344,7 +236,7 @@ gpucoll_state_t gpucoll_ballot_count(gpucoll_op_t *op)
     if (why != NULL) {
         const gpucoll_status_t misfit = comparable ? gpucoll_op_check(op) : GPUCOLL_OK;
 
-        return misfit != GPUCOLL_OK ? fail(op, misfit)
+        return misfit != GPUCOLL_OK ? gpucoll_op_end(op, misfit)
                                     : gpucoll_staging_choose(op, op->staging, why, false);
     }
     op->access = track->gpus_cannot_map ? GPUCOLL_ACCESS_HOST_LANES : GPUCOLL_ACCESS_BUFFERS;

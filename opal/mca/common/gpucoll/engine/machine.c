@@ -17,6 +17,12 @@ void gpucoll_op_record(gpucoll_op_t *op, gpucoll_status_t status)
     }
 }
 
+gpucoll_state_t gpucoll_op_end(gpucoll_op_t *op, gpucoll_status_t status)
+{
+    gpucoll_op_record(op, status);
+    return GPUCOLL_STATE_DONE;
+}
+
 void gpucoll_op_fail_as_agreed(gpucoll_op_t *op, gpucoll_status_t verdict)
 {
     op->result->status = GPUCOLL_OK;
@@ -85,7 +91,7 @@ static const struct {
     [GPUCOLL_STATE_NEW] = {begin, NOTHING},
     [GPUCOLL_STATE_FORMING] = {after_forming, MPI},
     [GPUCOLL_STATE_VOTING] = {gpucoll_ballot_count, BOARD},
-    [GPUCOLL_STATE_POLLING] = {gpucoll_ballot_poll, MPI},
+    [GPUCOLL_STATE_POLLING] = {gpucoll_polling_count, MPI},
     [GPUCOLL_STATE_SURVEYING] = {gpucoll_survey_conclude, BOARD},
     [GPUCOLL_STATE_ARRIVING] = {gpucoll_prepare_after_arriving, BOARD},
     [GPUCOLL_STATE_LEASING] = {gpucoll_prepare_after_leasing, BOARD},

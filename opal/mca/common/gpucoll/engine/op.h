@@ -53,6 +53,11 @@ typedef enum gpucoll_access {
     GPUCOLL_ACCESS_HOST_LANES,
 } gpucoll_access_t;
 
+static inline uint64_t gpucoll_element_key(const gpucoll_vote_t *vote)
+{
+    return (uint64_t)vote->element_bytes << 32 | vote->element_extent;
+}
+
 typedef struct gpucoll_peer {
     gpucoll_vote_t vote;
     uint64_t surveyed_gpu; /* that the fabric has it on */
@@ -186,6 +191,8 @@ void gpucoll_op_mark(gpucoll_op_t *op);
 bool gpucoll_op_advance(gpucoll_op_t *op, bool inside_mpi);
 /* Keeps the first failure, with its explanation. */
 void gpucoll_op_record(gpucoll_op_t *op, gpucoll_status_t status);
+/* The same, and the call is over. */
+gpucoll_state_t gpucoll_op_end(gpucoll_op_t *op, gpucoll_status_t status);
 /* In place of our own failure, so that whichever rank shows it names the rank at fault. */
 void gpucoll_op_fail_as_agreed(gpucoll_op_t *op, gpucoll_status_t verdict);
 /* With the latest explanation. The call goes on. */
@@ -232,9 +239,13 @@ void gpucoll_order_forget(gpucoll_op_t *op);
 
 gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_ballot_count(gpucoll_op_t *op);
-gpucoll_state_t gpucoll_ballot_poll(gpucoll_op_t *op);
+
 /* For a rank that went ahead, once its stock call is over: what the others found wrong. */
 gpucoll_status_t gpucoll_ballot_recount(gpucoll_op_t *op);
+
+/* polling.c: likewise. */
+gpucoll_state_t gpucoll_polling_begin(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_polling_count(gpucoll_op_t *op);
 
 /* survey.c: likewise. */
 gpucoll_state_t gpucoll_survey_begin(gpucoll_op_t *op);
@@ -262,6 +273,12 @@ gpucoll_state_t gpucoll_prepare_after_ordering(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_confirming(gpucoll_op_t *op);
 /* Gives back the lane, the queue and the mappings. */
 void gpucoll_op_release(gpucoll_op_t *op);
+
+/* leasing.c */
+gpucoll_status_t gpucoll_op_take_queue(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_leasing_post(gpucoll_op_t *op);
+/* Once all have their leases: picks the sequence, and readies the lane for it. */
+gpucoll_status_t gpucoll_leasing_accept(gpucoll_op_t *op);
 void gpucoll_op_release_lane(gpucoll_op_t *op);
 
 /* planning.c */
@@ -326,6 +343,9 @@ gpucoll_state_t gpucoll_execute_after_meeting(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_staging_choose(gpucoll_op_t *op, gpucoll_staging_t staging, const char *why,
                                        bool allowed);
 gpucoll_state_t gpucoll_staging_run(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_staging_leave_to_stock(gpucoll_op_t *op);
+/* How it would be staged. `element` is the key that all ranks have, or 0. */
+void gpucoll_staging_agree(gpucoll_op_t *op, uint64_t longest_bytes, uint64_t element);
 
 /* room.c: the host copies of a staged call. */
 

@@ -1,31 +1,10 @@
 /*
- * From the ballot to the first launch. Lanes are leased only once all ranks have arrived, and on
- * all ranks or none, so no call holds one while it waits for a rank that is elsewhere. Then each
- * rank maps what its schedule names. Nothing has been written yet, so if any fails all can step
- * down.
+ * From the ballot to the first launch: the ranks plan, lease scratch, and map what their schedules
+ * name. Nothing has been written yet, so if any fails all can step down.
  */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
 #include <stdio.h>
-#include <sys/param.h>
-
-enum { MOST_ROUNDS_OUT = 64 };
-
-static gpucoll_status_t take_queue(gpucoll_op_t *op)
-{
-    return op->queue != NULL ? GPUCOLL_OK : gpucoll_queue_take(op->context, &op->queue);
-}
-
-void gpucoll_op_release_lane(gpucoll_op_t *op)
-{
-    gpucoll_op_detach(op, GPUCOLL_LANE);
-    gpucoll_joining_release(op);
-    op->probing = false;
-    if (op->lane != NULL) {
-        gpucoll_lane_release(op->lane);
-        op->lane = NULL;
-    }
-}
 
 void gpucoll_op_release(gpucoll_op_t *op)
 {
@@ -36,66 +15,6 @@ void gpucoll_op_release(gpucoll_op_t *op)
         gpucoll_queue_give_back(op->queue);
         op->queue = NULL;
     }
-}
-
-static gpucoll_status_t lease(gpucoll_op_t *op)
-{
-    static const gpucoll_contents_t contents[] = {[GPUCOLL_PROTOCOL_LL] = GPUCOLL_PACKETS,
-                                                  [GPUCOLL_PROTOCOL_LL128] = GPUCOLL_LINES,
-                                                  [GPUCOLL_PROTOCOL_SIMPLE] = GPUCOLL_PLAIN_DATA};
-    const gpucoll_track_t *track = op->track;
-    gpucoll_lane_need_t need =
-        gpucoll_plan_lane(&track->shape, &track->choice, track->team.roster.rank);
-
-    if (gpucoll_choice_multicasts(&track->choice)) {
-        GPUCOLL_TRY(take_queue(op));
-        return gpucoll_joining_lease(op);
-    }
-    if (need == GPUCOLL_LANE_NONE && op->kept) {
-        need = track->shape.host_lanes ? GPUCOLL_LANE_ON_HOST : GPUCOLL_LANE_ON_GPU;
-    }
-    if (need == GPUCOLL_LANE_NONE) {
-        return GPUCOLL_OK;
-    }
-    if (need == GPUCOLL_LANE_ON_GPU) {
-        GPUCOLL_TRY(take_queue(op));
-    }
-    return gpucoll_lane_lease(&(gpucoll_lane_wish_t){need == GPUCOLL_LANE_ON_GPU ? op->queue : NULL,
-                                                     op->context, op->kept,
-                                                     contents[track->choice.protocol]},
-                              &op->lane);
-}
-
-/*
- * Calls that each got a lane on some ranks only would take the same ones again for ever. So a call
- * that was refused sits out rounds: ever more of them, at random, but the same ones on every rank.
- */
-static bool sits_out(const gpucoll_op_t *op)
-{
-    const gpucoll_team_t *team = &op->track->team;
-
-    return (gpucoll_mix(team->name, team->board.round) >> 32) %
-               (1 + MIN(op->refusals, MOST_ROUNDS_OUT)) !=
-           0;
-}
-
-static gpucoll_state_t post_lease(gpucoll_op_t *op)
-{
-    const gpucoll_status_t status =
-        !gpucoll_order_is_reached(op) || sits_out(op) ? GPUCOLL_BUSY : lease(op);
-    gpucoll_lease_t offer = {0};
-
-    if (op->lane != NULL) {
-        offer = (gpucoll_lease_t){.lane = op->lane->region, .mark = op->lane->mark};
-    }
-    for (int i = 0; i < GPUCOLL_OBJECTS; i++) {
-        if (op->objects[i] != NULL) {
-            offer.names[i] = op->objects[i]->name;
-            offer.mark = MAX(offer.mark, op->objects[i]->mark);
-        }
-    }
-    gpucoll_board_post(&op->track->team.board, status, gpucoll_explanation(), &offer, sizeof offer);
-    return GPUCOLL_STATE_LEASING;
 }
 
 static bool launches_anything(const gpucoll_op_t *op)
@@ -112,7 +31,7 @@ static bool launches_anything(const gpucoll_op_t *op)
 
 static gpucoll_status_t equip_queue(gpucoll_op_t *op)
 {
-    GPUCOLL_TRY(take_queue(op));
+    GPUCOLL_TRY(gpucoll_op_take_queue(op));
     if (op->queue->mailbox != NULL && !op->kept) {
         return GPUCOLL_OK;
     }
@@ -199,7 +118,7 @@ gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op)
                                            gpucoll_protocol_name(forced->protocol), why));
         return GPUCOLL_STATE_DONE;
     }
-    return track->choice.uses_lanes || op->kept ? post_lease(op) : confirm(op);
+    return track->choice.uses_lanes || op->kept ? gpucoll_leasing_post(op) : confirm(op);
 }
 
 /* Without lanes, confirming also says that a rank has started. */
@@ -214,7 +133,7 @@ gpucoll_state_t gpucoll_prepare_again(gpucoll_op_t *op)
 
 gpucoll_state_t gpucoll_prepare_after_arriving(gpucoll_op_t *op)
 {
-    return post_lease(op);
+    return gpucoll_leasing_post(op);
 }
 
 static gpucoll_state_t step_down(gpucoll_op_t *op, gpucoll_status_t cause)
@@ -281,55 +200,24 @@ gpucoll_state_t gpucoll_prepare_after_probing(gpucoll_op_t *op)
     return GPUCOLL_STATE_READY;
 }
 
-static gpucoll_status_t wipe_lane(gpucoll_op_t *op)
-{
-    if (op->lane->context == NULL) {
-        return gpucoll_lane_wipe(op->lane, NULL);
-    }
-    const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
-    const gpucoll_status_t status = gpucoll_lane_wipe(op->lane, op->queue);
-    gpucoll_context_leave(visit);
-    return status;
-}
-
 gpucoll_state_t gpucoll_prepare_after_leasing(gpucoll_op_t *op)
 {
-    gpucoll_track_t *track = op->track;
-    const gpucoll_board_t *board = &track->team.board;
-    const uint64_t last_flag = track->settings->flag_mask;
-    const bool probes = track->choice.protocol == GPUCOLL_PROTOCOL_LL128 && !track->lines_proven;
-    const uint64_t span = track->choice.sequence_span * track->choice.passes +
-                          (probes ? GPUCOLL_LINE_TEST_ROUNDS : 0);
-    gpucoll_status_t status = gpucoll_board_verdict(board);
-    uint64_t highest = 0;
+    gpucoll_status_t status = gpucoll_board_verdict(&op->track->team.board);
 
     if (status == GPUCOLL_BUSY) {
         gpucoll_op_release_lane(op);
         op->refusals++;
-        return post_lease(op);
+        return gpucoll_leasing_post(op);
     }
     if (status != GPUCOLL_OK) {
         return step_down(op, status);
     }
-    for (int rank = 0; rank < board->size; rank++) {
-        const gpucoll_lease_t *offer = (const void *)gpucoll_board_record(board, rank)->body;
-        track->peers[rank].lane = offer->lane;
-        highest = MAX(highest, offer->mark);
+    status = gpucoll_leasing_accept(op);
+    if (status != GPUCOLL_OK) {
+        return post_confirmation(op, status);
     }
-    if (gpucoll_choice_multicasts(&track->choice)) {
-        op->sequence = MAX(highest, GPUCOLL_ARENA_TEST_MARK) + 1;
-        return gpucoll_prepare_after_joining(op);
-    }
-    op->probing = probes;
-    /* Flags would wrap. Peers launch only after the next round, so there is time to start anew. */
-    const bool wraps = highest + span > last_flag;
-    op->sequence = wraps ? 1 : highest + 1;
-    if (op->lane != NULL) {
-        status = wraps || op->lane->littered ? wipe_lane(op) : GPUCOLL_OK;
-        /* Nobody counts a kept call's runs, so whoever comes next has to wipe. */
-        op->lane->mark = op->kept || status != GPUCOLL_OK ? last_flag + 1 : op->sequence - 1 + span;
-    }
-    return status == GPUCOLL_OK ? confirm(op) : post_confirmation(op, status);
+    return gpucoll_choice_multicasts(&op->track->choice) ? gpucoll_prepare_after_joining(op)
+                                                         : confirm(op);
 }
 
 static const char *transport_of(const gpucoll_track_t *track)

@@ -25,6 +25,27 @@ gpucoll_state_t gpucoll_staging_choose(gpucoll_op_t *op, gpucoll_staging_t stagi
     return GPUCOLL_STATE_STAGING;
 }
 
+gpucoll_state_t gpucoll_staging_leave_to_stock(gpucoll_op_t *op)
+{
+    return gpucoll_staging_choose(op, GPUCOLL_STAGING_NONE, "host memory", true);
+}
+
+/*
+ * Within a group only reductions need windows, and
+ * between two each group cuts a reduce_scatter its own way, so their windows would not match.
+ */
+void gpucoll_staging_agree(gpucoll_op_t *op, uint64_t longest_bytes, uint64_t element)
+{
+    const gpucoll_pattern_t pattern = op->call->pattern;
+    const bool windows = op->track->team.roster.remote_size > 0 ? pattern != GPUCOLL_REDUCE_SCATTER
+                                                                : gpucoll_pattern_reduces(pattern);
+
+    op->staging = windows && element != 0 ? GPUCOLL_STAGING_WINDOWS : GPUCOLL_STAGING_WHOLE;
+    op->stager.longest_bytes = longest_bytes;
+    op->stager.unit_bytes = element >> 32;
+    op->stager.unit_extent = (uint32_t)element;
+}
+
 /* Where the stock call may leave part of the output alone, or reads it, the copy needs it first. */
 static bool output_goes_in(const gpucoll_op_t *op)
 {

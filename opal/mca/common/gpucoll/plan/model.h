@@ -2,7 +2,7 @@
 #ifndef GPUCOLL_PLAN_MODEL_H
 #define GPUCOLL_PLAN_MODEL_H
 
-/* By gpucoll-tune, with four ranks on one H200 under MPS. */
+/* With four ranks on one GPU; all but the time slice by gpucoll-tune, under MPS. */
 #define GPUCOLL_MEASURED "measured on an H200"
 #define GPUCOLL_FROM_NCCL "NCCL, src/graph/tuning.cc"
 #define GPUCOLL_FROM_NCCL_TESTS "NVIDIA/nccl-tests, issue 212"

@@ -1,0 +1,91 @@
+/* The ballot of ranks that share no memory: they learn only the extremes of their votes. */
+#include "opal/mca/common/gpucoll/engine/op.h"
+
+#include <inttypes.h>
+#include <sys/param.h>
+
+/* A minimum travels as the maximum of complements. */
+enum {
+    FAILURE,
+    ANY_GPU,
+    MOST_BYTES,
+    FEWEST_BYTES,
+    LARGEST_ELEMENT,
+    SMALLEST_ELEMENT,
+    LAST_KIND,
+    FIRST_KIND,
+    HIGHEST_ROOT,
+    LOWEST_ROOT
+};
+
+gpucoll_state_t gpucoll_polling_begin(gpucoll_op_t *op)
+{
+    gpucoll_team_t *team = &op->track->team;
+    const gpucoll_vote_t *vote = &op->vote;
+
+    team->values[FAILURE] = op->result->status;
+    team->values[ANY_GPU] = vote->gpu != 0;
+    team->values[MOST_BYTES] = vote->bytes;
+    team->values[FEWEST_BYTES] = ~vote->bytes;
+    team->values[LARGEST_ELEMENT] = gpucoll_element_key(vote);
+    team->values[SMALLEST_ELEMENT] = vote->bytes > 0 ? ~gpucoll_element_key(vote) : 0;
+    team->values[LAST_KIND] = vote->kind;
+    team->values[FIRST_KIND] = ~(uint64_t)vote->kind;
+    team->values[HIGHEST_ROOT] = (uint64_t)MAX(vote->root, 0);
+    team->values[LOWEST_ROOT] = vote->root >= 0 ? ~(uint64_t)vote->root : 0;
+    return GPUCOLL_STATE_POLLING;
+}
+
+static gpucoll_status_t compare_extremes(const gpucoll_op_t *op, const uint64_t *values)
+{
+    const gpucoll_call_t *call = op->call;
+    /* In these, what one group sends may be more than what it gets. */
+    const bool lopsided =
+        op->track->team.roster.remote_size > 0 &&
+        (call->pattern == GPUCOLL_ALLGATHER || call->pattern == GPUCOLL_ALLTOALL ||
+         call->pattern == GPUCOLL_REDUCE_SCATTER);
+
+    if (values[LAST_KIND] != ~values[FIRST_KIND]) {
+        return gpucoll_fail(GPUCOLL_ERR_MISMATCH, "one rank called %s and another %s",
+                            call->kind_names[~values[FIRST_KIND]],
+                            call->kind_names[values[LAST_KIND]]);
+    }
+    if (values[HIGHEST_ROOT] > ~values[LOWEST_ROOT]) {
+        return gpucoll_fail(GPUCOLL_ERR_MISMATCH,
+                            "one rank named root %" PRIu64 " and another root %" PRIu64,
+                            ~values[LOWEST_ROOT], values[HIGHEST_ROOT]);
+    }
+    if (call->common_size && !lopsided && values[MOST_BYTES] != ~values[FEWEST_BYTES]) {
+        return gpucoll_fail(GPUCOLL_ERR_MISMATCH,
+                            "one rank passed %" PRIu64 " bytes and another %" PRIu64,
+                            ~values[FEWEST_BYTES], values[MOST_BYTES]);
+    }
+    return GPUCOLL_OK;
+}
+
+gpucoll_state_t gpucoll_polling_count(gpucoll_op_t *op)
+{
+    gpucoll_team_t *team = &op->track->team;
+    const uint64_t *values = team->values;
+    const gpucoll_status_t status = team->roster.agree(team->roster.messenger, team->values);
+
+    if (status != GPUCOLL_OK) {
+        return status == GPUCOLL_BUSY ? GPUCOLL_STATE_POLLING : gpucoll_op_end(op, status);
+    }
+    if (values[FAILURE] != GPUCOLL_OK) {
+        return gpucoll_op_end(
+            op, gpucoll_fail((gpucoll_status_t)values[FAILURE], "another rank failed"));
+    }
+    if (values[ANY_GPU] == 0) {
+        return gpucoll_staging_leave_to_stock(op);
+    }
+    const gpucoll_status_t fault = compare_extremes(op, values);
+
+    if (fault != GPUCOLL_OK) {
+        return gpucoll_op_end(op, fault);
+    }
+    gpucoll_staging_agree(
+        op, values[MOST_BYTES],
+        values[LARGEST_ELEMENT] == ~values[SMALLEST_ELEMENT] ? values[LARGEST_ELEMENT] : 0);
+    return gpucoll_staging_choose(op, op->staging, team->roster.why_no_board, false);
+}
