@@ -57,7 +57,7 @@ uint64_t gpucoll_locality_address(CUdevice device)
     gpucoll_driver.cuDeviceGetAttribute(&domain, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, device);
     gpucoll_driver.cuDeviceGetAttribute(&bus, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device);
     gpucoll_driver.cuDeviceGetAttribute(&slot, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, device);
-    return (uint64_t)(unsigned)domain << 16 | (unsigned)bus << 8 | (unsigned)slot << 3;
+    return gpucoll_pci_address((unsigned)domain, (unsigned)bus, (unsigned)slot, 0);
 }
 
 /* The part of the machine that holds the GPU, or NULL. */

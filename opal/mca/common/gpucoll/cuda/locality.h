@@ -13,7 +13,13 @@ struct hwloc_topology;
 struct hwloc_topology *gpucoll_locality_machine(void);
 void gpucoll_locality_close(void);
 
-/* domain << 16 | bus << 8 | device << 3 */
+static inline uint64_t gpucoll_pci_address(unsigned domain, unsigned bus, unsigned slot,
+                                           unsigned function)
+{
+    return (uint64_t)domain << 16 | bus << 8 | slot << 3 | function;
+}
+
+/* Its PCI address. */
 uint64_t gpucoll_locality_address(CUdevice device);
 
 /* Both are wishes. The memory must be untouched; the thread stays among the CPUs that it has. */

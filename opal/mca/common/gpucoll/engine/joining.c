@@ -18,11 +18,6 @@ typedef struct offers {
     uint64_t ids[GPUCOLL_OBJECTS];
 } offers_t;
 
-static bool leads(const gpucoll_track_t *track, int rank)
-{
-    return track->members[rank].gpu == rank;
-}
-
 static gpucoll_process_t process_of(const gpucoll_track_t *track, int rank)
 {
     return gpucoll_board_seat(&track->team.board, rank)->process;
@@ -60,9 +55,10 @@ static gpucoll_multicast_wish_t wish_for(const gpucoll_op_t *op, int object)
                   : binding_of(track, rank, gpucoll_plan_bound_side(&track->shape, rank, object));
         const uint64_t member = gpucoll_mix(process_of(track, rank), track->peers[rank].vote.gpu);
 
-        key += leads(track, rank) ? gpucoll_mix(gpucoll_mix(member, part.region.id),
-                                                gpucoll_mix(part.region.address, part.bytes))
-                                  : 0;
+        key += gpucoll_leads(track->members, rank)
+                   ? gpucoll_mix(gpucoll_mix(member, part.region.id),
+                                 gpucoll_mix(part.region.address, part.bytes))
+                   : 0;
         own = rank == track->team.roster.rank ? part : own;
     }
     own.key = key | 1;
@@ -81,7 +77,9 @@ static bool is_distinct(const gpucoll_op_t *op, int object)
 
 gpucoll_status_t gpucoll_joining_lease(gpucoll_op_t *op)
 {
-    for (int i = 0; leads(op->track, op->track->team.roster.rank) && i < GPUCOLL_OBJECTS; i++) {
+    for (int i = 0;
+         gpucoll_leads(op->track->members, op->track->team.roster.rank) && i < GPUCOLL_OBJECTS;
+         i++) {
         const gpucoll_multicast_wish_t wish = wish_for(op, i);
 
         if (is_distinct(op, i)) {
@@ -234,7 +232,7 @@ static bool needs_building(const gpucoll_op_t *op, int object)
 
     for (int rank = 1; rank < board->size; rank++) {
         differs |=
-            leads(op->track, rank) &&
+            gpucoll_leads(op->track->members, rank) &&
             ((const gpucoll_lease_t *)gpucoll_board_record(board, rank)->body)->names[object] !=
                 name;
     }

@@ -93,7 +93,7 @@ static const struct {
     [GPUCOLL_STATE_VOTING] = {gpucoll_ballot_count, BOARD},
     [GPUCOLL_STATE_POLLING] = {gpucoll_polling_count, MPI},
     [GPUCOLL_STATE_SURVEYING] = {gpucoll_survey_conclude, BOARD},
-    [GPUCOLL_STATE_ARRIVING] = {gpucoll_prepare_after_arriving, BOARD},
+    [GPUCOLL_STATE_ARRIVING] = {gpucoll_leasing_post, BOARD},
     [GPUCOLL_STATE_LEASING] = {gpucoll_prepare_after_leasing, BOARD},
     [GPUCOLL_STATE_JOINING] = {gpucoll_prepare_after_joining, BOARD},
     [GPUCOLL_STATE_ORDERING] = {gpucoll_prepare_after_ordering, NOTHING},

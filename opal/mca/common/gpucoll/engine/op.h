@@ -265,7 +265,6 @@ gpucoll_status_t gpucoll_joining_go_on(gpucoll_op_t *op);
 
 gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_again(gpucoll_op_t *op);
-gpucoll_state_t gpucoll_prepare_after_arriving(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_leasing(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_joining(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_probing(gpucoll_op_t *op);

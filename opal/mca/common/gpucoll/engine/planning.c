@@ -44,7 +44,7 @@ static int fewest_sms_for_a_rank(const gpucoll_track_t *track)
 
     for (int rank = 0; rank < size; rank++) {
         int sharers = 0;
-        for (int other = rank; track->members[rank].gpu == rank && other < size; other++) {
+        for (int other = rank; gpucoll_leads(track->members, rank) && other < size; other++) {
             sharers += track->members[other].gpu == rank;
         }
         if (sharers > 0) {

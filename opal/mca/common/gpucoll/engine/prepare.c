@@ -101,8 +101,7 @@ gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op)
     const gpucoll_status_t status = gpucoll_op_plan(op);
 
     if (status != GPUCOLL_OK) {
-        gpucoll_op_record(op, status);
-        return GPUCOLL_STATE_DONE;
+        return gpucoll_op_end(op, status);
     }
     if (track->choice.algorithm == GPUCOLL_ALGORITHM_HOST) {
         return gpucoll_staging_choose(op, op->staging,
@@ -112,11 +111,11 @@ gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op)
         const char *why = op->result->warning == GPUCOLL_MULTICAST_FAILED ? op->result->explanation
                                                                           : track->choice.unmet;
 
-        gpucoll_op_record(op, gpucoll_fail(GPUCOLL_ERR_STRICT,
+        return gpucoll_op_end(op,
+                              gpucoll_fail(GPUCOLL_ERR_STRICT,
                                            "algorithm %s with protocol %s was asked for, but %s",
                                            gpucoll_algorithm_name(forced->algorithm),
                                            gpucoll_protocol_name(forced->protocol), why));
-        return GPUCOLL_STATE_DONE;
     }
     return track->choice.uses_lanes || op->kept ? gpucoll_leasing_post(op) : confirm(op);
 }
@@ -129,11 +128,6 @@ gpucoll_state_t gpucoll_prepare_again(gpucoll_op_t *op)
     }
     gpucoll_board_post(&op->track->team.board, GPUCOLL_OK, NULL, NULL, 0);
     return GPUCOLL_STATE_ARRIVING;
-}
-
-gpucoll_state_t gpucoll_prepare_after_arriving(gpucoll_op_t *op)
-{
-    return gpucoll_leasing_post(op);
 }
 
 static gpucoll_state_t step_down(gpucoll_op_t *op, gpucoll_status_t cause)

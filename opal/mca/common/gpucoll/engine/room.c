@@ -83,11 +83,10 @@ static gpucoll_status_t open_shadows(gpucoll_op_t *op)
 static uint64_t most_blocks(const gpucoll_op_t *op)
 {
     const gpucoll_roster_t *roster = &op->track->team.roster;
-    const gpucoll_pattern_t pattern = op->call->pattern;
-    const bool single = pattern == GPUCOLL_BROADCAST ||
-                        (gpucoll_pattern_reduces(pattern) && pattern != GPUCOLL_REDUCE_SCATTER);
 
-    return single ? 1 : (uint64_t)MAX(roster->size, roster->remote_size);
+    return gpucoll_pattern_has_one_block(op->call->pattern)
+               ? 1
+               : (uint64_t)MAX(roster->size, roster->remote_size);
 }
 
 static gpucoll_status_t open_windows(gpucoll_op_t *op)

@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "opal/mca/common/gpucoll/memory/view.h"
 
@@ -148,13 +147,9 @@ static gpucoll_status_t import(gpucoll_multicast_t *object, gpucoll_process_t cr
 
     GPUCOLL_TRY(
         gpucoll_wire_request(creator, (gpucoll_region_t){.id = offer}, &grant, &descriptor));
-    const gpucoll_status_t status =
-        GPUCOLL_CUDA(cuMemImportFromShareableHandle, &object->handle, (void *)(uintptr_t)descriptor,
-                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-
-    close(descriptor);
-    object->has_handle = status == GPUCOLL_OK;
-    return status;
+    GPUCOLL_TRY(gpucoll_view_import(descriptor, &object->handle));
+    object->has_handle = true;
+    return GPUCOLL_OK;
 }
 
 /* A shared object takes only memory that could be shared too. */

@@ -49,16 +49,23 @@ void gpucoll_view_unmap(CUdeviceptr address, size_t bytes)
     gpucoll_driver.cuMemAddressFree(address, bytes);
 }
 
-static gpucoll_status_t open_vmm(gpucoll_view_t *view, int descriptor)
+gpucoll_status_t gpucoll_view_import(int descriptor, CUmemGenericAllocationHandle *handle)
 {
-    CUmemGenericAllocationHandle handle;
-    gpucoll_status_t status =
-        GPUCOLL_CUDA(cuMemImportFromShareableHandle, &handle, (void *)(uintptr_t)descriptor,
+    const gpucoll_status_t status =
+        GPUCOLL_CUDA(cuMemImportFromShareableHandle, handle, (void *)(uintptr_t)descriptor,
                      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
 
     close(descriptor);
-    GPUCOLL_TRY(status);
-    status = gpucoll_view_map(handle, view->bytes, 0, view->context->device, &view->address);
+    return status;
+}
+
+static gpucoll_status_t open_vmm(gpucoll_view_t *view, int descriptor)
+{
+    CUmemGenericAllocationHandle handle;
+
+    GPUCOLL_TRY(gpucoll_view_import(descriptor, &handle));
+    const gpucoll_status_t status =
+        gpucoll_view_map(handle, view->bytes, 0, view->context->device, &view->address);
     gpucoll_driver.cuMemRelease(handle);
     return status;
 }

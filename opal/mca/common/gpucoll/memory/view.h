@@ -20,6 +20,8 @@ gpucoll_status_t gpucoll_view_open(gpucoll_view_t *view, gpucoll_context_t *cont
 /* May wait for running kernels. */
 void gpucoll_view_close(gpucoll_view_t *view);
 
+/* Closes the descriptor, on failure too. */
+gpucoll_status_t gpucoll_view_import(int descriptor, CUmemGenericAllocationHandle *handle);
 /* Gives all of a VMM allocation, or of a multicast object, addresses on a device. */
 gpucoll_status_t gpucoll_view_map(CUmemGenericAllocationHandle handle, size_t bytes,
                                   size_t alignment, CUdevice device, CUdeviceptr *mapped);

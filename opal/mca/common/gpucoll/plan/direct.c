@@ -28,12 +28,6 @@ static uint64_t blocks_that_travel(const gpucoll_shape_t *shape)
     }
 }
 
-static bool is_sliced(gpucoll_pattern_t pattern)
-{
-    return pattern == GPUCOLL_BROADCAST ||
-           (gpucoll_pattern_reduces(pattern) && pattern != GPUCOLL_REDUCE_SCATTER);
-}
-
 /* A copy engine takes no layout. */
 static bool suits_copies(const gpucoll_shape_t *shape)
 {
@@ -57,11 +51,12 @@ static bool fit_for(int workers, const gpucoll_shape_t *shape, gpucoll_choice_t 
     }
     choice->workers = workers;
     effort->launchers = workers;
-    effort->copies = copies ? 1 + blocks / (is_sliced(shape->pattern) ? 1 : workers) : 0;
+    effort->copies =
+        copies ? 1 + blocks / (gpucoll_pattern_has_one_block(shape->pattern) ? 1 : workers) : 0;
     effort->traffic = GPUCOLL_TO_ALL;
     effort->hops = 1;
     effort->link_bytes = blocks * (double)shape->bytes / (through_root ? 1 : workers);
-    if (is_sliced(shape->pattern) && workers > 1) {
+    if (gpucoll_pattern_has_one_block(shape->pattern) && workers > 1) {
         effort->link_bytes *= 2; /* our own slice, and our part of the others' */
     }
     gpucoll_bounce_fit(shape, choice, effort);
@@ -178,7 +173,7 @@ static void add_stage(const gpucoll_request_t *request)
     if (worker < 0 || worker >= request->choice->workers) {
         return;
     }
-    if (is_sliced(pattern)) {
+    if (gpucoll_pattern_has_one_block(pattern)) {
         add_slice(request, worker);
         return;
     }

@@ -24,16 +24,11 @@ typedef struct flow {
     gpucoll_place_t output;
 } flow_t;
 
-static bool leads(const gpucoll_shape_t *shape, int rank)
-{
-    return shape->members[rank].gpu == rank;
-}
-
 static int nth_leader(const gpucoll_shape_t *shape, uint32_t n)
 {
     int rank = 0;
 
-    while (!leads(shape, rank) || n-- > 0) {
+    while (!gpucoll_leads(shape->members, rank) || n-- > 0) {
         rank++;
     }
     return rank;
@@ -76,7 +71,7 @@ static bool fit_stripes(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
         const int rank = i / GPUCOLL_SIDES;
 
         if (shape->members[rank].sides[i % GPUCOLL_SIDES].reach == GPUCOLL_REACH_OWN &&
-            !(multicasts && leads(shape, rank))) {
+            !(multicasts && gpucoll_leads(shape->members, rank))) {
             return false;
         }
     }
@@ -250,7 +245,7 @@ static void add_far_end(const gpucoll_request_t *request, const flow_t *flow, gp
         add_place(request, end.space, scratch_of(request, GPUCOLL_EVERYWHERE, flow));
     } else {
         for (int rank = 0; rank < request->shape->size; rank++) {
-            if (leads(request->shape, rank)) {
+            if (gpucoll_leads(request->shape->members, rank)) {
                 add_place(request, end.space, scratch_of(request, rank, flow));
             }
         }
@@ -317,7 +312,7 @@ void gpucoll_levels_build(const gpucoll_request_t *request)
         } else {
             request->schedule->lag++;
         }
-        if (leads(request->shape, request->rank)) {
+        if (gpucoll_leads(request->shape->members, request->rank)) {
             add_level(request, level);
         }
     }

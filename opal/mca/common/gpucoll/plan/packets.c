@@ -16,7 +16,6 @@ bool gpucoll_packets_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
         shape->size == 1 || !gpucoll_all_run_kernels(shape)) {
         return false;
     }
-    choice->uses_lanes = true;
     choice->sequence_span = 1;
     effort->spins = true;
     effort->launchers = shape->size;

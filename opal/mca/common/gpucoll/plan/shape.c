@@ -86,7 +86,7 @@ uint32_t gpucoll_leaders_below(const gpucoll_shape_t *shape, int end)
     uint32_t count = 0;
 
     for (int rank = 0; rank < end; rank++) {
-        count += shape->members[rank].gpu == rank;
+        count += gpucoll_leads(shape->members, rank);
     }
     return count;
 }

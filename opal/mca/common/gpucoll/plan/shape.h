@@ -63,6 +63,13 @@ static inline bool gpucoll_pattern_reduces(gpucoll_pattern_t pattern)
     return pattern >= GPUCOLL_REDUCE;
 }
 
+/* Each rank has at most one block on each side. */
+static inline bool gpucoll_pattern_has_one_block(gpucoll_pattern_t pattern)
+{
+    return pattern == GPUCOLL_BROADCAST ||
+           (gpucoll_pattern_reduces(pattern) && pattern != GPUCOLL_REDUCE_SCATTER);
+}
+
 /* Where a rank keeps data. The first two are the call's sides. */
 typedef enum gpucoll_space {
     GPUCOLL_INPUT,
@@ -121,6 +128,12 @@ typedef struct gpucoll_member {
     gpucoll_blocks_t sides[GPUCOLL_SIDES];
 } gpucoll_member_t;
 
+/* A GPU's lowest rank leads it. */
+static inline bool gpucoll_leads(const gpucoll_member_t *members, int rank)
+{
+    return members[rank].gpu == rank;
+}
+
 /* The parameters that affect the path; a communicator's ranks all have the same. */
 typedef struct gpucoll_preferences {
     int algorithm; /* gpucoll_algorithm_t */
@@ -170,7 +183,7 @@ static inline uint64_t gpucoll_block_bytes(const gpucoll_shape_t *shape, gpucoll
 bool gpucoll_source_of(const gpucoll_shape_t *shape, gpucoll_place_t output,
                        gpucoll_place_t *input);
 
-/* A GPU's lowest rank leads it, so for a leader this numbers its GPU. */
+/* For a leader, this numbers its GPU. */
 uint32_t gpucoll_leaders_below(const gpucoll_shape_t *shape, int end);
 
 /* How much of an output block the call writes. */

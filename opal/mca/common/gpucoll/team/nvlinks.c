@@ -4,6 +4,8 @@
 
 #include <dlfcn.h>
 
+#include "opal/mca/common/gpucoll/cuda/locality.h"
+
 enum { NVML_SUCCESS = 0, NVML_ENABLED = 1, NVML_NVLINK_TO_GPU = 0, NVML_NVLINK_TO_CPU = 1 };
 
 typedef struct nvml_pci_info {
@@ -47,7 +49,7 @@ static void add_links_of(const nvml_t *nvml, const gpucoll_topology_t *topology,
         nvml->DeviceGetNvLinkRemoteDeviceType(device, link, &type);
         const bool placed =
             nvml->DeviceGetNvLinkRemotePciInfo_v2(device, link, &far) == NVML_SUCCESS;
-        const gpucoll_pci_t address = (uint64_t)far.domain << 16 | far.bus << 8 | far.device << 3;
+        const gpucoll_pci_t address = gpucoll_pci_address(far.domain, far.bus, far.device, 0);
 
         /* A virtual machine may hide a switch, so any end that we cannot place is taken for one. */
         if (placed &&

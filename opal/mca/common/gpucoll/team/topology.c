@@ -29,8 +29,7 @@ static void add_gpu(gpucoll_topology_t *topology, gpucoll_position_t position)
 
 static gpucoll_pci_t address_of(const struct hwloc_pcidev_attr_s *pci)
 {
-    return (uint64_t)pci->domain << 16 | (unsigned)pci->bus << 8 | (unsigned)pci->dev << 3 |
-           pci->func;
+    return gpucoll_pci_address(pci->domain, pci->bus, pci->dev, pci->func);
 }
 
 static bool is_pci_bridge(hwloc_obj_t object)
