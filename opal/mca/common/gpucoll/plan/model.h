@@ -2,7 +2,7 @@
 #ifndef GPUCOLL_PLAN_MODEL_H
 #define GPUCOLL_PLAN_MODEL_H
 
-/* With four ranks on one GPU; all but the time slice by gpucoll-tune, under MPS. */
+/* By gpucoll-tune, with four ranks on one GPU under MPS. */
 #define GPUCOLL_MEASURED "measured on an H200"
 #define GPUCOLL_FROM_NCCL "NCCL, src/graph/tuning.cc"
 #define GPUCOLL_FROM_NCCL_TESTS "NVIDIA/nccl-tests, issue 212"
@@ -17,7 +17,7 @@
     X(block_us, 0.033, GPUCOLL_MEASURED)                                                           \
     X(lease_us, 0.58, GPUCOLL_MEASURED)                                                            \
     X(copy_us, 7.3, GPUCOLL_MEASURED)                                                              \
-    X(time_slice_us, 2000, GPUCOLL_MEASURED)                                                       \
+    X(time_slice_us, 2000, "an estimate")                                                          \
     X(memory_gbps, 1120, GPUCOLL_MEASURED) /* of a copy within a GPU */                            \
     X(ll_step_us, 1.1, GPUCOLL_MEASURED)                                                           \
     X(ll_block_gbps, 18, GPUCOLL_MEASURED)                                                         \
