@@ -215,6 +215,7 @@ def corners():
         shows=("one rank called MPI_Allgather and another MPI_Alltoall",),
     )
     yield suite("init_beside_idup halves_with_gaps")
+    yield suite("host_init_outlives_its_type")
     yield suite(
         "ranks_without_neighbors",
         shows=(row("host", operation="neighbor_alltoall", note="a graph's ranks"),),

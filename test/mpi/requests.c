@@ -213,3 +213,40 @@ TEST(requests_on_many_threads, WITH_THREADS)
         pthread_join(threads[i], NULL);
     }
 }
+
+/* Host memory goes to a stock request, for which Open MPI retains nothing. */
+TEST(host_init_outlives_its_type, WITH_GPU)
+{
+    enum { VALUES = 8, OTHERS = 16 };
+    int values[2 * VALUES];
+    MPI_Datatype others[OTHERS];
+    MPI_Datatype even;
+    MPI_Request request;
+    static call_t call = {.collective = BCAST, .receive.counts = {1}};
+
+    MPI_Type_vector(VALUES, 1, 2, MPI_INT, &even);
+    MPI_Type_commit(&even);
+    call.receive.buffer = values;
+    call.receive.types[0] = even;
+    CHECK(call_begin(&call, PERSISTENT, MPI_COMM_WORLD, &request) == MPI_SUCCESS);
+    MPI_Type_free(&even);
+    /* These would take over the freed type's memory. */
+    for (int i = 0; i < OTHERS; i++) {
+        MPI_Type_contiguous(VALUES, MPI_INT, &others[i]);
+        MPI_Type_commit(&others[i]);
+    }
+    for (int start = 0; start < 2; start++) {
+        for (int i = 0; i < 2 * VALUES; i++) {
+            values[i] = rank == 0 ? start + i : -1;
+        }
+        MPI_Start(&request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        for (int i = 0; i < 2 * VALUES; i++) {
+            CHECK(values[i] == (rank == 0 || i % 2 == 0 ? start + i : -1));
+        }
+    }
+    CHECK(MPI_Request_free(&request) == MPI_SUCCESS);
+    for (int i = 0; i < OTHERS; i++) {
+        MPI_Type_free(&others[i]);
+    }
+}

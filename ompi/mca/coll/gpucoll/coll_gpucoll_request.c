@@ -15,6 +15,7 @@ typedef struct mca_coll_gpucoll_request {
     size_t retained_count;
     mca_coll_gpucoll_sequence_t own_sequence; /* a persistent call's */
     gpucoll_persistent_t *persistent;
+    ompi_request_free_fn_t free_stock; /* where the program holds a stock request instead */
 } mca_coll_gpucoll_request_t;
 
 static void construct(mca_coll_gpucoll_request_t *request)
@@ -235,6 +236,36 @@ void mca_coll_gpucoll_await_turn(const mca_coll_gpucoll_module_t *module)
     }
 }
 
+static int free_with_keeper(ompi_request_t **stock)
+{
+    mca_coll_gpucoll_request_t *keeper = (*stock)->req_complete_cb_data;
+
+    if (!REQUEST_COMPLETE(*stock)) {
+        return MPI_ERR_REQUEST;
+    }
+    /* It may go back to a free list. */
+    (*stock)->req_free = keeper->free_stock;
+    const int error = ompi_request_free(stock);
+
+    OBJ_RELEASE(keeper);
+    return error;
+}
+
+/*
+ * The bindings take an inactive request for complete, and retain neither its types nor its op. So
+ * our request lives on beside the stock one, to keep them.
+ */
+static void keep_for(ompi_request_t *stock, mca_coll_gpucoll_request_t *keeper)
+{
+    if (keeper->own_sequence.track != NULL) {
+        gpucoll_track_destroy(keeper->own_sequence.track);
+        keeper->own_sequence.track = NULL;
+    }
+    keeper->free_stock = stock->req_free;
+    stock->req_free = free_with_keeper;
+    stock->req_complete_cb_data = keeper;
+}
+
 static int prepare(mca_coll_gpucoll_request_t *request,
                    const mca_coll_gpucoll_arguments_t *arguments, ompi_info_t *info,
                    ompi_request_t **prepared)
@@ -254,15 +285,19 @@ static int prepare(mca_coll_gpucoll_request_t *request,
         *prepared = &request->super.super;
         return MPI_SUCCESS;
     }
-    const int error = mca_coll_gpucoll_conclude(&request->call, &result);
+    int error = mca_coll_gpucoll_conclude(&request->call, &result);
 
-    OBJ_RELEASE(request);
-    if (error != MPI_SUCCESS) {
-        return error;
+    if (error == MPI_SUCCESS) {
+        mca_coll_gpucoll_await_turn(module);
+        error = mca_coll_gpucoll_call_stock(module, arguments, MCA_COLL_GPUCOLL_PERSISTENT, info,
+                                            prepared);
     }
-    mca_coll_gpucoll_await_turn(module);
-    return mca_coll_gpucoll_call_stock(module, arguments, MCA_COLL_GPUCOLL_PERSISTENT, info,
-                                       prepared);
+    if (error == MPI_SUCCESS) {
+        keep_for(*prepared, request);
+    } else {
+        OBJ_RELEASE(request);
+    }
+    return error;
 }
 
 /*
