@@ -24,9 +24,13 @@ AM_CONDITIONAL([WERROR], [test "$enable_werror" = yes])
 
 GPUCOLL_CHECK_OPEN_MPI
 GPUCOLL_CHECK_CUDA
+GPUCOLL_CHECK_TRANSPORT([ucx], [UCX], [ucp/api/ucp.h], [-lucp -lucs], [ucp_am_recv_data_nbx])
+GPUCOLL_CHECK_TRANSPORT([verbs], [VERBS], [infiniband/verbs.h], [-libverbs], [ibv_reg_dmabuf_mr])
 
 AC_CONFIG_FILES([Makefile gpucoll.pc:config/gpucoll.pc.in
                  gpucoll-uninstalled.pc:config/gpucoll-uninstalled.pc.in])
 AC_OUTPUT
 
 AC_MSG_NOTICE([Open MPI $ompi_version ($MPICC); kernels for $CUDA_ARCHS; components in $componentdir])
+AC_MSG_NOTICE([ucx is $ucx_summary])
+AC_MSG_NOTICE([verbs is $verbs_summary])

@@ -101,7 +101,8 @@ engine_sources = \
     opal/mca/common/gpucoll/team/tuning.h \
     opal/mca/gpuproxy/gpuproxy.h \
     opal/mca/gpuproxy/base/base.h \
-    opal/mca/gpuproxy/base/gpuproxy_base_frame.c
+    opal/mca/gpuproxy/base/gpuproxy_base_frame.c \
+    opal/mca/gpuproxy/base/network.h
 
 # On its own, so that the schedule checker needs neither Open MPI nor CUDA.
 noinst_LTLIBRARIES += opal/libplan.la

@@ -56,7 +56,7 @@ suite_sources = \
 
 engine_suite_sources = \
     test/engine/engine.c \
-    test/engine/gpuproxy.c \
+    test/engine/service.c \
     test/sim/contract.c
 
 check_PROGRAMS += test/mpi/suite test/mpi/without_driver test/engine/suite test/unit/schedules

@@ -676,7 +676,6 @@ def below_mpi():
     ):
         yield engine(name, environment={**OWN_GPUS, "GPUCOLL_SIM_SEED": 3})
     yield engine("multicast_pauses_at_once", environment=OWN_GPUS, needs=SIMULATOR)
-    yield engine("put_get_signal_and_message", ranks=2)
     yield engine("service_refuses_other_users", ranks=1, needs=("root",))
     yield engine("telling_a_busy_peer_never_waits", ranks=1)
     yield engine("driver_contract", ranks=2)

@@ -94,6 +94,28 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
     return CUDA_SUCCESS;
 }
 
+/* A memory file stands in for the dma-buf. Its position tells where in it the range starts. */
+CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t bytes,
+                                       CUmemRangeHandleType type, unsigned long long /*flags*/)
+{
+    SIM_ENTER_CONTEXT();
+    const auto allocation = sim::find_allocation(address);
+    const size_t page = getpagesize();
+
+    if (type != CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD || !allocation ||
+        (address | bytes) % page != 0 ||
+        (allocation->kind != Kind::device && allocation->kind != Kind::mapped) ||
+        !allocation->backing || address + bytes >= allocation->base + allocation->bytes + page) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    const std::string path = "/proc/self/fd/" + std::to_string(allocation->backing->descriptor);
+    const int descriptor = open(path.c_str(), O_RDWR | O_CLOEXEC);
+
+    lseek(descriptor, static_cast<off_t>(address - allocation->base), SEEK_SET);
+    *static_cast<int *>(handle) = descriptor;
+    return descriptor >= 0 ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
+}
+
 CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned /*flags*/)
 {
     IpcHandle contents{};

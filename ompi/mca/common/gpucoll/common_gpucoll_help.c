@@ -22,6 +22,7 @@ static const struct {
     [GPUCOLL_ERR_TRUNCATED] = {MPI_ERR_TRUNCATE, "mismatch"},
     [GPUCOLL_ERR_STRICT] = {MPI_ERR_UNSUPPORTED_OPERATION, "strict"},
     [GPUCOLL_ERR_FILE] = {MPI_ERR_OTHER, "system"},
+    [GPUCOLL_ERR_NETWORK] = {MPI_ERR_OTHER, "network"},
     [GPUCOLL_ERR_HOST] = {MPI_ERR_INTERN, "stock"},
 };
 

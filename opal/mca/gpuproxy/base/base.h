@@ -1,24 +1,55 @@
-/* Finds the gpuproxy components, picks one for each peer, and hands out active messages. */
+/* Finds the gpuproxy components, checks what is posted to them, and hands out what they receive. */
 #ifndef GPUCOLL_GPUPROXY_BASE_H
 #define GPUCOLL_GPUPROXY_BASE_H
 
+#include "opal/mca/common/gpucoll/memory/region.h"
 #include "opal/mca/gpuproxy/gpuproxy.h"
 
-/* Runs on a thread of ours, so it must not call into Open MPI. */
-typedef void (*gpuproxy_handler_t)(gpucoll_process_t sender, const void *payload, size_t bytes);
+typedef enum gpuproxy_early {
+    GPUPROXY_EARLY_AUTO,
+    GPUPROXY_EARLY_OFF,
+    GPUPROXY_EARLY_ON,
+} gpuproxy_early_t;
+
+typedef struct gpuproxy_parameters {
+    int early_completion; /* gpuproxy_early_t */
+    char *nics;
+    bool gpudirect;
+} gpuproxy_parameters_t;
+
+extern gpuproxy_parameters_t gpuproxy_parameters;
 
 /* These two call into OPAL. With no component to be found, nothing is reachable. */
 void gpuproxy_base_open(void);
 void gpuproxy_base_close(void);
 
-/* Through the component of highest priority that reaches the peer. */
-GPUCOLL_EXPORT gpucoll_status_t gpuproxy_base_connect(const gpuproxy_address_t *peer,
+/* The selected components, best first; NULL past the last. */
+GPUCOLL_EXPORT const gpuproxy_module_t *gpuproxy_base_module(int index);
+GPUCOLL_EXPORT bool gpuproxy_base_has_module(bool crosses_nodes);
+
+/* To a process of this node, through the component that maps memory. Safe on any thread. */
+GPUCOLL_EXPORT gpucoll_status_t gpuproxy_base_connect(gpucoll_process_t peer,
                                                       gpuproxy_endpoint_t **endpoint);
+/* For that component: the key of memory that its owner has named, in whatever way. */
+GPUCOLL_EXPORT void gpuproxy_base_key_of(gpucoll_region_t region, uint64_t bytes,
+                                         gpuproxy_key_t *key);
 
-GPUCOLL_EXPORT void gpuproxy_base_subscribe(unsigned topic, gpuproxy_handler_t handler);
+/* If any operation is out of bounds, none is posted and all get that error. */
+GPUCOLL_EXPORT gpucoll_status_t gpuproxy_base_post(gpuproxy_endpoint_t *endpoint,
+                                                   gpuproxy_operation_t *batch);
 
-/* For components. A message that nobody subscribed to is dropped. */
-GPUCOLL_EXPORT void gpuproxy_base_deliver(gpucoll_process_t sender, unsigned topic,
-                                          const void *payload, size_t bytes);
+/*
+ * Runs inside a port's progress, or for a port that needs none on the service thread. It must not
+ * call into Open MPI or the port. The payload is unchecked, and may be unaligned.
+ */
+typedef void (*gpuproxy_handler_t)(const void *payload, size_t bytes);
+GPUCOLL_EXPORT void gpuproxy_base_subscribe(gpuproxy_topic_t topic, gpuproxy_handler_t handler);
+
+/* For components. */
+
+/* A message that is too long, or that nobody subscribed to, is dropped. */
+GPUCOLL_EXPORT void gpuproxy_base_deliver(unsigned topic, const void *payload, size_t bytes);
+/* Keeps an endpoint's first failure, with the latest explanation. */
+GPUCOLL_EXPORT void gpuproxy_base_fail(gpuproxy_endpoint_t *endpoint, gpucoll_status_t status);
 
 #endif

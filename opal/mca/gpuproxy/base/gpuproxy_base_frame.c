@@ -1,14 +1,64 @@
+/* The framework and its parameters. */
 #include "opal/mca/gpuproxy/base/base.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "opal/constants.h"
 #include "opal/mca/base/base.h"
 
+enum { LONGEST_TRANSFER = 1 << 30 };
+
+gpuproxy_parameters_t gpuproxy_parameters;
+
+static const mca_base_var_enum_value_t early_choices[] = {{GPUPROXY_EARLY_AUTO, "auto"},
+                                                          {GPUPROXY_EARLY_OFF, "off"},
+                                                          {GPUPROXY_EARLY_ON, "on"},
+                                                          {0, NULL}};
+
+static const struct parameter {
+    const char *name;
+    mca_base_var_type_t type;
+    void *storage;
+    const mca_base_var_enum_value_t *choices;
+    const char *description;
+} parameters[] = {
+    {"early_completion", MCA_BASE_VAR_TYPE_INT, &gpuproxy_parameters.early_completion,
+     early_choices,
+     "Let flagged data prove its own arrival, with no completion at the receiver; auto does where "
+     "the transport allows it"},
+    {"nics", MCA_BASE_VAR_TYPE_STRING, &gpuproxy_parameters.nics, NULL,
+     "The RDMA devices to use, as a list; by default those nearest to the GPU"},
+    {"gpudirect", MCA_BASE_VAR_TYPE_BOOL, &gpuproxy_parameters.gpudirect, NULL,
+     "Let NICs read and write GPU memory where they can; 0 passes all through pinned host memory"},
+};
+
+static int register_parameters(mca_base_register_flag_t flags)
+{
+    (void)flags;
+    gpuproxy_parameters = (gpuproxy_parameters_t){.gpudirect = true};
+    for (size_t i = 0; i < sizeof parameters / sizeof parameters[0]; i++) {
+        const struct parameter *parameter = &parameters[i];
+        mca_base_var_enum_t *choices = NULL;
+
+        if (parameter->choices != NULL) {
+            mca_base_var_enum_create(parameter->name, parameter->choices, &choices);
+        }
+        mca_base_var_register("opal", "gpuproxy", NULL, parameter->name, parameter->description,
+                              parameter->type, choices, 0, 0, OPAL_INFO_LVL_3,
+                              MCA_BASE_VAR_SCOPE_READONLY, parameter->storage);
+        if (choices != NULL) {
+            OBJ_RELEASE(choices);
+        }
+    }
+    return OPAL_SUCCESS;
+}
+
 static const mca_base_component_t *no_static_components[] = {NULL};
 
-MCA_BASE_FRAMEWORK_DECLARE(opal, gpuproxy, "Transports between GPUs", NULL, NULL, NULL,
-                           no_static_components, 0);
+MCA_BASE_FRAMEWORK_DECLARE(opal, gpuproxy, "Transports between GPUs", register_parameters, NULL,
+                           NULL, no_static_components, 0);
 
 static _Atomic(gpuproxy_handler_t) handlers[GPUPROXY_TOPICS];
 
@@ -35,34 +85,117 @@ void gpuproxy_base_close(void)
     mca_base_framework_close(&opal_gpuproxy_base_framework);
 }
 
-gpucoll_status_t gpuproxy_base_connect(const gpuproxy_address_t *peer,
-                                       gpuproxy_endpoint_t **endpoint)
+const gpuproxy_module_t *gpuproxy_base_module(int index)
 {
     opal_list_item_t *item;
 
     if (mca_base_framework_is_open(&opal_gpuproxy_base_framework)) {
         OPAL_LIST_FOREACH (item, &opal_gpuproxy_base_framework.framework_components,
                            opal_list_item_t) {
-            const gpucoll_status_t status = component_of(item)->module->connect(peer, endpoint);
-            if (status != GPUCOLL_ERR_UNREACHABLE) {
-                return status;
+            if (index-- == 0) {
+                return component_of(item)->module;
             }
         }
     }
-    return gpucoll_fail(GPUCOLL_ERR_UNREACHABLE, "no gpuproxy component reaches a peer");
+    return NULL;
 }
 
-void gpuproxy_base_subscribe(unsigned topic, gpuproxy_handler_t handler)
+static const gpuproxy_module_t *best_module(bool crosses_nodes)
+{
+    const gpuproxy_module_t *module = gpuproxy_base_module(0);
+
+    for (int i = 1; module != NULL && module->crosses_nodes != crosses_nodes; i++) {
+        module = gpuproxy_base_module(i);
+    }
+    return module;
+}
+
+bool gpuproxy_base_has_module(bool crosses_nodes)
+{
+    return best_module(crosses_nodes) != NULL;
+}
+
+gpucoll_status_t gpuproxy_base_connect(gpucoll_process_t peer, gpuproxy_endpoint_t **endpoint)
+{
+    const gpuproxy_module_t *module = best_module(false);
+    gpuproxy_port_t *port;
+
+    if (module == NULL) {
+        return gpucoll_fail(GPUCOLL_ERR_UNREACHABLE, "no gpuproxy component reaches a peer");
+    }
+    GPUCOLL_TRY(module->open(NULL, &port));
+    return module->connect(port, &peer, sizeof peer, endpoint);
+}
+
+void gpuproxy_base_key_of(gpucoll_region_t region, uint64_t bytes, gpuproxy_key_t *key)
+{
+    key->address = region.address;
+    key->bytes = bytes;
+    key->opaque_bytes = sizeof region.id;
+    memcpy(key->opaque, &region.id, sizeof region.id);
+}
+
+static bool fits(uint64_t offset, uint64_t bytes, uint64_t room)
+{
+    return offset <= room && bytes <= room - offset;
+}
+
+static bool is_in_bounds(const gpuproxy_operation_t *operation)
+{
+    switch (operation->verb) {
+    case GPUPROXY_FLUSH:
+        return true;
+    case GPUPROXY_SEND:
+        return operation->bytes <= GPUPROXY_MESSAGE_BYTES && operation->value < GPUPROXY_TOPICS;
+    case GPUPROXY_SIGNAL:
+        return fits(operation->offset, sizeof(uint64_t), operation->remote->bytes) &&
+               (operation->remote->address + operation->offset) % sizeof(uint64_t) == 0;
+    default:
+        return operation->bytes > 0 && operation->bytes <= LONGEST_TRANSFER &&
+               fits(operation->offset, operation->bytes, operation->remote->bytes) &&
+               fits(operation->local - operation->memory->key.address, operation->bytes,
+                    operation->memory->key.bytes);
+    }
+}
+
+gpucoll_status_t gpuproxy_base_post(gpuproxy_endpoint_t *endpoint, gpuproxy_operation_t *batch)
+{
+    gpucoll_status_t status = GPUCOLL_BUSY;
+
+    for (const gpuproxy_operation_t *operation = batch; operation != NULL;
+         operation = operation->next) {
+        if (!is_in_bounds(operation)) {
+            status = gpucoll_fail(GPUCOLL_ERR_BUFFER, "a transfer lies outside registered memory");
+        }
+    }
+    for (gpuproxy_operation_t *operation = batch; operation != NULL; operation = operation->next) {
+        operation->status = status;
+    }
+    if (status != GPUCOLL_BUSY) {
+        return status;
+    }
+    endpoint->port->module->post(endpoint, batch);
+    return GPUCOLL_OK;
+}
+
+void gpuproxy_base_subscribe(gpuproxy_topic_t topic, gpuproxy_handler_t handler)
 {
     handlers[topic] = handler;
 }
 
-void gpuproxy_base_deliver(gpucoll_process_t sender, unsigned topic, const void *payload,
-                           size_t bytes)
+void gpuproxy_base_deliver(unsigned topic, const void *payload, size_t bytes)
 {
     const gpuproxy_handler_t handler = topic < GPUPROXY_TOPICS ? handlers[topic] : NULL;
 
-    if (handler != NULL) {
-        handler(sender, payload, bytes);
+    if (handler != NULL && bytes <= GPUPROXY_MESSAGE_BYTES) {
+        handler(payload, bytes);
+    }
+}
+
+void gpuproxy_base_fail(gpuproxy_endpoint_t *endpoint, gpucoll_status_t status)
+{
+    if (endpoint->status <= GPUCOLL_BUSY) {
+        endpoint->status = status;
+        snprintf(endpoint->explanation, sizeof endpoint->explanation, "%s", gpucoll_explanation());
     }
 }

@@ -1,11 +1,13 @@
 /*
  * Peers on this node. Their memory is mapped into ours, so kernels reach it directly; puts, gets
  * and signals are stream operations on the mapping, and active messages go to the service thread.
+ * A process has one port, whose address is that thread's name.
  */
 #include "opal/mca/gpuproxy/base/base.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
 
 #include "opal/constants.h"
 
@@ -15,66 +17,64 @@
 
 _Static_assert((int)GPUPROXY_MESSAGE_BYTES <= (int)GPUCOLL_NOTE_BYTES, "a message fits a note");
 
+/* Operations are taken in order. Those before `unissued` are on the stream. */
 typedef struct ipc_endpoint {
     gpuproxy_endpoint_t super;
+    LIST_ENTRY(ipc_endpoint) link; /* while it has operations */
     gpucoll_process_t peer;
-    gpucoll_queue_t *queue; /* while operations are posted */
+    gpucoll_queue_t *queue;
+    gpuproxy_operation_t *first;
+    gpuproxy_operation_t *unissued;
+    gpuproxy_operation_t *last;
 } ipc_endpoint_t;
 
 static const gpuproxy_module_t ipc_module;
+static gpuproxy_port_t the_port = {.module = &ipc_module,
+                                   .device = "ipc",
+                                   .address = &gpucoll_wire_self,
+                                   .address_bytes = sizeof(gpucoll_process_t),
+                                   .event_descriptor = -1,
+                                   .takes_gpu_memory = true};
+static LIST_HEAD(, ipc_endpoint) busy_endpoints;
 
-static gpucoll_status_t ipc_connect(const gpuproxy_address_t *peer, gpuproxy_endpoint_t **connected)
+static gpucoll_status_t ipc_open(const char *device, gpuproxy_port_t **port)
 {
-    if (!peer->on_this_node) {
-        return GPUCOLL_ERR_UNREACHABLE;
+    (void)device;
+    *port = &the_port;
+    return gpucoll_service_start();
+}
+
+static void ipc_close(gpuproxy_port_t *port)
+{
+    (void)port;
+}
+
+static gpucoll_status_t ipc_connect(gpuproxy_port_t *port, const void *address, size_t bytes,
+                                    gpuproxy_endpoint_t **connected)
+{
+    if (bytes != sizeof(gpucoll_process_t)) {
+        return gpucoll_fail(GPUCOLL_ERR_UNREACHABLE, "the address is not one of ipc's");
     }
-    ipc_endpoint_t *endpoint = malloc(sizeof *endpoint);
+    ipc_endpoint_t *endpoint = calloc(1, sizeof *endpoint);
+
     if (endpoint == NULL) {
         return gpucoll_fail_no_memory();
     }
-    *endpoint = (ipc_endpoint_t){.super = {&ipc_module}, .peer = peer->process};
+    endpoint->super.port = port;
+    memcpy(&endpoint->peer, address, bytes);
     *connected = &endpoint->super;
     return GPUCOLL_OK;
 }
 
-static gpucoll_status_t ipc_flush(gpuproxy_endpoint_t *super)
-{
-    ipc_endpoint_t *endpoint = (ipc_endpoint_t *)super;
-
-    if (endpoint->queue == NULL) {
-        return GPUCOLL_OK;
-    }
-    const gpucoll_visit_t visit = gpucoll_context_enter(endpoint->queue->context);
-    const gpucoll_status_t status = GPUCOLL_CUDA(cuStreamQuery, endpoint->queue->stream);
-    gpucoll_context_leave(visit);
-    if (status != GPUCOLL_BUSY) {
-        gpucoll_queue_give_back(endpoint->queue);
-        endpoint->queue = NULL;
-    }
-    return status;
-}
-
-static gpucoll_status_t drain(gpuproxy_endpoint_t *endpoint)
-{
-    gpucoll_status_t status;
-
-    do {
-        status = ipc_flush(endpoint);
-    } while (status == GPUCOLL_BUSY);
-    return status;
-}
-
-static void ipc_disconnect(gpuproxy_endpoint_t *endpoint)
-{
-    drain(endpoint);
-    free(endpoint);
-}
-
 /* The service thread exports an allocation when a peer first asks, so a key only has to name it. */
-static gpucoll_status_t ipc_register_memory(uint64_t address, uint64_t bytes, gpuproxy_key_t *key)
+static gpucoll_status_t ipc_register_memory(gpuproxy_port_t *port, uint64_t address, uint64_t bytes,
+                                            const gpucoll_context_t *context,
+                                            gpuproxy_memory_t **memory)
 {
     gpucoll_allocation_t allocation;
 
+    (void)port;
+    (void)context;
     gpucoll_pointer_classify(address, &allocation);
     if (allocation.kind != GPUCOLL_MEMORY_IPC && allocation.kind != GPUCOLL_MEMORY_VMM) {
         return gpucoll_fail(GPUCOLL_ERR_UNREACHABLE, "peers cannot map this kind of memory");
@@ -82,24 +82,34 @@ static gpucoll_status_t ipc_register_memory(uint64_t address, uint64_t bytes, gp
     if (bytes > allocation.base + allocation.bytes - address) {
         return gpucoll_fail(GPUCOLL_ERR_BUFFER, "the memory runs past its allocation");
     }
-    *key = (gpuproxy_key_t){allocation.id, address};
+    *memory = calloc(1, sizeof **memory);
+    if (*memory == NULL) {
+        return gpucoll_fail_no_memory();
+    }
+    gpuproxy_base_key_of((gpucoll_region_t){allocation.id, address}, bytes, &(*memory)->key);
     return GPUCOLL_OK;
 }
 
-static void ipc_deregister_memory(gpuproxy_key_t key)
+static void ipc_deregister_memory(gpuproxy_port_t *port, gpuproxy_memory_t *memory)
 {
-    (void)key;
+    (void)port;
+    free(memory);
 }
 
 static gpucoll_status_t ipc_attach(gpuproxy_endpoint_t *super, gpucoll_context_t *context,
-                                   gpuproxy_key_t key, gpuproxy_remote_t *remote)
+                                   const gpuproxy_key_t *key, gpuproxy_remote_t *remote)
 {
+    gpucoll_region_t region = {.address = key->address};
     gpucoll_import_t *import;
     uint64_t mapped;
 
-    GPUCOLL_TRY(
-        gpucoll_import_acquire(context, ((ipc_endpoint_t *)super)->peer, key, &import, &mapped));
-    *remote = (gpuproxy_remote_t){context, mapped, import};
+    if (key->opaque_bytes != sizeof region.id) {
+        return gpucoll_fail(GPUCOLL_ERR_UNREACHABLE, "the key is not one of ipc's");
+    }
+    memcpy(&region.id, key->opaque, sizeof region.id);
+    GPUCOLL_TRY(gpucoll_import_acquire(context, ((ipc_endpoint_t *)super)->peer, region, key->bytes,
+                                       &import, &mapped));
+    *remote = (gpuproxy_remote_t){context, mapped, key->address, key->bytes, import};
     return GPUCOLL_OK;
 }
 
@@ -108,80 +118,172 @@ static void ipc_detach(gpuproxy_remote_t *remote)
     gpucoll_import_release(remote->handle);
 }
 
-/* One stream keeps an endpoint's operations in order. */
-static gpucoll_status_t ready_queue(ipc_endpoint_t *endpoint, gpucoll_context_t *context)
-{
-    if (endpoint->queue != NULL && endpoint->queue->context != context) {
-        GPUCOLL_TRY(drain(&endpoint->super));
-    }
-    return endpoint->queue != NULL ? GPUCOLL_OK : gpucoll_queue_take(context, &endpoint->queue);
-}
-
-static gpucoll_status_t copy(gpuproxy_endpoint_t *super, gpucoll_context_t *context, uint64_t to,
-                             uint64_t from, uint64_t bytes)
-{
-    ipc_endpoint_t *endpoint = (ipc_endpoint_t *)super;
-
-    GPUCOLL_TRY(ready_queue(endpoint, context));
-    const gpucoll_visit_t visit = gpucoll_context_enter(context);
-    const gpucoll_status_t status =
-        GPUCOLL_CUDA(cuMemcpyAsync, to, from, bytes, endpoint->queue->stream);
-    gpucoll_context_leave(visit);
-    return status;
-}
-
-static gpucoll_status_t ipc_put(gpuproxy_endpoint_t *endpoint, const gpuproxy_remote_t *remote,
-                                uint64_t offset, uint64_t local, uint64_t bytes)
-{
-    return copy(endpoint, remote->context, remote->mapped + offset, local, bytes);
-}
-
-static gpucoll_status_t ipc_get(gpuproxy_endpoint_t *endpoint, const gpuproxy_remote_t *remote,
-                                uint64_t offset, uint64_t local, uint64_t bytes)
-{
-    return copy(endpoint, remote->context, local, remote->mapped + offset, bytes);
-}
-
-static gpucoll_status_t ipc_signal(gpuproxy_endpoint_t *super, const gpuproxy_remote_t *remote,
-                                   uint64_t offset, uint64_t value)
-{
-    ipc_endpoint_t *endpoint = (ipc_endpoint_t *)super;
-
-    GPUCOLL_TRY(ready_queue(endpoint, remote->context));
-    const gpucoll_visit_t visit = gpucoll_context_enter(remote->context);
-    const gpucoll_status_t status =
-        GPUCOLL_CUDA(cuStreamWriteValue64, endpoint->queue->stream, remote->mapped + offset, value,
-                     CU_STREAM_WRITE_VALUE_DEFAULT);
-    gpucoll_context_leave(visit);
-    return status;
-}
-
-static gpucoll_status_t ipc_send(gpuproxy_endpoint_t *super, unsigned topic, const void *payload,
-                                 size_t bytes)
+static gpucoll_status_t tell(const ipc_endpoint_t *endpoint, uint64_t topic, const void *payload,
+                             uint64_t bytes)
 {
     gpucoll_message_t message = {.kind = GPUCOLL_MESSAGE_NOTE,
-                                 .note = {.topic = topic, .bytes = (uint32_t)bytes}};
+                                 .note = {.topic = (uint32_t)topic, .bytes = (uint32_t)bytes}};
 
-    if (bytes > GPUPROXY_MESSAGE_BYTES) {
-        return gpucoll_fail(GPUCOLL_ERR_BUFFER, "an active message holds at most %d bytes",
-                            GPUPROXY_MESSAGE_BYTES);
-    }
     memcpy(message.note.payload, payload, bytes);
-    return gpucoll_wire_tell(((ipc_endpoint_t *)super)->peer, &message);
+    return gpucoll_wire_tell(endpoint->peer, &message);
 }
 
-static void deliver(gpucoll_process_t sender, const gpucoll_note_t *note)
+static gpucoll_status_t enqueue(const gpuproxy_operation_t *operation, CUstream stream)
 {
-    gpuproxy_base_deliver(sender, note->topic, note->payload, note->bytes);
+    const uint64_t far = operation->remote->mapped + operation->offset;
+
+    if (operation->verb == GPUPROXY_SIGNAL) {
+        return GPUCOLL_CUDA(cuStreamWriteValue64, stream, far, operation->value,
+                            CU_STREAM_WRITE_VALUE_DEFAULT);
+    }
+    return operation->verb == GPUPROXY_GET
+               ? GPUCOLL_CUDA(cuMemcpyAsync, operation->local, far, operation->bytes, stream)
+               : GPUCOLL_CUDA(cuMemcpyAsync, far, operation->local, operation->bytes, stream);
 }
 
-static int ipc_open(void)
+/* One stream keeps them in order, so one in another context waits until this has drained. */
+static gpucoll_status_t issue(ipc_endpoint_t *endpoint, const gpuproxy_operation_t *operation)
+{
+    if (operation->verb == GPUPROXY_FLUSH || operation->verb == GPUPROXY_SEND) {
+        return GPUCOLL_OK;
+    }
+    gpucoll_context_t *context = operation->remote->context;
+
+    if (endpoint->queue == NULL) {
+        GPUCOLL_TRY(gpucoll_queue_take(context, &endpoint->queue));
+    } else if (endpoint->queue->context != context) {
+        return GPUCOLL_BUSY;
+    }
+    const gpucoll_visit_t visit = gpucoll_context_enter(context);
+    const gpucoll_status_t status = enqueue(operation, endpoint->queue->stream);
+
+    gpucoll_context_leave(visit);
+    return status;
+}
+
+static gpucoll_status_t drain(ipc_endpoint_t *endpoint)
+{
+    if (endpoint->queue == NULL) {
+        return GPUCOLL_OK;
+    }
+    const gpucoll_visit_t visit = gpucoll_context_enter(endpoint->queue->context);
+    const gpucoll_status_t status = GPUCOLL_CUDA(cuStreamQuery, endpoint->queue->stream);
+
+    gpucoll_context_leave(visit);
+    if (status != GPUCOLL_BUSY) {
+        gpucoll_queue_give_back(endpoint->queue);
+        endpoint->queue = NULL;
+    }
+    return status;
+}
+
+static gpucoll_status_t announce(const ipc_endpoint_t *endpoint,
+                                 const gpuproxy_operation_t *operation)
+{
+    if (operation->verb == GPUPROXY_PUT_NOTICE) {
+        return tell(endpoint, GPUPROXY_TOPIC_NOTICE, &(uint32_t){(uint32_t)operation->value},
+                    sizeof(uint32_t));
+    }
+    return operation->verb == GPUPROXY_SEND
+               ? tell(endpoint, operation->value, (const void *)operation->local, operation->bytes)
+               : GPUCOLL_OK;
+}
+
+static void complete_first(ipc_endpoint_t *endpoint)
+{
+    gpuproxy_operation_t *operation = endpoint->first;
+
+    endpoint->first = operation->next;
+    operation->status = endpoint->super.status;
+    the_port.completions++;
+    if (endpoint->first == NULL) {
+        LIST_REMOVE(endpoint, link);
+    }
+}
+
+/* Returns whether it may go on. */
+static bool check(ipc_endpoint_t *endpoint, gpucoll_status_t status)
+{
+    if (status > GPUCOLL_BUSY) {
+        gpuproxy_base_fail(&endpoint->super, status);
+    }
+    return status != GPUCOLL_BUSY;
+}
+
+static void advance(ipc_endpoint_t *endpoint)
+{
+    const gpucoll_status_t *status = &endpoint->super.status;
+
+    while (endpoint->unissued != NULL &&
+           (*status != GPUCOLL_OK || check(endpoint, issue(endpoint, endpoint->unissued)))) {
+        endpoint->unissued = endpoint->unissued->next;
+    }
+    if (!check(endpoint, drain(endpoint))) {
+        return;
+    }
+    while (endpoint->first != endpoint->unissued &&
+           (*status != GPUCOLL_OK || check(endpoint, announce(endpoint, endpoint->first)))) {
+        complete_first(endpoint);
+    }
+}
+
+static void ipc_post(gpuproxy_endpoint_t *super, gpuproxy_operation_t *batch)
+{
+    ipc_endpoint_t *endpoint = (ipc_endpoint_t *)super;
+
+    if (endpoint->first == NULL) {
+        LIST_INSERT_HEAD(&busy_endpoints, endpoint, link);
+    }
+    *(endpoint->first == NULL ? &endpoint->first : &endpoint->last->next) = batch;
+    endpoint->unissued = endpoint->unissued != NULL ? endpoint->unissued : batch;
+    for (endpoint->last = batch; endpoint->last->next != NULL;) {
+        endpoint->last = endpoint->last->next;
+    }
+    advance(endpoint);
+}
+
+static bool ipc_progress(gpuproxy_port_t *port)
+{
+    const uint64_t completions = port->completions;
+
+    for (ipc_endpoint_t *next, *endpoint = LIST_FIRST(&busy_endpoints); endpoint != NULL;
+         endpoint = next) {
+        next = LIST_NEXT(endpoint, link);
+        advance(endpoint);
+    }
+    return port->completions != completions;
+}
+
+static bool ipc_arm(gpuproxy_port_t *port)
+{
+    (void)port;
+    return LIST_EMPTY(&busy_endpoints);
+}
+
+/* What is on the stream cannot be called back, but it waits for nothing. */
+static void ipc_disconnect(gpuproxy_endpoint_t *super)
+{
+    ipc_endpoint_t *endpoint = (ipc_endpoint_t *)super;
+
+    gpuproxy_base_fail(super, gpucoll_fail(GPUCOLL_ERR_UNREACHABLE, "the connection was closed"));
+    while (endpoint->first != NULL) {
+        advance(endpoint);
+    }
+    free(endpoint);
+}
+
+static void deliver(const gpucoll_note_t *note)
+{
+    gpuproxy_base_deliver(note->topic, note->payload, note->bytes);
+}
+
+static int component_open(void)
 {
     gpucoll_service_on_note(deliver);
     return OPAL_SUCCESS;
 }
 
-static int ipc_close(void)
+static int component_close(void)
 {
     gpucoll_service_on_note(NULL);
     return OPAL_SUCCESS;
@@ -189,24 +291,24 @@ static int ipc_close(void)
 
 static const gpuproxy_module_t ipc_module = {
     .name = "ipc",
+    .open = ipc_open,
+    .close = ipc_close,
+    .progress = ipc_progress,
+    .arm = ipc_arm,
     .connect = ipc_connect,
     .disconnect = ipc_disconnect,
     .register_memory = ipc_register_memory,
     .deregister_memory = ipc_deregister_memory,
     .attach = ipc_attach,
     .detach = ipc_detach,
-    .put = ipc_put,
-    .get = ipc_get,
-    .signal = ipc_signal,
-    .flush = ipc_flush,
-    .send = ipc_send,
+    .post = ipc_post,
 };
 
 GPUCOLL_EXPORT gpuproxy_component_t mca_gpuproxy_ipc_component = {
     .version = {GPUPROXY_BASE_VERSION_1_0_0, .mca_component_name = "ipc",
                 MCA_BASE_MAKE_VERSION(component, GPUCOLL_VERSION_MAJOR, GPUCOLL_VERSION_MINOR,
                                       GPUCOLL_VERSION_PATCH),
-                .mca_open_component = ipc_open, .mca_close_component = ipc_close},
+                .mca_open_component = component_open, .mca_close_component = component_close},
     .priority = 100,
     .module = &ipc_module,
 };

@@ -37,6 +37,7 @@
     X(cuMemExportToShareableHandle)                                                                \
     X(cuMemFree)                                                                                   \
     X(cuMemFreeHost)                                                                               \
+    X(cuMemGetHandleForAddressRange)                                                               \
     X(cuMemGetInfo)                                                                                \
     X(cuMemHostAlloc)                                                                              \
     X(cuMemHostGetDevicePointer)                                                                   \

@@ -25,14 +25,16 @@ static gpucoll_status_t attach_place(gpucoll_op_t *op, gpucoll_place_t place)
     gpuproxy_remote_t *remote = &peer->remotes[place.space];
 
     if (peer->endpoint == NULL) {
-        const gpuproxy_address_t address = {
-            gpucoll_board_seat(&op->track->team.board, place.rank)->process, true};
-        GPUCOLL_TRY(gpuproxy_base_connect(&address, &peer->endpoint));
+        GPUCOLL_TRY(gpuproxy_base_connect(
+            gpucoll_board_seat(&op->track->team.board, place.rank)->process, &peer->endpoint));
     }
-    const gpuproxy_key_t key =
-        place.space == GPUCOLL_LANE ? peer->lane : peer->vote.sides[place.space].region;
+    gpuproxy_key_t key;
+
+    gpuproxy_base_key_of(
+        place.space == GPUCOLL_LANE ? peer->lane : peer->vote.sides[place.space].region, 0, &key);
     op->attached = true;
-    return peer->endpoint->module->attach(peer->endpoint, op->context, key, remote) == GPUCOLL_OK
+    return peer->endpoint->port->module->attach(peer->endpoint, op->context, &key, remote) ==
+                   GPUCOLL_OK
                ? GPUCOLL_OK
                : GPUCOLL_ERR_UNREACHABLE;
 }
@@ -99,7 +101,7 @@ void gpucoll_op_detach(gpucoll_op_t *op, gpucoll_space_t from_space)
         gpucoll_peer_t *peer = &op->track->peers[rank];
         for (gpucoll_space_t space = from_space; space <= GPUCOLL_LANE; space++) {
             if (peer->remotes[space].handle != NULL) {
-                peer->endpoint->module->detach(&peer->remotes[space]);
+                peer->endpoint->port->module->detach(&peer->remotes[space]);
                 peer->remotes[space].handle = NULL;
             }
         }

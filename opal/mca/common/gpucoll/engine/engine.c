@@ -65,7 +65,7 @@ void gpucoll_track_destroy(gpucoll_track_t *track)
     for (int rank = 0; track->peers != NULL && rank < track->team.roster.size; rank++) {
         gpuproxy_endpoint_t *endpoint = track->peers[rank].endpoint;
         if (endpoint != NULL) {
-            endpoint->module->disconnect(endpoint);
+            endpoint->port->module->disconnect(endpoint);
         }
     }
     gpucoll_schedule_destroy(&track->schedule);

@@ -169,16 +169,22 @@ static gpucoll_status_t fetch(gpucoll_context_t *context, gpucoll_process_t owne
 }
 
 gpucoll_status_t gpucoll_import_acquire(gpucoll_context_t *context, gpucoll_process_t owner,
-                                        gpucoll_region_t region, gpucoll_import_t **import,
-                                        uint64_t *address)
+                                        gpucoll_region_t region, uint64_t bytes,
+                                        gpucoll_import_t **import, uint64_t *address)
 {
     gpucoll_import_t *found = find_and_use(context, owner, region.id);
 
     if (found == NULL) {
         GPUCOLL_TRY(fetch(context, owner, region, &found));
     }
+    const uint64_t offset = region.address - found->owner_base;
+
+    if (offset > found->view.bytes || bytes > found->view.bytes - offset) {
+        gpucoll_import_release(found);
+        return gpucoll_fail(GPUCOLL_ERR_UNREACHABLE, "a peer named memory outside its allocation");
+    }
     *import = found;
-    *address = found->view.address + (region.address - found->owner_base);
+    *address = found->view.address + offset;
     return GPUCOLL_OK;
 }
 

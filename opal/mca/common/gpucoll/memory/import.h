@@ -10,10 +10,11 @@
 
 typedef struct gpucoll_import gpucoll_import_t;
 
-/* Gives the region's address in `context`, valid until the import is released. */
+/* Gives the address in `context` of so many bytes from the region on, until the import is released.
+ */
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_import_acquire(gpucoll_context_t *context,
                                                        gpucoll_process_t owner,
-                                                       gpucoll_region_t region,
+                                                       gpucoll_region_t region, uint64_t bytes,
                                                        gpucoll_import_t **import,
                                                        uint64_t *address);
 GPUCOLL_EXPORT void gpucoll_import_release(gpucoll_import_t *import);

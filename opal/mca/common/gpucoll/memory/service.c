@@ -52,8 +52,9 @@ static void serve_one(void)
             answer_request(connection, &message);
         } else if (message.kind == GPUCOLL_MESSAGE_DROP) {
             gpucoll_import_drop(message.sender, message.region.id);
-        } else if (message.kind == GPUCOLL_MESSAGE_NOTE && handler != NULL) {
-            handler(message.sender, &message.note);
+        } else if (message.kind == GPUCOLL_MESSAGE_NOTE && handler != NULL &&
+                   message.note.bytes <= GPUCOLL_NOTE_BYTES) {
+            handler(&message.note);
         }
     }
     close(connection);
@@ -131,12 +132,12 @@ static gpucoll_status_t start(void)
     return status;
 }
 
-gpucoll_status_t gpucoll_service_start(gpucoll_process_t *self)
+gpucoll_status_t gpucoll_service_start(void)
 {
     pthread_mutex_lock(&lock);
     const gpucoll_status_t status = listener < 0 ? start() : GPUCOLL_OK;
     pthread_mutex_unlock(&lock);
-    *self = gpucoll_wire_self();
+
     return status;
 }
 

@@ -10,10 +10,10 @@
 #include "opal/mca/common/gpucoll/memory/wire.h"
 
 /* Runs on the service thread. */
-typedef void (*gpucoll_note_handler_t)(gpucoll_process_t sender, const gpucoll_note_t *note);
+typedef void (*gpucoll_note_handler_t)(const gpucoll_note_t *note);
 
-/* Starts the thread if it is not running. */
-GPUCOLL_EXPORT gpucoll_status_t gpucoll_service_start(gpucoll_process_t *self);
+/* Starts the thread if it is not running. From then on gpucoll_wire_self names it. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_service_start(void);
 GPUCOLL_EXPORT void gpucoll_service_on_note(gpucoll_note_handler_t handler);
 /* After a multicast binding was made, which it has to drop once the memory is freed. */
 void gpucoll_service_watch_bindings(void);

@@ -15,7 +15,7 @@ typedef union descriptor_space {
     char bytes[CMSG_SPACE(sizeof(int))];
 } descriptor_space_t;
 
-static gpucoll_process_t self;
+gpucoll_process_t gpucoll_wire_self;
 
 static socklen_t socket_name(gpucoll_process_t process, struct sockaddr_un *name)
 {
@@ -49,24 +49,19 @@ gpucoll_status_t gpucoll_wire_listen(int *listener)
 {
     struct sockaddr_un name;
 
-    if (getrandom(&self, sizeof self, 0) != sizeof self) {
+    if (getrandom(&gpucoll_wire_self, sizeof gpucoll_wire_self, 0) != sizeof gpucoll_wire_self) {
         return gpucoll_fail_system("getrandom");
     }
     const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0) {
         return gpucoll_fail_system("socket");
     }
-    const socklen_t length = socket_name(self, &name);
+    const socklen_t length = socket_name(gpucoll_wire_self, &name);
     if (bind(fd, (struct sockaddr *)&name, length) != 0 || listen(fd, SOMAXCONN) != 0) {
         return close_and_return(fd, gpucoll_fail_system("listening on a Unix socket"));
     }
     *listener = fd;
     return GPUCOLL_OK;
-}
-
-gpucoll_process_t gpucoll_wire_self(void)
-{
-    return self;
 }
 
 gpucoll_status_t gpucoll_wire_accept(int listener, int *connection)
@@ -102,7 +97,7 @@ gpucoll_status_t gpucoll_wire_send(int connection, gpucoll_message_t *message, i
     struct iovec body = {message, sizeof *message};
     struct msghdr envelope = {.msg_iov = &body, .msg_iovlen = 1};
 
-    message->sender = self;
+    message->sender = gpucoll_wire_self;
     if (descriptor >= 0) {
         memcpy(CMSG_DATA(&space.header), &descriptor, sizeof descriptor);
         envelope.msg_control = &space;

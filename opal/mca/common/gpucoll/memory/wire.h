@@ -8,7 +8,7 @@
 #include "opal/mca/common/gpucoll/cuda/pointer.h"
 #include "opal/mca/common/gpucoll/memory/region.h"
 
-enum { GPUCOLL_NOTE_BYTES = 128 };
+enum { GPUCOLL_NOTE_BYTES = 1024 };
 
 typedef enum gpucoll_message_kind {
     GPUCOLL_MESSAGE_REQUEST, /* for a region; answered by a grant or a refusal */
@@ -43,7 +43,7 @@ typedef struct gpucoll_message {
 
 /* Names this process and listens. The caller closes the socket. */
 gpucoll_status_t gpucoll_wire_listen(int *listener);
-gpucoll_process_t gpucoll_wire_self(void);
+GPUCOLL_EXPORT extern gpucoll_process_t gpucoll_wire_self;
 
 /* The caller closes the connection. */
 gpucoll_status_t gpucoll_wire_accept(int listener, int *connection);

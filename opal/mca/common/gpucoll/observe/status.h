@@ -20,6 +20,7 @@ typedef enum gpucoll_status {
     GPUCOLL_ERR_TRUNCATED, /* more is sent than its receiver has room for */
     GPUCOLL_ERR_STRICT,
     GPUCOLL_ERR_FILE,
+    GPUCOLL_ERR_NETWORK,
     GPUCOLL_ERR_HOST, /* a callback into MPI failed, and knows why */
 } gpucoll_status_t;
 

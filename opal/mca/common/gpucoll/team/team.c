@@ -18,14 +18,12 @@ void gpucoll_team_init(gpucoll_team_t *team, const gpucoll_roster_t *roster, siz
 /* Rank 0 makes the board. The others offer zeros, so the maximum is its name. */
 static gpucoll_status_t offer_board(gpucoll_team_t *team)
 {
-    gpucoll_process_t self;
-
-    GPUCOLL_TRY(gpucoll_service_start(&self));
+    GPUCOLL_TRY(gpucoll_service_start());
     if (team->roster.rank == 0) {
         GPUCOLL_TRY(gpucoll_segment_create(
             &team->board.segment,
             (size_t)team->roster.size * (sizeof(gpucoll_seat_t) + 2 * team->board.sheet_bytes)));
-        team->values[OWNER] = self;
+        team->values[OWNER] = gpucoll_wire_self;
         team->values[SEGMENT] = team->board.segment.id;
     }
     return GPUCOLL_OK;
@@ -37,7 +35,7 @@ static gpucoll_status_t take_seat(gpucoll_team_t *team)
         GPUCOLL_TRY(gpucoll_segment_attach(&team->board.segment, team->values[OWNER],
                                            team->values[SEGMENT]));
     }
-    gpucoll_board_seat(&team->board, team->roster.rank)->process = gpucoll_wire_self();
+    gpucoll_board_seat(&team->board, team->roster.rank)->process = gpucoll_wire_self;
     return GPUCOLL_OK;
 }
 
