@@ -92,7 +92,7 @@ test_preload_fake_hostname_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 test_preload_other_release_la_SOURCES = test/preload/other_release.c
 test_preload_other_release_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 
-EXTRA_DIST += test/cases.py test/fake-node test/run.py test/site.conf test/topologies \
+EXTRA_DIST += test/case.py test/cases test/fake-node test/run.py test/site.conf test/topologies \
     test/unit/ptx_scopes.py test/unit/tools.py
 
 .PHONY: test-programs

@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Runs the cases of cases.py against a build, on the GPU if there is one, else on the simulator."""
+"""Runs the cases in cases/ against a build, on the GPU if there is one, else on the simulator."""
 
 import argparse
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -11,8 +12,6 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-from cases import CASES
 
 SOURCE = Path(__file__).resolve().parent.parent
 SECONDS_FOR_A_CASE = 240
@@ -74,7 +73,7 @@ class Runner:
             agent = (
                 ["--prtemca", "plm_ssh_agent"] if self.major >= 5 else ["--mca", "plm_rsh_agent"]
             )
-            command += [*agent, str(SOURCE / "test/fake-node"), "--host", "node-a:2,node-b:2"]
+            command += [*agent, str(SOURCE / "test/fake-node"), "--host", case.nodes]
         start = ["-n", str(case.ranks), *shlex.split(self.arguments.wrap)]
         command += start
         for word in words:
@@ -146,7 +145,9 @@ class Runner:
 def main():
     arguments = parse_arguments()
     runner = Runner(arguments)
-    chosen = [case for case in CASES if re.search(arguments.pattern, case.name)]
+    files = sorted(SOURCE.glob("test/cases/*.py"))
+    cases = [case for file in files for case in runpy.run_path(str(file))["CASES"]]
+    chosen = [case for case in cases if re.search(arguments.pattern, case.name)]
     if not chosen:
         sys.exit(f"no case matches {arguments.pattern}")
     print("Testing on the", "simulator" if runner.simulated else "GPU", flush=True)

@@ -1,52 +1,22 @@
-"""Every test: what to run, under which settings, and what its output has to show."""
+"""Collectives on one node, and all that surrounds them."""
 
-from dataclasses import dataclass, field
-
-SUITE = "test/mpi/suite"
-ENGINE = "test/engine/suite"
-DRIVERLESS = "test/mpi/without_driver"
-
-
-@dataclass
-class Case:
-    name: str
-    command: str  # relative to the build folder; " : " separates the parts of one job
-    ranks: int = 3  # of each part; 0 runs it without mpirun
-    settings: dict = field(default_factory=dict)  # coll_gpucoll_*
-    environment: dict = field(default_factory=dict)
-    flags: str = "--mca coll gpucoll"
-    shows: tuple = ()  # regular expressions
-    once: tuple = ()
-    never: tuple = ()
-    needs: tuple = ()  # of: simulator, gpu, switch, root, sessions, fortran, alone (no other case)
-    nodes: bool = False
-    status: int = 0
-
-
-def row(algorithm, protocol=r"\S+", transport=r"\S+", note="", operation="allreduce"):
-    return rf" {operation} +\d+ +\d+ +{algorithm} +{protocol} +{transport} +{note}"
-
-
-def suite(names, suffix="", **options):
-    return Case(names.split()[0] + suffix, f"{SUITE} {names}", **options)
-
-
-def engine(name, **options):
-    return Case(name, f"{ENGINE} {name}", flags="--mca coll ^gpucoll", **options)
-
-
-STRICT = {"strict": 1}
-OWN_GPUS = {"GPUCOLL_SIM_DEVICES": 8}
-SLOW_LINKS = {"tuning_file": "{source}/test/topologies/slow-links.tuning"}
-SIMULATOR = ("simulator",)
-SILENT = (r"(?i)gpucoll", r"(?i)cuda")
-PATHS = [("direct", "ll"), ("direct", "simple")]
-PATHS += [(a, p) for p in ("ll", "simple", "ll128") for a in ("ring", "tree")]
-ANY = r"\S+"
-
-
-# The two calls that a graph's ranks may skip are always staged.
-STAGED = (row("host", operation=ANY, note="(?! |a graph)"),)
+from case import (
+    ANY,
+    DRIVERLESS,
+    OWN_GPUS,
+    PATHS,
+    SILENT,
+    SIMULATOR,
+    SLOW_LINKS,
+    STAGED,
+    STRICT,
+    SUITE,
+    TWO_NODES,
+    Case,
+    engine,
+    row,
+    suite,
+)
 
 
 def planning():
@@ -166,7 +136,7 @@ def collectives():
         "collectives_mixed",
         "_two_nodes",
         ranks=4,
-        nodes=True,
+        nodes=TWO_NODES,
         settings=plain_stock,
         needs=SIMULATOR,
     )
@@ -428,7 +398,7 @@ def reproducible():
         settings=serial,
         once=("is left to Open MPI's own order",),
     )
-    yield suite(names, "_two_nodes", ranks=4, nodes=True, settings=serial, needs=SIMULATOR)
+    yield suite(names, "_two_nodes", ranks=4, nodes=TWO_NODES, settings=serial, needs=SIMULATOR)
 
 
 def tools():
@@ -458,18 +428,18 @@ def staging():
         "short_and_long wildcard_receive_sees_nothing user_op sizes_differ",
         "_two_nodes",
         ranks=4,
-        nodes=True,
+        nodes=TWO_NODES,
         shows=(row("host", note="ranks on several nodes"),),
         needs=SIMULATOR,
     )
     yield suite(
-        "one_sum", "_two_nodes_strict", ranks=4, nodes=True, settings=STRICT, needs=SIMULATOR
+        "one_sum", "_two_nodes_strict", ranks=4, nodes=TWO_NODES, settings=STRICT, needs=SIMULATOR
     )
     yield suite(
         "short_and_long",
         "_behind_han",
         ranks=2,
-        nodes=True,
+        nodes=TWO_NODES,
         flags="--mca coll_han_priority 50 --map-by node",
         needs=SIMULATOR,
     )

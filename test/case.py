@@ -1,0 +1,50 @@
+"""What a test case is, and the phrases that cases share."""
+
+from dataclasses import dataclass, field
+
+SUITE = "test/mpi/suite"
+ENGINE = "test/engine/suite"
+DRIVERLESS = "test/mpi/without_driver"
+
+
+@dataclass
+class Case:
+    name: str
+    command: str  # relative to the build folder; " : " separates the parts of one job
+    ranks: int = 3  # of each part; 0 runs it without mpirun
+    settings: dict = field(default_factory=dict)  # coll_gpucoll_*
+    environment: dict = field(default_factory=dict)
+    flags: str = "--mca coll gpucoll"
+    shows: tuple = ()  # regular expressions
+    once: tuple = ()
+    never: tuple = ()
+    needs: tuple = ()  # of: simulator, gpu, switch, root, sessions, fortran, alone (no other case)
+    nodes: str = ""  # stand-in nodes, as for --host
+    status: int = 0
+
+
+def row(algorithm, protocol=r"\S+", transport=r"\S+", note="", operation="allreduce"):
+    return rf" {operation} +\d+ +\d+ +{algorithm} +{protocol} +{transport} +{note}"
+
+
+def suite(names, suffix="", **options):
+    return Case(names.split()[0] + suffix, f"{SUITE} {names}", **options)
+
+
+def engine(name, **options):
+    return Case(name, f"{ENGINE} {name}", flags="--mca coll ^gpucoll", **options)
+
+
+TWO_NODES = "node-a:2,node-b:2"
+STRICT = {"strict": 1}
+OWN_GPUS = {"GPUCOLL_SIM_DEVICES": 8}
+SLOW_LINKS = {"tuning_file": "{source}/test/topologies/slow-links.tuning"}
+SIMULATOR = ("simulator",)
+SILENT = (r"(?i)gpucoll", r"(?i)cuda")
+PATHS = [("direct", "ll"), ("direct", "simple")]
+PATHS += [(a, p) for p in ("ll", "simple", "ll128") for a in ("ring", "tree")]
+ANY = r"\S+"
+
+
+# The two calls that a graph's ranks may skip are always staged.
+STAGED = (row("host", operation=ANY, note="(?! |a graph)"),)
