@@ -1,0 +1,193 @@
+/*
+ * Peers on other nodes, through UCP.
+ *
+ * On an RDMA device, puts and gets are UCX's own. Elsewhere UCX would emulate them with messages
+ * whose addresses nobody checks, and acknowledge each one, so we carry them ourselves: as active
+ * messages that name registered memory, which the target checks and copies.
+ *
+ * A port has two workers. With one, UCX would join our endpoint to a peer with the peer's to us,
+ * and closing either would break the other.
+ */
+#ifndef GPUCOLL_GPUPROXY_UCX_H
+#define GPUCOLL_GPUPROXY_UCX_H
+
+#include "opal/mca/gpuproxy/base/base.h"
+
+#include <pthread.h>
+#include <sys/queue.h>
+#include <ucp/api/ucp.h>
+
+enum {
+    UCX_PIECE_BYTES = 256 << 10, /* of data in one message */
+    UCX_PIECES = 64,             /* in flight on an endpoint */
+    UCX_REFUSALS_KEPT = 16,
+    UCX_MESSAGE_ID = 0,
+};
+
+/* What goes on the wire, before any data. */
+
+typedef enum ucx_kind {
+    UCX_MESSAGE,
+    UCX_WRITE,
+    UCX_WRITE_NOTICE,
+    UCX_SIGNAL,
+    UCX_READ,
+    UCX_FLUSH,
+    UCX_ANSWER, /* to a read or a flush */
+    UCX_REFUSAL,
+} ucx_kind_t;
+
+typedef struct ucx_header {
+    uint32_t kind;
+    uint32_t ticket;   /* the number of the piece that an answer is for */
+    uint64_t endpoint; /* its id at the origin */
+    uint64_t memory;   /* its id at the target */
+    uint64_t address;
+    uint64_t value; /* a topic, a notice, a signal, or the bytes to read */
+} ucx_header_t;
+
+/* table.c: ids for objects that peers name. A stale or wrong one finds nothing. */
+
+typedef struct ucx_table {
+    struct ucx_entry *entries;
+    uint32_t size;
+    uint64_t serial;
+} ucx_table_t;
+
+void ucx_table_init(ucx_table_t *table);
+void ucx_table_destroy(ucx_table_t *table);
+gpucoll_status_t ucx_table_add(ucx_table_t *table, void *object, uint64_t *id);
+void *ucx_table_find(const ucx_table_t *table, uint64_t id);
+void ucx_table_remove(ucx_table_t *table, uint64_t id);
+
+/* seal.c: UCX trusts an address or a key that it unpacks, so ours carry their length and a hash. */
+
+enum { UCX_SEAL_BYTES = sizeof(uint64_t) };
+
+/* The seal is the first part of the `bytes`. */
+void ucx_seal(void *sealed, size_t bytes);
+bool ucx_is_sealed(const void *sealed, size_t bytes);
+
+typedef struct ucx_port {
+    gpuproxy_port_t super;
+    ucp_context_h context;
+    ucp_worker_h outbound;
+    ucp_worker_h inbound;
+    bool uses_rma; /* UCX's own puts and gets */
+    unsigned idle_polls;
+
+    ucx_table_t endpoints;
+    LIST_HEAD(, ucx_endpoint) busy_endpoints;
+
+    pthread_mutex_t memory_lock; /* memory comes and goes on another thread */
+    ucx_table_t memories;
+
+    SLIST_HEAD(, ucx_answer) spare_answers;
+    SLIST_HEAD(, ucx_answer) all_answers;
+    uint64_t refused[UCX_REFUSALS_KEPT]; /* peers' endpoints that are heard no more */
+    unsigned refusals;
+} ucx_port_t;
+
+/* One call into UCX, for all or part of an operation. */
+typedef struct ucx_piece {
+    struct ucx_endpoint *endpoint;
+    gpuproxy_operation_t *operation; /* NULL for the flush that shows we are connected */
+    ucx_header_t header;
+    uint64_t local;
+    uint64_t bytes;
+    bool by_rma;
+    bool held;          /* until all pieces before it are done */
+    bool last;          /* of its operation */
+    bool awaits_answer; /* from the target */
+    bool in_ucx;
+} ucx_piece_t;
+
+/* Operations are cut into pieces in order, and finish in order. */
+typedef struct ucx_endpoint {
+    gpuproxy_endpoint_t super;
+    LIST_ENTRY(ucx_endpoint) link;
+    bool busy;       /* it is on the port's list */
+    ucp_ep_h handle; /* NULL once closed */
+    uint64_t id;
+    LIST_HEAD(, ucx_remote) remotes;
+
+    gpuproxy_operation_t *first;
+    gpuproxy_operation_t *uncut;
+    gpuproxy_operation_t *last;
+    uint64_t bytes_cut; /* of `uncut` */
+
+    uint32_t oldest;
+    uint32_t newest; /* one past it */
+    unsigned pieces_held;
+    unsigned pieces_in_ucx;
+    uint64_t bytes_asked_for;
+    ucx_piece_t pieces[UCX_PIECES];
+} ucx_endpoint_t;
+
+typedef struct ucx_memory {
+    gpuproxy_memory_t super;
+    uint64_t id;
+    ucp_mem_h handle;
+    ucs_memory_type_t type;
+} ucx_memory_t;
+
+typedef struct ucx_remote {
+    LIST_ENTRY(ucx_remote) link; /* while it has a key */
+    ucp_rkey_h key;
+    uint64_t id;
+} ucx_remote_t;
+
+static inline gpucoll_status_t ucx_check(ucs_status_t status, const char *what)
+{
+    return status == UCS_OK ? GPUCOLL_OK
+                            : gpucoll_fail(GPUCOLL_ERR_NETWORK, "UCX could not %s: %s", what,
+                                           ucs_status_string(status));
+}
+
+/* component.c */
+extern const gpuproxy_module_t ucx_module;
+extern bool ucx_always_uses_rma;
+
+/* context.c: sets the port's context, device and flags. */
+gpucoll_status_t ucx_context_open(ucx_port_t *port, const char *device);
+
+/* port.c */
+gpucoll_status_t ucx_open(const char *device, gpuproxy_port_t **opened);
+void ucx_close(gpuproxy_port_t *super);
+bool ucx_progress(gpuproxy_port_t *super);
+bool ucx_arm(gpuproxy_port_t *super);
+
+/* memory.c */
+gpucoll_status_t ucx_register_memory(gpuproxy_port_t *super, uint64_t address, uint64_t bytes,
+                                     const gpucoll_context_t *context,
+                                     gpuproxy_memory_t **registered);
+void ucx_deregister_memory(gpuproxy_port_t *super, gpuproxy_memory_t *registered);
+gpucoll_status_t ucx_attach(gpuproxy_endpoint_t *super, gpucoll_context_t *context,
+                            const gpuproxy_key_t *key, gpuproxy_remote_t *attached);
+void ucx_detach(gpuproxy_remote_t *attached);
+void ucx_remotes_forget_keys(ucx_endpoint_t *endpoint);
+
+/* endpoint.c */
+gpucoll_status_t ucx_connect(gpuproxy_port_t *super, const void *address, size_t bytes,
+                             gpuproxy_endpoint_t **connected);
+void ucx_disconnect(gpuproxy_endpoint_t *super);
+void ucx_post(gpuproxy_endpoint_t *super, gpuproxy_operation_t *batch);
+/* Not from a callback. Returns whether anything finished. */
+bool ucx_endpoint_advance(ucx_endpoint_t *endpoint);
+/* With the latest explanation. Its operations fail when it next advances. */
+void ucx_endpoint_fail(ucx_endpoint_t *endpoint);
+
+/* pieces.c */
+void ucx_pieces_greet(ucx_endpoint_t *endpoint);
+/* Cuts and launches as many as there is room for. */
+void ucx_pieces_cut(ucx_endpoint_t *endpoint);
+/* The oldest, if it is done; it is valid until the next cut. */
+const ucx_piece_t *ucx_pieces_retire(ucx_endpoint_t *endpoint);
+void ucx_pieces_hear(ucx_port_t *port, const ucx_header_t *header, const void *data, size_t bytes);
+
+/* target.c */
+void ucx_target_serve(ucx_port_t *port, const ucx_header_t *header, const void *data, size_t bytes,
+                      ucp_ep_h origin);
+void ucx_target_close(ucx_port_t *port);
+
+#endif

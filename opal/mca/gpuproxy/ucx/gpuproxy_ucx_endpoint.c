@@ -1,0 +1,163 @@
+/* An endpoint's life, and its queue of operations. */
+#include "opal/mca/gpuproxy/ucx/gpuproxy_ucx.h"
+
+#include <stdlib.h>
+
+static ucx_port_t *port_of(const ucx_endpoint_t *endpoint)
+{
+    return (ucx_port_t *)endpoint->super.port;
+}
+
+static void set_busy(ucx_endpoint_t *endpoint, bool busy)
+{
+    if (busy && !endpoint->busy) {
+        LIST_INSERT_HEAD(&port_of(endpoint)->busy_endpoints, endpoint, link);
+    } else if (!busy && endpoint->busy) {
+        LIST_REMOVE(endpoint, link);
+    }
+    endpoint->busy = busy;
+}
+
+void ucx_endpoint_fail(ucx_endpoint_t *endpoint)
+{
+    gpuproxy_base_fail(&endpoint->super, GPUCOLL_ERR_NETWORK);
+    set_busy(endpoint, true);
+}
+
+static void on_error(void *failed, ucp_ep_h handle, ucs_status_t status)
+{
+    ucx_endpoint_t *endpoint = failed;
+
+    (void)handle;
+    ucx_check(status, endpoint->super.status == GPUCOLL_BUSY ? "connect" : "reach the peer");
+    ucx_endpoint_fail(endpoint);
+}
+
+gpucoll_status_t ucx_connect(gpuproxy_port_t *super, const void *address, size_t bytes,
+                             gpuproxy_endpoint_t **connected)
+{
+    ucx_port_t *port = (ucx_port_t *)super;
+
+    if (!ucx_is_sealed(address, bytes)) {
+        return gpucoll_fail(GPUCOLL_ERR_NETWORK, "the address is not one of ucx's");
+    }
+    ucx_endpoint_t *endpoint = calloc(1, sizeof *endpoint);
+
+    if (endpoint == NULL ||
+        ucx_table_add(&port->endpoints, endpoint, &endpoint->id) != GPUCOLL_OK) {
+        free(endpoint);
+        return gpucoll_fail_no_memory();
+    }
+    const ucp_ep_params_t parameters = {
+        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
+        .address = (const ucp_address_t *)((const char *)address + UCX_SEAL_BYTES),
+        .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+        .err_handler = {on_error, endpoint}};
+    ucp_ep_h handle;
+
+    endpoint->super.port = super;
+    endpoint->super.status = GPUCOLL_BUSY;
+    set_busy(endpoint, true);
+    if (ucx_check(ucp_ep_create(port->outbound, &parameters, &handle), "connect") == GPUCOLL_OK) {
+        endpoint->handle = handle;
+        ucx_pieces_greet(endpoint);
+    } else {
+        ucx_endpoint_fail(endpoint);
+    }
+    *connected = &endpoint->super;
+    return GPUCOLL_OK;
+}
+
+static void complete_first(ucx_endpoint_t *endpoint, gpucoll_status_t status)
+{
+    gpuproxy_operation_t *operation = endpoint->first;
+
+    endpoint->first = operation->next;
+    operation->status = status;
+    endpoint->super.port->completions++;
+}
+
+/* A forced close waits for no peer. Afterwards UCX touches no operation's memory. */
+static void close_handle(ucx_endpoint_t *endpoint)
+{
+    const ucp_request_param_t forced = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                        .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    void *request = ucp_ep_close_nbx(endpoint->handle, &forced);
+
+    endpoint->handle = NULL;
+    while (endpoint->pieces_in_ucx > 0 ||
+           (UCS_PTR_IS_PTR(request) && ucp_request_check_status(request) == UCS_INPROGRESS)) {
+        ucp_worker_progress(port_of(endpoint)->outbound);
+    }
+    if (UCS_PTR_IS_PTR(request)) {
+        ucp_request_free(request);
+    }
+    ucx_remotes_forget_keys(endpoint);
+}
+
+static void fail_operations(ucx_endpoint_t *endpoint)
+{
+    if (endpoint->handle != NULL) {
+        close_handle(endpoint);
+    }
+    while (endpoint->first != NULL) {
+        complete_first(endpoint, endpoint->super.status);
+    }
+    endpoint->uncut = NULL;
+    set_busy(endpoint, false);
+}
+
+static bool retire(ucx_endpoint_t *endpoint)
+{
+    bool any = false;
+
+    for (const ucx_piece_t *piece; (piece = ucx_pieces_retire(endpoint)) != NULL; any = true) {
+        endpoint->super.status = GPUCOLL_OK;
+        if (piece->last) {
+            complete_first(endpoint, GPUCOLL_OK);
+        }
+    }
+    return any;
+}
+
+bool ucx_endpoint_advance(ucx_endpoint_t *endpoint)
+{
+    bool any = retire(endpoint);
+
+    for (bool again = true; again && endpoint->uncut != NULL; any |= again) {
+        ucx_pieces_cut(endpoint);
+        again = retire(endpoint);
+    }
+    if (endpoint->super.status > GPUCOLL_BUSY) {
+        fail_operations(endpoint);
+        return true;
+    }
+    set_busy(endpoint, endpoint->oldest != endpoint->newest);
+    return any;
+}
+
+void ucx_post(gpuproxy_endpoint_t *super, gpuproxy_operation_t *batch)
+{
+    ucx_endpoint_t *endpoint = (ucx_endpoint_t *)super;
+
+    if (batch == NULL) {
+        return;
+    }
+    *(endpoint->first == NULL ? &endpoint->first : &endpoint->last->next) = batch;
+    endpoint->uncut = endpoint->uncut != NULL ? endpoint->uncut : batch;
+    for (endpoint->last = batch; endpoint->last->next != NULL;) {
+        endpoint->last = endpoint->last->next;
+    }
+    ucx_endpoint_advance(endpoint);
+}
+
+void ucx_disconnect(gpuproxy_endpoint_t *super)
+{
+    ucx_endpoint_t *endpoint = (ucx_endpoint_t *)super;
+
+    gpuproxy_base_fail(super, gpucoll_fail(GPUCOLL_ERR_NETWORK, "the connection was closed"));
+    fail_operations(endpoint);
+    ucx_table_remove(&port_of(endpoint)->endpoints, endpoint->id);
+    free(endpoint);
+}

@@ -1,0 +1,168 @@
+/* A port's workers: their life, their progress, and what arrives at them. */
+#include "opal/mca/gpuproxy/ucx/gpuproxy_ucx.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+/* Polling a TCP worker is a system call, and an outbound one with no work has only bad news. */
+enum { POLLS_PER_IDLE_OUTBOUND_POLL = 16 };
+
+static bool unpack(const void *packed, size_t bytes, const ucp_am_recv_param_t *arrival,
+                   ucx_header_t *header)
+{
+    if (bytes != sizeof *header || (arrival->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) {
+        return false;
+    }
+    memcpy(header, packed, sizeof *header);
+    return true;
+}
+
+static ucs_status_t on_request(void *port, const void *packed, size_t header_bytes, void *data,
+                               size_t bytes, const ucp_am_recv_param_t *arrival)
+{
+    ucx_header_t header;
+
+    if (unpack(packed, header_bytes, arrival, &header) &&
+        (arrival->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0) {
+        ucx_target_serve(port, &header, data, bytes, arrival->reply_ep);
+    }
+    return UCS_OK;
+}
+
+static ucs_status_t on_answer(void *port, const void *packed, size_t header_bytes, void *data,
+                              size_t bytes, const ucp_am_recv_param_t *arrival)
+{
+    ucx_header_t header;
+
+    if (unpack(packed, header_bytes, arrival, &header)) {
+        ucx_pieces_hear(port, &header, data, bytes);
+    }
+    return UCS_OK;
+}
+
+static gpucoll_status_t add_worker(ucx_port_t *port, ucp_am_recv_callback_t on_arrival,
+                                   ucp_worker_h *worker)
+{
+    const ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE |
+                                                          UCP_WORKER_PARAM_FIELD_EVENT_FD,
+                                            .thread_mode = UCS_THREAD_MODE_SERIALIZED,
+                                            .event_fd = port->super.event_descriptor};
+    const ucp_am_handler_param_t handler = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = UCX_MESSAGE_ID,
+        .flags = UCP_AM_FLAG_WHOLE_MSG,
+        .cb = on_arrival,
+        .arg = port};
+
+    GPUCOLL_TRY(ucx_check(ucp_worker_create(port->context, &parameters, worker), "make a worker"));
+    return ucx_check(ucp_worker_set_am_recv_handler(*worker, &handler), "set a handler");
+}
+
+static gpucoll_status_t make_address(ucx_port_t *port)
+{
+    ucp_worker_attr_t attributes = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS |
+                                                  UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS,
+                                    .address_flags = UCP_WORKER_ADDRESS_FLAG_NET_ONLY};
+
+    GPUCOLL_TRY(ucx_check(ucp_worker_query(port->inbound, &attributes), "tell its address"));
+    const size_t bytes = UCX_SEAL_BYTES + attributes.address_length;
+    char *address = malloc(bytes);
+
+    if (address != NULL) {
+        memcpy(address + UCX_SEAL_BYTES, attributes.address, attributes.address_length);
+        ucx_seal(address, bytes);
+        port->super.address = address;
+        port->super.address_bytes = bytes;
+    }
+    ucp_worker_release_address(port->inbound, attributes.address);
+    return address != NULL ? GPUCOLL_OK : gpucoll_fail_no_memory();
+}
+
+static gpucoll_status_t equip(ucx_port_t *port, const char *device)
+{
+    port->super.event_descriptor = epoll_create1(EPOLL_CLOEXEC);
+    if (port->super.event_descriptor < 0) {
+        return gpucoll_fail_system("epoll_create1");
+    }
+    GPUCOLL_TRY(ucx_context_open(port, device));
+    GPUCOLL_TRY(add_worker(port, on_request, &port->inbound));
+    GPUCOLL_TRY(add_worker(port, on_answer, &port->outbound));
+    return make_address(port);
+}
+
+gpucoll_status_t ucx_open(const char *device, gpuproxy_port_t **opened)
+{
+    ucx_port_t *port = calloc(1, sizeof *port);
+
+    if (port == NULL) {
+        return gpucoll_fail_no_memory();
+    }
+    port->super.module = &ucx_module;
+    pthread_mutex_init(&port->memory_lock, NULL);
+    ucx_table_init(&port->memories);
+    ucx_table_init(&port->endpoints);
+    const gpucoll_status_t status = equip(port, device);
+
+    if (status != GPUCOLL_OK) {
+        ucx_close(&port->super);
+        return status;
+    }
+    *opened = &port->super;
+    return GPUCOLL_OK;
+}
+
+void ucx_close(gpuproxy_port_t *super)
+{
+    ucx_port_t *port = (ucx_port_t *)super;
+
+    if (port->outbound != NULL) {
+        ucp_worker_destroy(port->outbound);
+    }
+    if (port->inbound != NULL) {
+        ucp_worker_destroy(port->inbound);
+    }
+    if (port->context != NULL) {
+        ucp_cleanup(port->context);
+    }
+    if (super->event_descriptor >= 0) {
+        close(super->event_descriptor);
+    }
+    ucx_target_close(port);
+    ucx_table_destroy(&port->endpoints);
+    ucx_table_destroy(&port->memories);
+    pthread_mutex_destroy(&port->memory_lock);
+    free((void *)super->address);
+    free(port);
+}
+
+bool ucx_progress(gpuproxy_port_t *super)
+{
+    ucx_port_t *port = (ucx_port_t *)super;
+    bool happened = ucp_worker_progress(port->inbound) != 0;
+
+    if (LIST_EMPTY(&port->busy_endpoints) &&
+        port->idle_polls++ % POLLS_PER_IDLE_OUTBOUND_POLL != 0) {
+        return happened;
+    }
+    happened |= ucp_worker_progress(port->outbound) != 0;
+    for (ucx_endpoint_t *next, *endpoint = LIST_FIRST(&port->busy_endpoints); endpoint != NULL;
+         endpoint = next) {
+        next = LIST_NEXT(endpoint, link);
+        happened |= ucx_endpoint_advance(endpoint);
+    }
+    return happened;
+}
+
+/* UCX promises events only to a worker that has been progressed until it had nothing to do. */
+bool ucx_arm(gpuproxy_port_t *super)
+{
+    ucx_port_t *port = (ucx_port_t *)super;
+
+    port->idle_polls = 0;
+    return LIST_EMPTY(&port->busy_endpoints) && ucp_worker_progress(port->outbound) == 0 &&
+           LIST_EMPTY(&port->busy_endpoints) && ucp_worker_arm(port->outbound) == UCS_OK &&
+           ucp_worker_arm(port->inbound) == UCS_OK;
+}

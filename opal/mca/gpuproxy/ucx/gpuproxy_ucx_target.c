@@ -1,0 +1,170 @@
+/*
+ * Does what peers' messages ask. One that names anything but registered host memory is refused, and
+ * so is all that follows from its endpoint, so that no notice or signal vouches for lost data.
+ */
+#include "opal/mca/gpuproxy/ucx/gpuproxy_ucx.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+/* Data is copied, so that its memory may be deregistered while UCX still sends. */
+typedef struct ucx_answer {
+    SLIST_ENTRY(ucx_answer) spare;
+    SLIST_ENTRY(ucx_answer) all;
+    ucx_port_t *port;
+    ucx_header_t header;
+    char data[UCX_PIECE_BYTES];
+} ucx_answer_t;
+
+static ucx_answer_t *take_answer(ucx_port_t *port)
+{
+    ucx_answer_t *answer = SLIST_FIRST(&port->spare_answers);
+
+    if (answer != NULL) {
+        SLIST_REMOVE_HEAD(&port->spare_answers, spare);
+    } else if ((answer = malloc(sizeof *answer)) != NULL) {
+        answer->port = port;
+        SLIST_INSERT_HEAD(&port->all_answers, answer, all);
+    }
+    return answer;
+}
+
+static void on_answered(void *request, ucs_status_t status, void *sent)
+{
+    ucx_answer_t *answer = sent;
+
+    (void)status;
+    SLIST_INSERT_HEAD(&answer->port->spare_answers, answer, spare);
+    ucp_request_free(request);
+}
+
+/* If this fails, so does the connection, and the origin learns of that. */
+static void send_answer(ucx_answer_t *answer, size_t bytes, ucp_ep_h origin)
+{
+    const ucp_request_param_t parameters = {
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                        UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FIELD_FLAGS,
+        .flags = UCP_AM_SEND_FLAG_EAGER,
+        .cb.send = on_answered,
+        .user_data = answer,
+        .memory_type = UCS_MEMORY_TYPE_HOST};
+
+    if (!UCS_PTR_IS_PTR(ucp_am_send_nbx(origin, UCX_MESSAGE_ID, &answer->header,
+                                        sizeof answer->header, answer->data, bytes, &parameters))) {
+        SLIST_INSERT_HEAD(&answer->port->spare_answers, answer, spare);
+    }
+}
+
+/* Needs the memory lock. */
+static bool may_touch(const ucx_port_t *port, const ucx_header_t *header, uint64_t bytes)
+{
+    const ucx_memory_t *memory = ucx_table_find(&port->memories, header->memory);
+
+    if (memory == NULL || memory->type != UCS_MEMORY_TYPE_HOST) {
+        return false;
+    }
+    const uint64_t offset = header->address - memory->super.key.address;
+
+    return offset <= memory->super.key.bytes && bytes <= memory->super.key.bytes - offset;
+}
+
+static bool copy(ucx_port_t *port, const ucx_header_t *header, void *to, const void *from,
+                 uint64_t bytes)
+{
+    pthread_mutex_lock(&port->memory_lock);
+    const bool allowed = may_touch(port, header, bytes);
+
+    if (allowed) {
+        memcpy(to, from, bytes);
+    }
+    pthread_mutex_unlock(&port->memory_lock);
+    return allowed;
+}
+
+static bool store_signal(ucx_port_t *port, const ucx_header_t *header)
+{
+    pthread_mutex_lock(&port->memory_lock);
+    const bool allowed =
+        header->address % sizeof(uint64_t) == 0 && may_touch(port, header, sizeof(uint64_t));
+
+    if (allowed) {
+        atomic_store_explicit((_Atomic(uint64_t) *)header->address, header->value,
+                              memory_order_release);
+    }
+    pthread_mutex_unlock(&port->memory_lock);
+    return allowed;
+}
+
+static bool answer_with(ucx_port_t *port, const ucx_header_t *header, ucx_kind_t kind,
+                        uint64_t bytes, ucp_ep_h origin)
+{
+    ucx_answer_t *answer = bytes <= UCX_PIECE_BYTES ? take_answer(port) : NULL;
+
+    if (answer == NULL) {
+        return false;
+    }
+    if (bytes > 0 && !copy(port, header, answer->data, (const void *)header->address, bytes)) {
+        SLIST_INSERT_HEAD(&port->spare_answers, answer, spare);
+        return false;
+    }
+    answer->header =
+        (ucx_header_t){.kind = kind, .ticket = header->ticket, .endpoint = header->endpoint};
+    send_answer(answer, bytes, origin);
+    return true;
+}
+
+static void deliver(ucx_port_t *port, uint64_t topic, const void *payload, size_t bytes)
+{
+    port->super.completions++;
+    gpuproxy_base_deliver((unsigned)MIN(topic, GPUPROXY_TOPICS), payload, bytes);
+}
+
+static bool obey(ucx_port_t *port, const ucx_header_t *header, const void *data, size_t bytes,
+                 ucp_ep_h origin)
+{
+    switch (header->kind) {
+    case UCX_MESSAGE:
+        deliver(port, header->value, data, bytes);
+        return true;
+    case UCX_WRITE:
+        return copy(port, header, (void *)header->address, data, bytes);
+    case UCX_WRITE_NOTICE:
+        if (bytes > 0 && !copy(port, header, (void *)header->address, data, bytes)) {
+            return false;
+        }
+        deliver(port, GPUPROXY_TOPIC_NOTICE, &(uint32_t){(uint32_t)header->value},
+                sizeof(uint32_t));
+        return true;
+    case UCX_SIGNAL:
+        return store_signal(port, header);
+    case UCX_READ:
+        return answer_with(port, header, UCX_ANSWER, header->value, origin);
+    case UCX_FLUSH:
+        return answer_with(port, header, UCX_ANSWER, 0, origin);
+    default:
+        return false;
+    }
+}
+
+void ucx_target_serve(ucx_port_t *port, const ucx_header_t *header, const void *data, size_t bytes,
+                      ucp_ep_h origin)
+{
+    for (unsigned i = 0; i < MIN(port->refusals, UCX_REFUSALS_KEPT); i++) {
+        if (port->refused[i] == header->endpoint) {
+            return;
+        }
+    }
+    if (!obey(port, header, data, bytes, origin)) {
+        port->refused[port->refusals++ % UCX_REFUSALS_KEPT] = header->endpoint;
+        answer_with(port, header, UCX_REFUSAL, 0, origin);
+    }
+}
+
+void ucx_target_close(ucx_port_t *port)
+{
+    for (ucx_answer_t *answer; (answer = SLIST_FIRST(&port->all_answers)) != NULL; free(answer)) {
+        SLIST_REMOVE_HEAD(&port->all_answers, all);
+    }
+}
