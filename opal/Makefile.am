@@ -124,6 +124,9 @@ components_mca_gpuproxy_ipc_la_SOURCES = opal/mca/gpuproxy/ipc/gpuproxy_ipc.c
 components_mca_gpuproxy_ipc_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 components_mca_gpuproxy_ipc_la_LIBADD = opal/libgpucoll.la
 
+include opal/mca/gpuproxy/base/network.am
+include opal/mca/gpuproxy/ucx/Makefile.am
+
 # Installing a component links it again, against the installed library.
 install_components = install-componentLTLIBRARIES
 $(install_components): install-libLTLIBRARIES

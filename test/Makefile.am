@@ -81,6 +81,8 @@ test_engine_suite_SOURCES = $(engine_suite_sources) $(support_sources)
 test_engine_suite_LDFLAGS = -no-install
 test_engine_suite_LDADD = opal/libgpucoll.la $(CUDA_PROGRAM_LIBS) -ldl
 
+include test/engine/network.am
+
 test_unit_schedules_SOURCES = test/unit/machine.cpp test/unit/machine.h test/unit/schedules.cpp \
     test/unit/trial.cpp test/unit/trial.h
 test_unit_schedules_CXXFLAGS = -std=c++17 $(WARNINGS)

@@ -8,6 +8,8 @@
 #include "opal/constants.h"
 #include "opal/mca/base/base.h"
 
+#include "opal/mca/gpuproxy/base/network.h"
+
 enum { LONGEST_TRANSFER = 1 << 30 };
 
 gpuproxy_parameters_t gpuproxy_parameters;
@@ -82,6 +84,7 @@ void gpuproxy_base_open(void)
 
 void gpuproxy_base_close(void)
 {
+    gpuproxy_network_stop();
     mca_base_framework_close(&opal_gpuproxy_base_framework);
 }
 

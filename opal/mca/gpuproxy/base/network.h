@@ -11,6 +11,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "opal/mca/common/gpucoll/team/topology.h"
 #include "opal/mca/gpuproxy/base/base.h"
 
 enum { GPUPROXY_MOST_PORTS = 4, GPUPROXY_CARD_BYTES = 4096 };
@@ -20,7 +21,20 @@ enum { GPUPROXY_MOST_PORTS = 4, GPUPROXY_CARD_BYTES = 4096 };
  * The first call decides, and later ones give its answer. Only inside an MPI call.
  */
 GPUCOLL_EXPORT gpucoll_status_t gpuproxy_network_start(const char *nearest_nics);
+/* On the NICs nearest to a GPU. Either argument may be NULL. */
+GPUCOLL_EXPORT gpucoll_status_t gpuproxy_network_start_near(const gpucoll_context_t *context,
+                                                            const gpucoll_topology_t *stated);
+/* Peers, endpoints and registrations end with it. Tasks stay set. */
 void gpuproxy_network_stop(void);
+
+typedef struct gpuproxy_counts {
+    unsigned connections; /* that lead from here; one that was made again counts once */
+    unsigned registrations;
+    uint64_t completions;
+} gpuproxy_counts_t;
+
+/* Without the lock. All are 0 unless the network has started. */
+GPUCOLL_EXPORT gpuproxy_counts_t gpuproxy_network_counts(void);
 
 /* The rest needs a network that has started. */
 
@@ -88,6 +102,8 @@ GPUCOLL_EXPORT const gpuproxy_memory_t *
 gpuproxy_registration_memory(const gpuproxy_registration_t *registration, unsigned channel);
 /* The thread deregisters it later. */
 GPUCOLL_EXPORT void gpuproxy_registration_release(gpuproxy_registration_t *registration);
+/* Releases it, and if nobody else uses it, no peer can reach the memory once this returns. */
+GPUCOLL_EXPORT void gpuproxy_registration_revoke(gpuproxy_registration_t *registration);
 
 /*
  * gpudirect.c: whether the NICs can read and write this GPU's memory. GPUCOLL_BUSY while the thread

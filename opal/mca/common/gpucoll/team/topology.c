@@ -2,6 +2,7 @@
 
 #include <hwloc.h>
 #include <pthread.h>
+#include <string.h>
 
 #include "opal/mca/common/gpucoll/cuda/locality.h"
 
@@ -136,21 +137,65 @@ static void discover_once(void)
     gpucoll_topology_discover(&discovered);
 }
 
+static const gpucoll_topology_t *topology_with(const gpucoll_topology_t *stated, gpucoll_pci_t gpu)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    if (stated != NULL && gpucoll_topology_find(stated, gpu) >= 0) {
+        return stated;
+    }
+    pthread_once(&once, discover_once);
+    return &discovered;
+}
+
 gpucoll_site_t gpucoll_topology_site(const gpucoll_topology_t *stated,
                                      const gpucoll_context_t *context)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     gpucoll_site_t site = {.position = {.address = gpucoll_locality_address(context->device)}};
-    const gpucoll_topology_t *topology = stated;
-
-    if (stated == NULL || gpucoll_topology_find(stated, site.position.address) < 0) {
-        pthread_once(&once, discover_once);
-        topology = &discovered;
-    }
+    const gpucoll_topology_t *topology = topology_with(stated, site.position.address);
     const int index = gpucoll_topology_find(topology, site.position.address);
 
     site = index >= 0 ? topology->gpus[index] : site;
     site.gpu = context->gpu;
     site.multicast &= has_multicast(context->device);
     return site;
+}
+
+typedef enum { SAME_SWITCH, SAME_NUMA_NODE, FAR } distance_t;
+
+static distance_t distance_between(const gpucoll_position_t *a, const gpucoll_position_t *b)
+{
+    if (a->pcie_switch != 0 && a->pcie_switch == b->pcie_switch) {
+        return SAME_SWITCH;
+    }
+    return a->numa == b->numa ? SAME_NUMA_NODE : FAR;
+}
+
+void gpucoll_topology_nics_near(const gpucoll_topology_t *stated, const gpucoll_context_t *context,
+                                char *list, size_t bytes)
+{
+    const gpucoll_pci_t address = gpucoll_locality_address(context->device);
+    const gpucoll_topology_t *topology = topology_with(stated, address);
+    const int gpu = gpucoll_topology_find(topology, address);
+    const char *names[GPUCOLL_MAX_NICS];
+    int count = 0;
+
+    for (distance_t distance = SAME_SWITCH; gpu >= 0 && count == 0 && distance <= FAR; distance++) {
+        for (int i = 0; i < topology->nic_count; i++) {
+            const gpucoll_nic_t *nic = &topology->nics[i];
+
+            if (distance_between(&nic->position, &topology->gpus[gpu].position) == distance) {
+                names[count++] = nic->name;
+            }
+        }
+    }
+    list[0] = '\0';
+    for (int i = 0; i < count; i++) {
+        const char *name = names[(gpu + i) % count];
+        const size_t length = strlen(list);
+
+        if (length + 1 + strlen(name) < bytes) {
+            snprintf(list + length, bytes - length, "%s%s", length > 0 ? "," : "", name);
+        }
+    }
 }

@@ -31,6 +31,14 @@ GPUCOLL_EXPORT void gpucoll_topology_discover(gpucoll_topology_t *topology);
 GPUCOLL_EXPORT gpucoll_site_t gpucoll_topology_site(const gpucoll_topology_t *stated,
                                                     const gpucoll_context_t *context);
 
+/*
+ * Lists, with commas, the NICs behind the GPU's PCIe switch, or else on its NUMA node, or else all.
+ * GPUs that have the same ones start at different places in the list.
+ */
+GPUCOLL_EXPORT void gpucoll_topology_nics_near(const gpucoll_topology_t *stated,
+                                               const gpucoll_context_t *context, char *list,
+                                               size_t bytes);
+
 /* Its index, or -1. */
 int gpucoll_topology_find(const gpucoll_topology_t *topology, gpucoll_pci_t address);
 

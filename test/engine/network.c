@@ -1,0 +1,372 @@
+/* The network between stand-in nodes, over whichever component is best. MPI carries the cards. */
+#include "opal/mca/gpuproxy/base/network.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include "opal/mca/common/gpucoll/engine/engine.h"
+#include "test/engine/network.h"
+
+enum { AREA_BYTES = 3 << 20, SIGNAL_AT = AREA_BYTES - sizeof(uint64_t) };
+
+/* Each rank leads to the next. */
+static struct {
+    char card[GPUPROXY_CARD_BYTES];
+    int card_bytes;
+    gpuproxy_peer_t *peer;
+    gpuproxy_endpoint_t *endpoint;
+    unsigned char *mine;  /* the previous rank writes it */
+    unsigned char *local; /* as long again, in the same registration */
+    gpuproxy_registration_t *registration;
+    gpuproxy_remote_t remote;
+} way;
+
+static atomic_uint notices;
+static atomic_uint task_runs;
+
+static void open_engine(void)
+{
+    gpucoll_engine_open();
+    if (!gpuproxy_base_has_module(true)) {
+        gpucoll_engine_close();
+        skip("no network component was built");
+    }
+}
+
+void network_open(void)
+{
+    open_engine();
+    CHECK(gpuproxy_network_start_near(NULL, NULL) == GPUCOLL_OK);
+}
+
+gpucoll_status_t network_await(const gpuproxy_registration_t *registration)
+{
+    gpucoll_status_t status;
+
+    while ((status = gpuproxy_registration_status(registration)) == GPUCOLL_BUSY) {
+        sched_yield();
+    }
+    return status;
+}
+
+static int from_next(const void *mine, int bytes, void *theirs, int room)
+{
+    MPI_Status status;
+
+    MPI_Sendrecv(mine, bytes, MPI_BYTE, (rank + size - 1) % size, 0, theirs, room, MPI_BYTE,
+                 (rank + 1) % size, 0, MPI_COMM_WORLD, &status);
+    MPI_Get_count(&status, MPI_BYTE, &bytes);
+    return bytes;
+}
+
+static void open_way(void)
+{
+    gpuproxy_key_t key;
+    size_t bytes;
+
+    network_open();
+    const void *card = gpuproxy_network_card(&bytes);
+
+    way.card_bytes = from_next(card, (int)bytes, way.card, sizeof way.card);
+    way.mine = calloc(2, AREA_BYTES);
+    way.local = way.mine + AREA_BYTES;
+    CHECK(gpuproxy_register((uint64_t)way.mine, 2 * AREA_BYTES, NULL, 0, &way.registration) ==
+          GPUCOLL_OK);
+    CHECK(network_await(way.registration) == GPUCOLL_OK);
+    from_next(&gpuproxy_registration_memory(way.registration, 0)->key, sizeof key, &key,
+              sizeof key);
+    CHECK(gpuproxy_network_counts().connections == 0);
+    gpuproxy_network_lock();
+    CHECK(gpuproxy_peer_find(way.card, way.card_bytes, &way.peer) == GPUCOLL_OK);
+    CHECK(gpuproxy_peer_endpoint(way.peer, 0, &way.endpoint) == GPUCOLL_OK);
+    CHECK(way.endpoint->port->module->attach(way.endpoint, NULL, &key, &way.remote) == GPUCOLL_OK);
+    gpuproxy_network_unlock();
+}
+
+static void close_way(void)
+{
+    gpuproxy_network_lock();
+    way.endpoint->port->module->detach(&way.remote);
+    gpuproxy_network_unlock();
+    gpucoll_engine_close();
+    free(way.mine);
+}
+
+static gpuproxy_operation_t transfer(gpuproxy_verb_t verb, uint64_t offset, uint64_t bytes)
+{
+    return (gpuproxy_operation_t){.verb = verb,
+                                  .memory = gpuproxy_registration_memory(way.registration, 0),
+                                  .local = (uint64_t)way.local + offset,
+                                  .remote = &way.remote,
+                                  .offset = offset,
+                                  .bytes = bytes};
+}
+
+/* Unless it `drives`, the caller leaves all to the proxy thread. */
+static gpucoll_status_t perform(gpuproxy_operation_t operation, bool drives)
+{
+    gpuproxy_network_hold_busy();
+    gpuproxy_network_lock();
+    gpuproxy_base_post(way.endpoint, &operation);
+    while (operation.status == GPUCOLL_BUSY) {
+        gpuproxy_network_unlock();
+        if (!drives || !gpuproxy_network_progress()) {
+            sched_yield();
+        }
+        gpuproxy_network_lock();
+    }
+    gpuproxy_network_unlock();
+    gpuproxy_network_let_rest();
+    return operation.status;
+}
+
+static gpucoll_status_t flush(void)
+{
+    return perform((gpuproxy_operation_t){.verb = GPUPROXY_FLUSH}, true);
+}
+
+static void count_notice(const void *payload, size_t bytes)
+{
+    (void)payload;
+    notices += bytes == sizeof(uint32_t);
+}
+
+static void put_and_get_back(uint64_t offset, uint64_t bytes, uint64_t seed, bool drives)
+{
+    uint64_t state = seed;
+
+    for (uint64_t i = 0; i < bytes; i++) {
+        way.local[offset + i] = (unsigned char)draw(&state);
+    }
+    CHECK(perform(transfer(GPUPROXY_PUT_NOTICE, offset, bytes), drives) == GPUCOLL_OK);
+    CHECK(flush() == GPUCOLL_OK);
+    memset(way.local + offset, 0, bytes);
+    CHECK(perform(transfer(GPUPROXY_GET, offset, bytes), drives) == GPUCOLL_OK);
+    for (uint64_t i = 0; i < bytes; i++) {
+        CHECK(way.local[offset + i] == (unsigned char)draw(&seed));
+    }
+}
+
+static void await_notices(unsigned count)
+{
+    while (notices < count) {
+        sleep_ms(1);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    CHECK(atomic_exchange(&notices, 0) == count);
+}
+
+/* The second round is after a stop. */
+TEST(network_moves_data, WITHOUT_CUDA)
+{
+    enum { TRANSFERS = 12 };
+    uint64_t state = seed_of_the_case() + rank;
+
+    gpuproxy_base_subscribe(GPUPROXY_TOPIC_NOTICE, count_notice);
+    for (int round = 0; round < 2; round++) {
+        open_way();
+        for (int i = 0; i < TRANSFERS; i++) {
+            const int bytes = 1 + draw_below(&state, AREA_BYTES >> i * 2 % 20);
+
+            put_and_get_back(draw_below(&state, AREA_BYTES - bytes + 1), bytes, draw(&state),
+                             i % 2 == 0);
+        }
+        await_notices(TRANSFERS);
+        const gpuproxy_counts_t counts = gpuproxy_network_counts();
+
+        CHECK(counts.connections == 1 && counts.registrations == 1 &&
+              counts.completions >= 3 * TRANSFERS);
+        close_way();
+        CHECK(gpuproxy_network_counts().completions == 0);
+    }
+    CHECK(cuDeviceGetCount(&(int){0}) == CUDA_ERROR_NOT_INITIALIZED);
+}
+
+enum { WORKERS = 3, WORKERS_TRANSFERS = 20 };
+
+static void *work(void *index)
+{
+    const uint64_t share = AREA_BYTES / WORKERS;
+    uint64_t state = seed_of_the_case() + (uint64_t)index;
+
+    for (int i = 0; i < WORKERS_TRANSFERS; i++) {
+        gpuproxy_registration_t *registration;
+
+        CHECK(gpuproxy_register((uint64_t)&state, sizeof state, NULL, 0, &registration) ==
+              GPUCOLL_OK);
+        put_and_get_back((uint64_t)index * share, 1 + draw_below(&state, 50000), draw(&state),
+                         i % 3 != 0);
+        CHECK(i % 4 < 2 || network_await(registration) == GPUCOLL_OK);
+        (i % 2 == 0 ? gpuproxy_registration_release : gpuproxy_registration_revoke)(registration);
+    }
+    return NULL;
+}
+
+TEST(network_is_shared_by_threads, WITHOUT_CUDA)
+{
+    pthread_t workers[WORKERS];
+
+    gpuproxy_base_subscribe(GPUPROXY_TOPIC_NOTICE, count_notice);
+    open_way();
+    for (uintptr_t i = 0; i < WORKERS; i++) {
+        CHECK(pthread_create(&workers[i], NULL, work, (void *)i) == 0);
+    }
+    for (int i = 0; i < WORKERS; i++) {
+        pthread_join(workers[i], NULL);
+    }
+    await_notices(WORKERS * WORKERS_TRANSFERS);
+    while (gpuproxy_network_counts().registrations > 1) {
+        sleep_ms(1);
+    }
+    close_way();
+}
+
+TEST(network_answers_while_the_program_computes, WITHOUT_CUDA)
+{
+    open_way();
+    if (rank == 0) {
+        gpuproxy_operation_t signal = transfer(GPUPROXY_SIGNAL, SIGNAL_AT, 0);
+
+        sleep_ms(50);
+        put_and_get_back(0, 100000, 1, true);
+        signal.value = 7;
+        CHECK(perform(signal, false) == GPUCOLL_OK && flush() == GPUCOLL_OK);
+    }
+    while (rank == 1 && *(_Atomic(uint64_t) *)(way.mine + SIGNAL_AT) != 7) {
+        sleep_ms(1);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    close_way();
+}
+
+static _Thread_local unsigned task_runs_here;
+
+static bool count_task(void)
+{
+    task_runs++;
+    task_runs_here++;
+    return false;
+}
+
+static void await_stillness(void)
+{
+    do {
+        task_runs = 0;
+        for (int i = 0; i < 100; i++) {
+            MPI_Iprobe(MPI_ANY_SOURCE, 1, MPI_COMM_WORLD, &(int){0}, MPI_STATUS_IGNORE);
+            sleep_ms(1);
+        }
+    } while (task_runs > 0);
+}
+
+TEST(network_is_polled_only_while_busy, WITHOUT_CUDA)
+{
+    open_way();
+    CHECK(flush() == GPUCOLL_OK);
+    gpuproxy_network_set_task(GPUPROXY_TOPIC_FLOWS, count_task);
+    await_stillness();
+    CHECK(task_runs_here == 0);
+    gpuproxy_network_hold_busy();
+    gpuproxy_network_hold_busy();
+    gpuproxy_network_let_rest();
+    while (task_runs < 1000) {
+        sleep_ms(1);
+    }
+    while (task_runs_here < 100) {
+        MPI_Iprobe(MPI_ANY_SOURCE, 1, MPI_COMM_WORLD, &(int){0}, MPI_STATUS_IGNORE);
+    }
+    gpuproxy_network_let_rest();
+    await_stillness();
+    MPI_Barrier(MPI_COMM_WORLD);
+    close_way();
+}
+
+/* The first failure is of a working connection, and the second of one that nobody accepts. */
+TEST(network_names_a_lost_peer, WITHOUT_CUDA)
+{
+    open_way();
+    CHECK(flush() == GPUCOLL_OK);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 1) {
+        close_way();
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int attempt = 0; rank == 0 && attempt < 2; attempt++) {
+        const gpuproxy_endpoint_t *failed = way.endpoint;
+
+        CHECK(perform((gpuproxy_operation_t){.verb = GPUPROXY_SEND}, true) != GPUCOLL_OK ||
+              flush() != GPUCOLL_OK);
+        CHECK(gpuproxy_network_counts().connections == 1);
+        gpuproxy_network_lock();
+        CHECK(gpuproxy_peer_fail(way.peer, 1, 0, failed->explanation) == GPUCOLL_ERR_NETWORK);
+        printf("%s\n", gpucoll_explanation());
+        CHECK(gpuproxy_peer_endpoint(way.peer, 0, &way.endpoint) == GPUCOLL_OK);
+        CHECK(way.endpoint != failed && failed->status == GPUCOLL_ERR_NETWORK);
+        gpuproxy_network_unlock();
+    }
+    if (rank == 0) {
+        close_way();
+    }
+}
+
+TEST(network_revokes_memory, WITHOUT_CUDA)
+{
+    open_way();
+    if (rank == 1) {
+        gpuproxy_registration_revoke(way.registration);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 0) {
+        way.local[0] = 1;
+        CHECK(perform(transfer(GPUPROXY_PUT, 0, 1), true) != GPUCOLL_OK || flush() != GPUCOLL_OK);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    CHECK(way.mine[0] == 0);
+    close_way();
+}
+
+TEST(network_checks_cards, WITHOUT_CUDA)
+{
+    gpuproxy_peer_t *peer;
+    gpuproxy_endpoint_t *endpoint;
+
+    open_way();
+    gpuproxy_network_lock();
+    CHECK(gpuproxy_peer_find(way.card, way.card_bytes, &peer) == GPUCOLL_OK && peer == way.peer);
+    for (int bytes = 0; bytes <= GPUPROXY_CARD_BYTES; bytes++) {
+        CHECK(bytes == way.card_bytes ||
+              gpuproxy_peer_find(way.card, bytes, &peer) == GPUCOLL_ERR_NETWORK);
+    }
+    char *component = memmem(way.card, way.card_bytes, way.endpoint->port->module->name, 3);
+
+    component[0] = 'X';
+    CHECK(gpuproxy_peer_find(way.card, way.card_bytes, &peer) == GPUCOLL_ERR_NETWORK);
+    printf("%s\n", gpucoll_explanation());
+    component[0] = way.endpoint->port->module->name[0];
+    for (char *damaged = way.card; damaged < way.card + 3 * sizeof(uint32_t); damaged++) {
+        *damaged ^= 0x10;
+        CHECK(gpuproxy_peer_find(way.card, way.card_bytes, &peer) == GPUCOLL_ERR_NETWORK);
+        *damaged ^= 0x10;
+    }
+    way.card[way.card_bytes - way.endpoint->port->address_bytes] ^= 1;
+    CHECK(gpuproxy_peer_find(way.card, way.card_bytes, &peer) == GPUCOLL_OK && peer != way.peer);
+    CHECK(gpuproxy_peer_endpoint(peer, 0, &endpoint) > GPUCOLL_BUSY);
+    gpuproxy_network_unlock();
+    CHECK(flush() == GPUCOLL_OK);
+    MPI_Barrier(MPI_COMM_WORLD);
+    close_way();
+}
+
+/* The case says which of the two it expects. */
+TEST(network_tries_its_nics, WITHOUT_CUDA)
+{
+    open_engine();
+    if (gpuproxy_network_start("absent0,absent1") == GPUCOLL_OK) {
+        printf("started on %s\n", gpuproxy_network_port(0)->device);
+    } else {
+        gpucoll_explain("something else");
+        CHECK(gpuproxy_network_start("") == GPUCOLL_ERR_NETWORK);
+        printf("%s\n", gpucoll_explanation());
+    }
+    gpucoll_engine_close();
+}
