@@ -126,6 +126,7 @@ components_mca_gpuproxy_ipc_la_LIBADD = opal/libgpucoll.la
 
 include opal/mca/gpuproxy/base/network.am
 include opal/mca/gpuproxy/ucx/Makefile.am
+include opal/mca/gpuproxy/verbs/Makefile.am
 
 # Installing a component links it again, against the installed library.
 install_components = install-componentLTLIBRARIES

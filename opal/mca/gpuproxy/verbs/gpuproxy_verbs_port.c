@@ -1,0 +1,255 @@
+/* A port: its completion queue, its clock, and the descriptor that stands for both. */
+#include "opal/mca/gpuproxy/verbs/gpuproxy_verbs.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/param.h>
+#include <sys/timerfd.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    FULL_ENDPOINTS = 64, /* that the completion queue has room for */
+    OTHER_COMPLETIONS = VERBS_RECEIVES + 2 * VERBS_DATAGRAMS,
+};
+
+static gpucoll_status_t create_queue(verbs_port_t *port)
+{
+    const int entries = MIN(FULL_ENDPOINTS * verbs_parameters.queue_depth + OTHER_COMPLETIONS,
+                            port->most_completions);
+
+    port->domain = ibv_alloc_pd(port->context);
+    if (port->domain == NULL) {
+        return verbs_fail_call(port, "ibv_alloc_pd");
+    }
+    port->channel = ibv_create_comp_channel(port->context);
+    if (port->channel == NULL) {
+        return verbs_fail_call(port, "ibv_create_comp_channel");
+    }
+    port->cq = ibv_create_cq(port->context, entries, NULL, port->channel, 0);
+    port->room = entries - OTHER_COMPLETIONS;
+    return port->cq != NULL ? GPUCOLL_OK : verbs_fail_call(port, "ibv_create_cq");
+}
+
+static gpucoll_status_t watch(const verbs_port_t *port, int descriptor)
+{
+    if (fcntl(descriptor, F_SETFL, O_NONBLOCK) != 0 ||
+        epoll_ctl(port->super.event_descriptor, EPOLL_CTL_ADD, descriptor,
+                  &(struct epoll_event){.events = EPOLLIN}) != 0) {
+        return gpucoll_fail_system("watching a descriptor");
+    }
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t create_descriptor(verbs_port_t *port)
+{
+    port->super.event_descriptor = epoll_create1(EPOLL_CLOEXEC);
+    port->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    if (port->super.event_descriptor < 0 || port->timer < 0) {
+        return gpucoll_fail_system("making a descriptor");
+    }
+    GPUCOLL_TRY(watch(port, port->timer));
+    GPUCOLL_TRY(watch(port, port->channel->fd));
+    return watch(port, port->context->async_fd);
+}
+
+static gpucoll_status_t set_up(verbs_port_t *port, const char *device)
+{
+    GPUCOLL_TRY(verbs_parameters_check());
+    GPUCOLL_TRY(verbs_device_open(port, device));
+    GPUCOLL_TRY(create_queue(port));
+    GPUCOLL_TRY(create_descriptor(port));
+    GPUCOLL_TRY(verbs_inbounds_open(port));
+    return verbs_datagrams_open(port);
+}
+
+gpucoll_status_t verbs_open(const char *device, gpuproxy_port_t **opened)
+{
+    verbs_port_t *port = malloc(sizeof *port);
+
+    if (port == NULL) {
+        return gpucoll_fail_no_memory();
+    }
+    *port = (verbs_port_t){.super = {.module = &verbs_module,
+                                     .address = &port->address,
+                                     .address_bytes = sizeof port->address,
+                                     .event_descriptor = -1,
+                                     .rdma = true,
+                                     .takes_gpu_memory = true,
+                                     .lands_whole_words = true},
+                           .timer = -1};
+    TAILQ_INIT(&port->starved);
+    const gpucoll_status_t status = set_up(port, device);
+
+    if (status != GPUCOLL_OK) {
+        verbs_close(&port->super);
+        return status;
+    }
+    *opened = &port->super;
+    return GPUCOLL_OK;
+}
+
+/* That one, and all that were closed before it. */
+static void free_closed(verbs_endpoint_t *endpoint)
+{
+    for (verbs_endpoint_t *next; endpoint != NULL; endpoint = next) {
+        next = LIST_NEXT(endpoint, link);
+        LIST_REMOVE(endpoint, link);
+        free(endpoint);
+    }
+}
+
+void verbs_close(gpuproxy_port_t *super)
+{
+    verbs_port_t *port = (verbs_port_t *)super;
+
+    verbs_datagrams_close(port);
+    verbs_inbounds_close(port);
+    free_closed(LIST_FIRST(&port->closed));
+    if (port->timer >= 0) {
+        close(port->timer);
+    }
+    if (super->event_descriptor >= 0) {
+        close(super->event_descriptor);
+    }
+    if (port->cq != NULL) {
+        ibv_destroy_cq(port->cq);
+    }
+    if (port->channel != NULL) {
+        ibv_destroy_comp_channel(port->channel);
+    }
+    if (port->domain != NULL) {
+        ibv_dealloc_pd(port->domain);
+    }
+    if (port->context != NULL) {
+        ibv_close_device(port->context);
+    }
+    free(port);
+}
+
+static uint64_t now_ms(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+/* The timer only wakes a sleeper; progress goes by the clock. 0 stops both. */
+static void set_next_tick(verbs_port_t *port, uint64_t ms)
+{
+    const struct itimerspec when = {.it_value = {(time_t)(ms / 1000), (long)(ms % 1000) * 1000000}};
+
+    port->next_tick_ms = ms;
+    timerfd_settime(port->timer, TFD_TIMER_ABSTIME, &when, NULL);
+}
+
+void verbs_port_start_ticking(verbs_port_t *port)
+{
+    if (port->next_tick_ms == 0) {
+        set_next_tick(port, now_ms() + VERBS_TICK_MS);
+    }
+}
+
+/* Returns whether it was time. */
+static bool tick(verbs_port_t *port)
+{
+    if (port->next_tick_ms == 0 || now_ms() < port->next_tick_ms) {
+        return false;
+    }
+    verbs_inbounds_tick(port);
+    verbs_endpoints_tick(port);
+    const bool idle = LIST_EMPTY(&port->connecting) && LIST_EMPTY(&port->leaving);
+
+    set_next_tick(port, idle ? 0 : now_ms() + VERBS_TICK_MS);
+    return true;
+}
+
+static void fail_endpoints(verbs_port_t *port, const char *cause)
+{
+    verbs_endpoint_t *endpoint;
+
+    while (!LIST_EMPTY(&port->connecting)) {
+        gpucoll_explain("%s has failed: %s", port->super.device, cause);
+        verbs_endpoint_fail(LIST_FIRST(&port->connecting), GPUCOLL_ERR_NETWORK);
+    }
+    LIST_FOREACH (endpoint, &port->settled, link) {
+        gpucoll_explain("%s has failed: %s", port->super.device, cause);
+        verbs_endpoint_fail(endpoint, GPUCOLL_ERR_NETWORK);
+    }
+}
+
+static void poll_queue(verbs_port_t *port)
+{
+    const int count = ibv_poll_cq(port->cq, VERBS_POLL - port->held, port->polled + port->held);
+
+    if (count < 0) {
+        fail_endpoints(port, "its completion queue cannot be polled");
+    } else {
+        port->held += count;
+    }
+}
+
+bool verbs_progress(gpuproxy_port_t *super)
+{
+    verbs_port_t *port = (verbs_port_t *)super;
+    const uint64_t stale_requests = port->stale_requests;
+    verbs_endpoint_t *closed = LIST_FIRST(&port->closed);
+
+    poll_queue(port);
+    const int count = port->held;
+
+    port->held = 0;
+    super->completions += count;
+    for (int i = 0; i < count; i++) {
+        verbs_ticket_t *ticket = (verbs_ticket_t *)port->polled[i].wr_id;
+
+        ticket->complete(port, ticket, &port->polled[i]);
+    }
+    if (count == VERBS_POLL) {
+        return true;
+    }
+    /* The queue was empty, so what was destroyed before this call has left nothing in it. */
+    free_closed(closed);
+    if (stale_requests > 0) {
+        port->stale_requests -= stale_requests;
+        port->room += stale_requests;
+        verbs_feed_starved(port);
+    }
+    return tick(port) || count > 0;
+}
+
+/* Whatever befalls a single queue pair shows in its sender's completions. */
+static bool take_device_events(verbs_port_t *port)
+{
+    struct ibv_async_event event;
+    bool failed = false;
+
+    while (ibv_get_async_event(port->context, &event) == 0) {
+        ibv_ack_async_event(&event);
+        if (event.event_type == IBV_EVENT_DEVICE_FATAL || event.event_type == IBV_EVENT_CQ_ERR ||
+            event.event_type == IBV_EVENT_SRQ_ERR) {
+            fail_endpoints(port, ibv_event_type_str(event.event_type));
+            failed = true;
+        }
+    }
+    return failed;
+}
+
+/* A completion from before the request for an event raises none, so the queue is polled after. */
+bool verbs_arm(gpuproxy_port_t *super)
+{
+    verbs_port_t *port = (verbs_port_t *)super;
+    struct ibv_cq *cq;
+    void *unused;
+
+    while (ibv_get_cq_event(port->channel, &cq, &unused) == 0) {
+        ibv_ack_cq_events(cq, 1);
+    }
+    if (take_device_events(port) || ibv_req_notify_cq(port->cq, 0) != 0) {
+        return false;
+    }
+    poll_queue(port);
+    return port->held == 0 && port->stale_requests == 0;
+}
