@@ -11,7 +11,13 @@ NVCC_FLAGS += -Werror=all-warnings
 endif
 
 AM_CPPFLAGS = -I$(top_srcdir) $(CUDA_CPPFLAGS) $(OMPI_CPPFLAGS) -idirafter $(top_srcdir)/config/shims
-AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden $(WARNINGS) -Wstrict-prototypes
+PLAIN_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden $(WARNINGS) -Wstrict-prototypes
+AM_CFLAGS = $(PLAIN_CFLAGS) $(SANITIZER)
+
+# For host code alone: the simulator stands for a GPU, and preloads get into mpirun too.
+if TSAN
+SANITIZER = -fsanitize=thread -Wno-tsan
+endif
 
 # Threads and attribute callbacks outlive a component's closing, so our code stays mapped. Symbols
 # bind lazily, so that under another Open MPI the component gets far enough to say so.

@@ -21,6 +21,7 @@ test_sim_libcuda_la_SOURCES = $(sim_sources)
 test_sim_libcuda_la_CPPFLAGS = -I$(top_srcdir) $(CUDA_CPPFLAGS)
 test_sim_libcuda_la_CXXFLAGS = -std=c++17 -pthread -fvisibility=hidden $(WARNINGS)
 test_sim_libcuda_la_LDFLAGS = -rpath /nowhere -version-number 1 -Wl,-Bsymbolic -Wl,-z,nodelete
+test_sim_libcuda_la_LIBADD = -ldl
 
 noinst_LTLIBRARIES += test/sim/libnvidia-ml.la
 test_sim_libnvidia_ml_la_SOURCES = test/sim/nvml/nvml.cpp
@@ -85,17 +86,19 @@ include test/engine/network.am
 
 test_unit_schedules_SOURCES = test/unit/machine.cpp test/unit/machine.h test/unit/schedules.cpp \
     test/unit/trial.cpp test/unit/trial.h
-test_unit_schedules_CXXFLAGS = -std=c++17 $(WARNINGS)
+test_unit_schedules_CXXFLAGS = -std=c++17 $(WARNINGS) $(SANITIZER)
 test_unit_schedules_LDADD = opal/libplan.la
 
 check_LTLIBRARIES = test/preload/fake_hostname.la test/preload/other_release.la
 test_preload_fake_hostname_la_SOURCES = test/preload/fake_hostname.c
+test_preload_fake_hostname_la_CFLAGS = $(PLAIN_CFLAGS)
 test_preload_fake_hostname_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 test_preload_other_release_la_SOURCES = test/preload/other_release.c
+test_preload_other_release_la_CFLAGS = $(PLAIN_CFLAGS)
 test_preload_other_release_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 
-EXTRA_DIST += test/case.py test/cases test/fake-node test/run.py test/site.conf test/topologies \
-    test/unit/ptx_scopes.py test/unit/tools.py
+EXTRA_DIST += test/case.py test/cases test/fake-node test/guest test/run.py test/site.conf \
+    test/topologies test/tsan.supp test/unit/ptx_scopes.py test/unit/tools.py
 
 .PHONY: test-programs
 test-programs: env.sh $(check_PROGRAMS) $(check_LTLIBRARIES) $(check_DATA)

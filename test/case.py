@@ -18,8 +18,11 @@ class Case:
     shows: tuple = ()  # regular expressions
     once: tuple = ()
     never: tuple = ()
-    needs: tuple = ()  # of: simulator, gpu, switch, root, sessions, fortran, alone (no other case)
+    # Of: simulator, gpu, switch, root, sessions, fortran, ucx, verbs, alone (no other case)
+    needs: tuple = ()
     nodes: str = ""  # stand-in nodes, as for --host
+    guest: bool = False  # it runs in test/guest, where nodes are joined by verbs on soft-RoCE
+    threads: bool = False  # its host threads matter, so it runs under ThreadSanitizer too
     status: int = 0
 
 
@@ -40,6 +43,8 @@ STRICT = {"strict": 1}
 OWN_GPUS = {"GPUCOLL_SIM_DEVICES": 8}
 SLOW_LINKS = {"tuning_file": "{source}/test/topologies/slow-links.tuning"}
 SIMULATOR = ("simulator",)
+# For cases in the guest. With the mock, its NICs take the simulated GPU's memory.
+GPUDIRECT = {"LD_PRELOAD": "{build}/test/preload/.libs/mock_verbs.so"}
 SILENT = (r"(?i)gpucoll", r"(?i)cuda")
 PATHS = [("direct", "ll"), ("direct", "simple")]
 PATHS += [(a, p) for p in ("ll", "simple", "ll128") for a in ("ring", "tree")]

@@ -9,6 +9,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,6 +19,7 @@ SECONDS_FOR_A_CASE = 240
 # Open MPI 4.1's mpirun now and then garbles a help message, and says so. Such a run is repeated.
 LOST_MESSAGE = r"ORTE_ERROR_LOG.*show_help"
 RETRIES = 3
+RACE = "ThreadSanitizer"
 
 
 def parse_arguments():
@@ -27,6 +29,7 @@ def parse_arguments():
     parser.add_argument("--jobs", type=int, default=max(2, os.cpu_count() // 4))
     parser.add_argument("--wrap", default="", help="a command to put before each rank's program")
     parser.add_argument("--timeout", type=int, default=SECONDS_FOR_A_CASE)
+    parser.add_argument("--threads", action="store_true", help="only cases whose threads matter")
     return parser.parse_args()
 
 
@@ -38,11 +41,70 @@ def build_environment(build):
     return dict(line.split("=", 1) for line in listing.split("\0") if line)
 
 
+class Guest:
+    """A shell in one emulated machine, which boots for the first case and serves all."""
+
+    SCRIPT = SOURCE / "test/guest"
+    END = "the case ended with "
+    SECONDS_TO_BOOT = 240
+    SLOWNESS = 3
+    # Open MPI's own traffic keeps off the RDMA devices.
+    ENVIRONMENT = (
+        ("OMPI_MCA_gpuproxy", "ipc,verbs"),
+        ("OMPI_MCA_pml", "ob1"),
+        ("OMPI_MCA_btl", "self,vader,tcp"),
+    )
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.shell = None
+
+    def can_boot(self):
+        return subprocess.call([self.SCRIPT, "--check"], stderr=subprocess.DEVNULL) == 0
+
+    def execute(self, command, environment, seconds):
+        self.shell = self.shell or subprocess.Popen(
+            [self.SCRIPT, "bash"],
+            cwd=self.folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        )
+        settings = [f"{name}={value}" for name, value in (*self.ENVIRONMENT, *environment.items())]
+        line = f'env -i {shlex.join(settings)} TMPDIR="$(mktemp -d)" {shlex.join(command)}'
+        watchdog = threading.Timer(seconds + self.SECONDS_TO_BOOT, self.shell.terminate)
+        watchdog.start()
+        try:
+            script = f"timeout -k 5 {seconds} {line} </dev/null; echo {self.END}$?"
+            print(script, file=self.shell.stdin, flush=True)
+            return self.read_outcome()
+        finally:
+            watchdog.cancel()
+
+    def read_outcome(self):
+        output = ""
+        for line in self.shell.stdout:
+            text, ended, status = line.partition(self.END)
+            output += text
+            if ended:
+                return "a timeout" if int(status) == 124 else int(status), output
+        self.stop()
+        return "the guest's stopping", output
+
+    def stop(self):
+        if self.shell:
+            self.shell.terminate()
+            self.shell.communicate()
+            self.shell = None
+
+
 class Runner:
     def __init__(self, arguments):
         self.arguments = arguments
         self.build = arguments.build.resolve()
         self.environment = build_environment(self.build)
+        self.environment.pop("TMPDIR", None)  # each case gets its own
         version = subprocess.check_output(["mpirun", "--version"], env=self.environment, text=True)
         self.major = int(re.search(r"(\d+)\.\d+", version).group(1))
         self.simulated = "test/sim" in self.environment.get("LD_LIBRARY_PATH", "")
@@ -53,6 +115,11 @@ class Runner:
         self.has |= {"root"} if os.geteuid() == 0 else set()
         self.has |= {"sessions"} if self.major >= 5 else set()
         self.has |= {"fortran"} if (self.build / "test/mpi/modern_fortran").exists() else set()
+        built = self.build.glob("components/.libs/mca_gpuproxy_*.so")
+        self.has |= {file.stem.removeprefix("mca_gpuproxy_") for file in built}
+        self.guest = Guest(self.build)
+        if self.simulated and "verbs" in self.has and self.guest.can_boot():
+            self.has.add("guest")
 
     def fast_paths(self):
         """A switch counts if three ranks would each have a GPU on it."""
@@ -80,10 +147,11 @@ class Runner:
             command += [":", *start] if word == ":" else [word]
         return command
 
-    def environment_for(self, case, scratch):
-        environment = dict(self.environment, TMPDIR=scratch, OMPI_MCA_mpi_yield_when_idle="1")
+    def environment_for(self, case):
+        environment = dict(self.environment, OMPI_MCA_mpi_yield_when_idle="1")
         environment["OMPI_MCA_btl_tcp_disable_family"] = "6"
         environment["FAKE_HOSTNAME_LIBRARY"] = f"{self.build}/test/preload/.libs/fake_hostname.so"
+        environment["TSAN_OPTIONS"] = f"halt_on_error=1 suppressions={SOURCE}/test/tsan.supp"
         if len(self.gpus) > 1:
             # A case gets no more real GPUs than it would simulated ones.
             count = case.environment.get("GPUCOLL_SIM_DEVICES", 1)
@@ -94,6 +162,9 @@ class Runner:
         return environment
 
     def execute(self, case):
+        if case.guest:
+            seconds = self.arguments.timeout * Guest.SLOWNESS
+            return self.guest.execute(self.command(case), self.environment_for(case), seconds)
         with (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
             tempfile.TemporaryFile("w+", errors="replace") as log,
@@ -101,7 +172,7 @@ class Runner:
             process = subprocess.Popen(
                 self.command(case),
                 cwd=self.build,
-                env=self.environment_for(case, scratch),
+                env={"TMPDIR": scratch} | self.environment_for(case),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -116,8 +187,8 @@ class Runner:
             return status, log.read()
 
     def run(self, case):
-        missing = {*case.needs, *({case.settings.get("protocol")} & {"ll128"})} - self.has
-        if missing:
+        needs = {*case.needs, *({case.settings.get("protocol")} & {"ll128"})}
+        if missing := (needs | {"guest"} if case.guest else needs) - self.has:
             print(f"skip  {case.name} (needs {', '.join(missing)})", flush=True)
             return "skipped"
         start = time.monotonic()
@@ -131,7 +202,7 @@ class Runner:
         faults = [f"ended with {status}"] if status != case.status else []
         faults += [f"lacks {p}" for p in case.shows if not re.search(p, output)]
         faults += [f"has not once {p}" for p in case.once if len(re.findall(p, output)) != 1]
-        faults += [f"has {p}" for p in case.never if re.search(p, output)]
+        faults += [f"has {p}" for p in (*case.never, RACE) if re.search(p, output)]
         details = (
             "".join(f"\n      {fault}" for fault in faults) + f"\n{output[-3000:]}"
             if faults
@@ -148,13 +219,18 @@ def main():
     files = sorted(SOURCE.glob("test/cases/*.py"))
     cases = [case for file in files for case in runpy.run_path(str(file))["CASES"]]
     chosen = [case for case in cases if re.search(arguments.pattern, case.name)]
+    chosen = [case for case in chosen if case.threads or not arguments.threads]
     if not chosen:
         sys.exit(f"no case matches {arguments.pattern}")
     print("Testing on the", "simulator" if runner.simulated else "GPU", flush=True)
     alone = [case for case in chosen if "alone" in case.needs and not runner.simulated]
+    alone += [case for case in chosen if case.guest and case not in alone]
     with ThreadPoolExecutor(arguments.jobs) as pool:
         outcomes = list(pool.map(runner.run, [case for case in chosen if case not in alone]))
-    outcomes += [runner.run(case) for case in alone]
+    try:
+        outcomes += [runner.run(case) for case in alone]
+    finally:
+        runner.guest.stop()
     counts = [f"{outcomes.count(kind)} {kind}" for kind in ("passed", "failed", "skipped")]
     print(", ".join(counts if "skipped" in outcomes else counts[:2]))
     return int("failed" in outcomes)

@@ -8,7 +8,7 @@ QUIET = (r"UCX +(WARN|ERROR)",)
 
 
 def network(names, suffix="", environment=(), **options):
-    options = {"ranks": 2, "nodes": PAIR, "never": QUIET, **options}
+    options = {"ranks": 2, "nodes": PAIR, "never": QUIET, "threads": True, **options}
     return Case(
         names.split()[0] + suffix,
         f"{ENGINE} {names}",

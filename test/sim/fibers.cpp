@@ -2,13 +2,13 @@
  * Runs a grid on the calling stream's thread. Each GPU thread is a fiber, which gives way at
  * barriers and in spins. One block is resident for each SM; the rest wait their turn, as on a GPU.
  */
-#undef _FORTIFY_SOURCE // NOLINT(bugprone-reserved-identifier): its longjmp refuses other stacks
-
 #include "test/sim/sim.h"
 
 #include <algorithm>
 #include <array>
 #include <csetjmp>
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
 #include <sched.h>
 #include <thread>
 #include <ucontext.h>
@@ -60,11 +60,15 @@ struct Grid {
 
 thread_local Grid *grid __attribute__((tls_model("initial-exec")));
 
+/* The C library's own, since the fortified one and ThreadSanitizer's refuse other stacks. */
+const auto jump = reinterpret_cast<decltype(&_longjmp)>(
+    dlsym(dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD), "_longjmp"));
+
 /* swapcontext would make a system call each time, so it only starts a fiber. */
 __attribute__((noinline)) void switch_stacks(jmp_buf from, jmp_buf to)
 {
     if (_setjmp(from) == 0) {
-        _longjmp(to, 1);
+        jump(to, 1);
     }
 }
 
