@@ -100,6 +100,8 @@ test_preload_other_release_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 EXTRA_DIST += test/case.py test/cases test/fake-node test/guest test/run.py test/site.conf \
     test/topologies test/tsan.supp test/unit/ptx_scopes.py test/unit/tools.py
 
+include test/transport/Makefile.am
+
 .PHONY: test-programs
 test-programs: env.sh $(check_PROGRAMS) $(check_LTLIBRARIES) $(check_DATA)
 

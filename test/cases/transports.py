@@ -1,0 +1,127 @@
+"""One conformance suite for every gpuproxy component."""
+
+from case import ENGINE, GPUDIRECT, Case
+
+TRANSFERS = (
+    "puts_and_gets long_transfers notices_follow_their_bytes signals_follow_puts "
+    "flush_waits_for_landing messages_keep_their_order long_mixed_batch "
+    "whole_words_land_as_promised gpu_memory_where_it_is_taken registering_runs_beside_transfers"
+)
+CONNECTIONS = (
+    "connecting_is_one_sided port_reaches_itself many_endpoints_at_once descriptor_wakes_a_sleeper "
+    "closing_leaves_no_descriptors disconnecting_fails_what_is_pending"
+)
+FAULTS = (
+    "bad_addresses bad_keys bad_lengths_and_topics target_drops_unknown_topics "
+    "failed_registration refused_connection peer_goes_away"
+)
+NETWORK_FAULTS = f"{FAULTS} target_enforces_its_keys"
+ONLY_VERBS = (
+    "verbs_picks_device_and_gid verbs_heeds_parameters verbs_signals_selectively "
+    "verbs_keys_belong_to_one_port verbs_reports_an_error_in_mid_batch "
+    "verbs_falls_back_to_peer_memory verbs_keeps_one_queue_pair_at_each_end"
+)
+NEED_ROOM = (
+    "signals_follow_puts gpu_memory_where_it_is_taken many_endpoints_at_once "
+    "disconnecting_fails_what_is_pending"
+)
+IMPATIENT = {
+    "OMPI_MCA_gpuproxy_verbs_connect_timeout": 3,
+    "OMPI_MCA_gpuproxy_verbs_ack_timeout": 16,
+}
+
+
+def conformance(component, part, tests, environment=(), **options):
+    return Case(
+        f"transport_{component}_{part}",
+        f"test/transport/suite {tests}",
+        ranks=2,
+        flags="--mca coll ^gpucoll",
+        environment={**dict(environment), "OMPI_MCA_gpuproxy": component},
+        threads=True,
+        **options,
+    )
+
+
+def ipc():
+    yield conformance("ipc", "transfers", TRANSFERS, shows=("GPU memory: taken",))
+    yield conformance("ipc", "connections", f"{CONNECTIONS} {FAULTS} nothing_listens")
+
+
+def ucx():
+    def case(part, tests, environment=(), **options):
+        settings = {"UCX_TLS": "tcp", **dict(environment)}
+        return conformance("ucx", part, tests, settings, needs=("ucx",), **options)
+
+    quiet = (r"UCX +(WARN|ERROR)",)
+    yield case("transfers", TRANSFERS, never=quiet)
+    yield case("transfers_by_rma", TRANSFERS, {"OMPI_MCA_gpuproxy_ucx_always_rma": 1}, never=quiet)
+    yield case("connections", CONNECTIONS, never=quiet)
+    yield case(
+        "faults",
+        NETWORK_FAULTS,
+        shows=(
+            "refused: UCX could not connect",
+            "gone: UCX could not",
+            "overreach: the peer refused a transfer outside its registered memory",
+        ),
+    )
+
+
+def verbs():
+    def case(part, tests, environment=(), **options):
+        settings = {**GPUDIRECT, **dict(environment)}
+        return conformance("verbs", part, tests, settings, guest=True, **options)
+
+    yield case("transfers", TRANSFERS, shows=("GPU memory: taken", "whole words landed unattended"))
+    yield case(
+        "connections",
+        f"{CONNECTIONS} nothing_listens {ONLY_VERBS}",
+        shows=("spoiled: a transfer failed on rxe0: remote operation error",),
+    )
+    yield case("short_queues", NEED_ROOM, {"OMPI_MCA_gpuproxy_verbs_queue_depth": 2})
+    yield case(
+        "faults",
+        f"{NETWORK_FAULTS} verbs_ignores_strangers",
+        IMPATIENT,
+        shows=(
+            "failed registration: rxe0 cannot register 65536 bytes of host memory: Bad address",
+            "refused: the peer did not answer rxe0, GID 1, in 3 s",
+            "gone: a transfer failed on rxe0: transport retry counter exceeded",
+            "overreach: a transfer failed on rxe0: remote access error",
+        ),
+    )
+
+
+def between_nodes(name, tests, **options):
+    """The layer above verbs, with its thread."""
+    return Case(
+        f"transport_verbs_{name}",
+        f"{ENGINE} {tests}",
+        ranks=2,
+        flags="--mca coll ^gpucoll",
+        nodes="node-a:1,node-b:1",
+        guest=True,
+        threads=True,
+        **options,
+    )
+
+
+TRAFFIC = (
+    "network_moves_data network_is_shared_by_threads network_answers_while_the_program_computes "
+    "network_revokes_memory"
+)
+LOST = "the connection to rank 1 on node node-b, through verbs device rxe0, failed: "
+
+CASES = [
+    *ipc(),
+    *ucx(),
+    *verbs(),
+    between_nodes("between_nodes", TRAFFIC),
+    between_nodes(
+        "names_a_lost_peer",
+        "network_names_a_lost_peer",
+        environment=IMPATIENT,
+        shows=(LOST + "a transfer failed", LOST + "the peer did not answer"),
+    ),
+]
