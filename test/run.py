@@ -19,6 +19,10 @@ SECONDS_FOR_A_CASE = 240
 # Open MPI 4.1's mpirun now and then garbles a help message, and says so. Such a run is repeated.
 LOST_MESSAGE = r"ORTE_ERROR_LOG.*show_help"
 RETRIES = 3
+# A machine without ssh may default to another launcher.
+AGENT_OF_4 = "--mca plm rsh --mca plm_rsh_agent"
+# Left to itself, 5.0 fills the first node's cores when it may oversubscribe.
+AGENT_OF_5 = "--map-by slot:oversubscribe --prtemca plm_ssh_agent"
 RACE = "ThreadSanitizer"
 
 
@@ -137,9 +141,7 @@ class Runner:
             return words
         command = ["mpirun", "--bind-to", "none", *case.flags.split()]
         if case.nodes:
-            agent = (
-                ["--prtemca", "plm_ssh_agent"] if self.major >= 5 else ["--mca", "plm_rsh_agent"]
-            )
+            agent = (AGENT_OF_5 if self.major >= 5 else AGENT_OF_4).split()
             command += [*agent, str(SOURCE / "test/fake-node"), "--host", case.nodes]
         start = ["-n", str(case.ranks), *shlex.split(self.arguments.wrap)]
         command += start
