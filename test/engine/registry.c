@@ -51,15 +51,28 @@ static void nic_detach(gpuproxy_remote_t *remote)
     (void)remote;
 }
 
+/* A lost write leaves what the last one did, as memory does that was freed and allocated again. */
+static void nic_put(const gpuproxy_operation_t *put)
+{
+    static char last[1 << 16];
+
+    CHECK(put->bytes <= sizeof last);
+    if (nic.loses != (put->memory->key.opaque[0] ? READS : WRITES)) {
+        CUDA(cuMemcpyAsync((CUdeviceptr)last, put->local, put->bytes, NULL));
+        CUDA(cuStreamSynchronize(NULL));
+    } else if (nic.loses == READS) {
+        return;
+    }
+    CUDA(cuMemcpyAsync(put->remote->address + put->offset, (CUdeviceptr)last, put->bytes, NULL));
+    CUDA(cuStreamSynchronize(NULL));
+}
+
 static void nic_post(gpuproxy_endpoint_t *endpoint, gpuproxy_operation_t *batch)
 {
     (void)endpoint;
     for (; batch != NULL; batch = batch->next) {
-        if (batch->verb == GPUPROXY_PUT &&
-            nic.loses != (batch->memory->key.opaque[0] ? READS : WRITES)) {
-            CUDA(cuMemcpyAsync(batch->remote->address + batch->offset, batch->local, batch->bytes,
-                               NULL));
-            CUDA(cuStreamSynchronize(NULL));
+        if (batch->verb == GPUPROXY_PUT) {
+            nic_put(batch);
         }
         batch->status = GPUCOLL_OK;
     }

@@ -94,8 +94,10 @@ static bool copy_pattern(const trial_t *trial, uint64_t to)
     return status == GPUCOLL_OK;
 }
 
-static const char *send_pattern_round(trial_t *trial, unsigned salt)
+/* GPU memory may still hold an earlier test's pattern, so no two are alike. */
+static const char *send_pattern_round(trial_t *trial)
 {
+    const uint64_t salt = (uint64_t)gpuproxy_now_ns();
     char *host = trial->verdict->host;
 
     memset(host, 0, BUFFER_BYTES);
@@ -127,7 +129,7 @@ static gpucoll_status_t connect_to_self(trial_t *trial)
     return GPUCOLL_OK;
 }
 
-static const char *try_port(trial_t *trial, unsigned salt)
+static const char *try_port(trial_t *trial)
 {
     const verdict_t *verdict = trial->verdict;
     gpuproxy_port_t *port = trial->port;
@@ -144,7 +146,7 @@ static const char *try_port(trial_t *trial, unsigned salt)
     const gpucoll_status_t status = connect_to_self(trial);
     gpuproxy_network_unlock();
 
-    return status == GPUCOLL_OK ? send_pattern_round(trial, salt)
+    return status == GPUCOLL_OK ? send_pattern_round(trial)
                                 : "a NIC could not connect to itself for the self-test";
 }
 
@@ -179,7 +181,7 @@ static const char *try_all_ports(verdict_t *verdict)
         trial_t trial = {verdict, gpuproxy_network_port((unsigned)i), queue,
                          .deadline = gpuproxy_now_ns() + PATIENCE_S * INT64_C(1000000000)};
 
-        why_not = try_port(&trial, (unsigned)i);
+        why_not = try_port(&trial);
         end_trial(&trial);
     }
     gpucoll_queue_give_back(queue);
