@@ -74,6 +74,7 @@ typedef struct ucx_port {
     ucp_worker_h outbound;
     ucp_worker_h inbound;
     bool uses_rma; /* UCX's own puts and gets */
+    bool closing;  /* requests are heard no more */
     unsigned idle_polls;
 
     ucx_table_t endpoints;

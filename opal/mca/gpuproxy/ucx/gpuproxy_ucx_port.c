@@ -8,6 +8,7 @@
 
 /* Polling a TCP worker is a system call, and an outbound one with no work has only bad news. */
 enum { POLLS_PER_IDLE_OUTBOUND_POLL = 16 };
+enum { CLOSING_NAP_US = 100, MOST_CLOSING_NAPS = 2000 };
 
 static bool unpack(const void *packed, size_t bytes, const ucp_am_recv_param_t *arrival,
                    ucx_header_t *header)
@@ -24,7 +25,7 @@ static ucs_status_t on_request(void *port, const void *packed, size_t header_byt
 {
     ucx_header_t header;
 
-    if (unpack(packed, header_bytes, arrival, &header) &&
+    if (!((const ucx_port_t *)port)->closing && unpack(packed, header_bytes, arrival, &header) &&
         (arrival->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0) {
         ucx_target_serve(port, &header, data, bytes, arrival->reply_ep);
     }
@@ -114,11 +115,30 @@ gpucoll_status_t ucx_open(const char *device, gpuproxy_port_t **opened)
     return GPUCOLL_OK;
 }
 
+/* UCX 1.13 aborts if a worker is destroyed with its reply to a new connection still unsent. */
+static void finish_replies(ucx_port_t *port)
+{
+    void *request = ucp_worker_flush_nbx(port->inbound, &(ucp_request_param_t){0});
+
+    if (!UCS_PTR_IS_PTR(request)) {
+        return;
+    }
+    port->closing = true;
+    for (int naps = 0;
+         naps < MOST_CLOSING_NAPS && ucp_request_check_status(request) == UCS_INPROGRESS; naps++) {
+        ucp_worker_progress(port->inbound);
+        ucp_worker_progress(port->outbound);
+        usleep(CLOSING_NAP_US);
+    }
+    ucp_request_free(request);
+}
+
 void ucx_close(gpuproxy_port_t *super)
 {
     ucx_port_t *port = (ucx_port_t *)super;
 
     if (port->outbound != NULL) {
+        finish_replies(port);
         ucp_worker_destroy(port->outbound);
     }
     if (port->inbound != NULL) {
