@@ -33,6 +33,8 @@ contrib_examples_conjugate_gradient_SOURCES = contrib/examples/conjugate_gradien
     contrib/examples/conjugate_gradient.h
 contrib_examples_conjugate_gradient_LDADD = $(CUDA_PROGRAM_LIBS) -lm
 
+include contrib/bench/network/Makefile.am
+
 bench_gpu_object = contrib/bench/gpu.$(OBJEXT)
 $(bench_gpu_object): contrib/bench/kernels.fatbin
 solver_object = contrib/examples/conjugate_gradient.$(OBJEXT)

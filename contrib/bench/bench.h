@@ -87,7 +87,7 @@ typedef struct bench_contender {
 } bench_contender_t;
 
 extern const bench_contender_t bench_gpucoll, bench_nonblocking, bench_persistent, bench_stock,
-    bench_floor, bench_nccl, bench_nccl_window;
+    bench_staged, bench_floor, bench_nccl, bench_nccl_window;
 
 /* gpu.c */
 _Noreturn void bench_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -102,7 +102,7 @@ bool bench_result_is_right(const bench_call_t *call, CUdeviceptr output,
 bool bench_all(bool mine);
 
 /* mpi.c */
-void bench_create_communicators(void);
+void bench_create_communicators(bool needs_gpucoll);
 
 /* loops.c */
 typedef enum { BENCH_TIGHT, BENCH_SOLVER, BENCH_ROTATE, BENCH_LOOPS } bench_loop_t;

@@ -10,20 +10,20 @@
 
 static const char usage[] =
     "usage: mpirun -n RANKS --mca coll gpucoll bench [OPTION]...\n"
-    "Times collectives of floats on one node, and checks every result.\n"
+    "Times collectives of floats, and checks every result.\n"
     "  --collectives LIST all, or of allreduce (the default), bcast, reduce, reduce_scatter,\n"
     "                     allgather, gather, scatter, alltoall, alltoallv, scan, exscan,\n"
     "                     neighbor_alltoall\n"
     "  --contenders LIST  all (the default), or of gpucoll, floor, nonblocking, persistent,\n"
-    "                     stock, nccl, nccl-window\n"
+    "                     stock, staged, nccl, nccl-window\n"
     "  --loops LIST       all (the default), or of tight, solver, rotate, costs, patterns\n"
     "  --max-bytes N      the largest size, with K or M if wanted (default: 256M)\n"
     "  --vmm              allocate by cuMemCreate, so that NVLS can bind the buffers\n"
     "  --csv FILE         also write the figures to FILE, which must not exist\n";
 
 static const bench_contender_t *const contenders[] = {
-    &bench_gpucoll, &bench_floor, &bench_nonblocking, &bench_persistent,
-    &bench_stock,   &bench_nccl,  &bench_nccl_window};
+    &bench_gpucoll, &bench_floor,  &bench_nonblocking, &bench_persistent,
+    &bench_stock,   &bench_staged, &bench_nccl,        &bench_nccl_window};
 static const char *const loop_names[] = {"tight", "solver", "rotate", "costs", "patterns"};
 #define NAME(name, text) text,
 static const char *const collective_names[] = {BENCH_COLLECTIVES(NAME)};
@@ -161,6 +161,17 @@ void bench_report(const char *collective, const char *what, size_t bytes, const 
     }
 }
 
+/* The peers alone can run in an Open MPI that lacks it. */
+static bool needs_gpucoll(void)
+{
+    bool needs = chosen_loops >> COSTS != 0;
+
+    for (int i = 0; i < COUNT(contenders); i++) {
+        needs |= (chosen_contenders >> i & 1) != 0 && contenders[i]->open == bench_gpucoll.open;
+    }
+    return needs;
+}
+
 static int open_contenders(bench_entry_t *entries)
 {
     int count = 0;
@@ -242,7 +253,7 @@ int main(int argc, char **argv)
     parse_options(argc, argv);
     bench.buffer_count = (chosen_loops >> BENCH_ROTATE & 1) != 0 ? BENCH_BUFFERS : 1;
     bench_gpu_open();
-    bench_create_communicators();
+    bench_create_communicators(needs_gpucoll());
     if (bench.rank == 0) {
         printf("%d ranks on %s\n%s", bench.size, bench.gpu,
                bench.simulated ? "These are a simulator's times. They say nothing of a GPU.\n"

@@ -13,6 +13,7 @@
 typedef enum form { BLOCKING, NONBLOCKING, PREPARING } form_t;
 
 static char *staging;
+static bool stock_takes_gpu_memory;
 static MPI_Request prepared = MPI_REQUEST_NULL;
 
 static MPI_Comm create_ring(MPI_Comm base)
@@ -23,7 +24,7 @@ static MPI_Comm create_ring(MPI_Comm base)
     return ring;
 }
 
-void bench_create_communicators(void)
+void bench_create_communicators(bool needs_gpucoll)
 {
     const int off = -1;
     MPI_T_cvar_handle priority;
@@ -33,13 +34,14 @@ void bench_create_communicators(void)
 
     bench.ring = create_ring(MPI_COMM_WORLD);
     MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
-    if (MPI_T_cvar_get_index("coll_gpucoll_priority", &index) != MPI_SUCCESS ||
-        MPI_T_cvar_handle_alloc(index, NULL, &priority, &count) != MPI_SUCCESS ||
-        MPI_T_cvar_write(priority, &off) != MPI_SUCCESS) {
+    if (MPI_T_cvar_get_index("coll_gpucoll_priority", &index) == MPI_SUCCESS &&
+        MPI_T_cvar_handle_alloc(index, NULL, &priority, &count) == MPI_SUCCESS &&
+        MPI_T_cvar_write(priority, &off) == MPI_SUCCESS) {
+        MPI_T_cvar_handle_free(&priority);
+    } else if (needs_gpucoll) {
         bench_fail("gpucoll is not loaded; `contrib/quickstart --env` prints the settings for it");
     }
     bench.stock = create_ring(MPI_COMM_WORLD);
-    MPI_T_cvar_handle_free(&priority);
     MPI_T_finalize();
 }
 
@@ -139,25 +141,20 @@ const bench_contender_t bench_nonblocking = {"nonblocking", open_gpucoll, run_no
 const bench_contender_t bench_persistent = {"persistent", open_gpucoll, run_persistent,
                                             close_persistent};
 
-/* Where Open MPI cannot take GPU memory, its users copy through pinned memory themselves. */
-static const bench_buffers_t *open_stock(const char **why_not)
+static const bench_buffers_t *open_staged(const char **why_not)
 {
     (void)why_not;
-    if (MPIX_Query_cuda_support() == 0) {
+    if (staging == NULL) {
         CUDA(cuMemHostAlloc((void **)&staging, 2 * bench_buffer_bytes(0), 0));
     }
     return &bench.buffers;
 }
 
-static bool run_stock(const bench_call_t *call)
+static bool run_staged(const bench_call_t *call)
 {
     const bench_collective_t collective = call->collective;
-
-    if (staging == NULL) {
-        begin_on_gpu(call, BLOCKING, bench.stock, NULL);
-        return true;
-    }
     char *output = staging + bench_buffer_bytes(0);
+
     if (bench.rank == 0 || (collective != BENCH_BCAST && collective != BENCH_SCATTER)) {
         CUDA(cuMemcpyDtoH(staging, bench.buffers.inputs[call->buffer],
                           (size_t)bench_input_blocks(collective) * call->block));
@@ -170,4 +167,24 @@ static bool run_stock(const bench_call_t *call)
     return true;
 }
 
+/* Where Open MPI cannot take GPU memory, its users copy through pinned memory themselves. */
+static const bench_buffers_t *open_stock(const char **why_not)
+{
+    stock_takes_gpu_memory = MPIX_Query_cuda_support() != 0;
+    if (!stock_takes_gpu_memory && bench.rank == 0) {
+        puts("stock is staged: this Open MPI takes no GPU memory");
+    }
+    return stock_takes_gpu_memory ? &bench.buffers : open_staged(why_not);
+}
+
+static bool run_stock(const bench_call_t *call)
+{
+    if (!stock_takes_gpu_memory) {
+        return run_staged(call);
+    }
+    begin_on_gpu(call, BLOCKING, bench.stock, NULL);
+    return true;
+}
+
+const bench_contender_t bench_staged = {"staged", open_staged, run_staged, NULL};
 const bench_contender_t bench_stock = {"stock", open_stock, run_stock, NULL};
