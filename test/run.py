@@ -12,7 +12,10 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
+
+from case import ENGINE
 
 SOURCE = Path(__file__).resolve().parent.parent
 SECONDS_FOR_A_CASE = 240
@@ -24,6 +27,7 @@ AGENT_OF_4 = "--mca plm rsh --mca plm_rsh_agent"
 # Left to itself, 5.0 fills the first node's cores when it may oversubscribe.
 AGENT_OF_5 = "--map-by slot:oversubscribe --prtemca plm_ssh_agent"
 RACE = "ThreadSanitizer"
+SHOWN = 2500  # characters from each end of a failed case's output
 
 
 def parse_arguments():
@@ -34,6 +38,11 @@ def parse_arguments():
     parser.add_argument("--wrap", default="", help="a command to put before each rank's program")
     parser.add_argument("--timeout", type=int, default=SECONDS_FOR_A_CASE)
     parser.add_argument("--threads", action="store_true", help="only cases whose threads matter")
+    parser.add_argument(
+        "--guest",
+        action=argparse.BooleanOptionalAction,
+        help="run every chosen case on soft-RoCE, or leave out those that need it",
+    )
     return parser.parse_args()
 
 
@@ -45,6 +54,14 @@ def build_environment(build):
     return dict(line.split("=", 1) for line in listing.split("\0") if line)
 
 
+def excerpt(output):
+    """A crash or a race tells its cause first, and a failed job last."""
+    if len(output) <= 2 * SHOWN:
+        return output
+    start = max(0, output.find(f"WARNING: {RACE}"))
+    return f"{output[start : start + SHOWN]}\n[...]\n{output[-SHOWN:]}"
+
+
 class Guest:
     """A shell in one emulated machine, which boots for the first case and serves all."""
 
@@ -52,11 +69,14 @@ class Guest:
     END = "the case ended with "
     SECONDS_TO_BOOT = 240
     SLOWNESS = 3
-    # Open MPI's own traffic keeps off the RDMA devices.
     ENVIRONMENT = (
         ("OMPI_MCA_gpuproxy", "ipc,verbs"),
+        # Open MPI's own traffic keeps off the RDMA devices.
         ("OMPI_MCA_pml", "ob1"),
         ("OMPI_MCA_btl", "self,vader,tcp"),
+        # Without these, UCX's datagrams do not get through soft-RoCE.
+        ("UCX_IB_GID_INDEX", "1"),
+        ("UCX_UD_VERBS_ETH_DGID_CHECK", "n"),
     )
 
     def __init__(self, folder):
@@ -121,6 +141,7 @@ class Runner:
         self.has |= {"fortran"} if (self.build / "test/mpi/modern_fortran").exists() else set()
         built = self.build.glob("components/.libs/mca_gpuproxy_*.so")
         self.has |= {file.stem.removeprefix("mca_gpuproxy_") for file in built}
+        self.sanitized = b"__tsan_init" in (self.build / ENGINE).read_bytes()
         self.guest = Guest(self.build)
         if self.simulated and "verbs" in self.has and self.guest.can_boot():
             self.has.add("guest")
@@ -153,7 +174,9 @@ class Runner:
         environment = dict(self.environment, OMPI_MCA_mpi_yield_when_idle="1")
         environment["OMPI_MCA_btl_tcp_disable_family"] = "6"
         environment["FAKE_HOSTNAME_LIBRARY"] = f"{self.build}/test/preload/.libs/fake_hostname.so"
-        environment["TSAN_OPTIONS"] = f"halt_on_error=1 suppressions={SOURCE}/test/tsan.supp"
+        if self.sanitized:
+            environment["TSAN_OPTIONS"] = f"halt_on_error=1 suppressions={SOURCE}/test/tsan.supp"
+            environment["UCX_MEM_EVENTS"] = "n"  # its hooks crash a sanitized thread as it ends
         if len(self.gpus) > 1:
             # A case gets no more real GPUs than it would simulated ones.
             count = case.environment.get("GPUCOLL_SIM_DEVICES", 1)
@@ -205,11 +228,8 @@ class Runner:
         faults += [f"lacks {p}" for p in case.shows if not re.search(p, output)]
         faults += [f"has not once {p}" for p in case.once if len(re.findall(p, output)) != 1]
         faults += [f"has {p}" for p in (*case.never, RACE) if re.search(p, output)]
-        details = (
-            "".join(f"\n      {fault}" for fault in faults) + f"\n{output[-3000:]}"
-            if faults
-            else ""
-        )
+        details = "".join(f"\n      {fault}" for fault in faults)
+        details += f"\n{excerpt(output)}" if faults else ""
         verdict = "FAIL" if faults else "ok  "
         print(f"{verdict}  {case.name} ({time.monotonic() - start:.1f} s){details}", flush=True)
         return "failed" if faults else "passed"
@@ -222,6 +242,10 @@ def main():
     cases = [case for file in files for case in runpy.run_path(str(file))["CASES"]]
     chosen = [case for case in cases if re.search(arguments.pattern, case.name)]
     chosen = [case for case in chosen if case.threads or not arguments.threads]
+    if arguments.guest:
+        chosen = [replace(case, guest=True) for case in chosen]
+    elif arguments.guest is False:
+        chosen = [case for case in chosen if not case.guest]
     if not chosen:
         sys.exit(f"no case matches {arguments.pattern}")
     print("Testing on the", "simulator" if runner.simulated else "GPU", flush=True)
