@@ -25,6 +25,11 @@ NEED_ROOM = (
     "signals_follow_puts gpu_memory_where_it_is_taken many_endpoints_at_once "
     "disconnecting_fails_what_is_pending"
 )
+# With assertions on, UCX 1.13 aborts if an RDMA endpoint is closed while it connects. These do not.
+UCX_ON_ROCE = (
+    "puts_and_gets notices_follow_their_bytes signals_follow_puts flush_waits_for_landing "
+    "whole_words_land_as_promised connecting_is_one_sided descriptor_wakes_a_sleeper"
+)
 IMPATIENT = {
     "OMPI_MCA_gpuproxy_verbs_connect_timeout": 3,
     "OMPI_MCA_gpuproxy_verbs_ack_timeout": 16,
@@ -65,6 +70,14 @@ def ucx():
             "gone: UCX could not",
             "overreach: the peer refused a transfer outside its registered memory",
         ),
+    )
+    yield conformance(
+        "ucx",
+        "on_roce",
+        UCX_ON_ROCE,
+        needs=("ucx",),
+        guest=True,
+        shows=("whole words landed unattended",),
     )
 
 
