@@ -16,6 +16,7 @@
 
 enum {
     STAND_BACK_NS = 500000,
+    GLANCE_NS = 10000,
     NAP_NS = 50000,
     LINGER_NS = 50000, /* it polls this long after anything happened, since more tends to follow */
 };
@@ -176,6 +177,16 @@ static void drive(int64_t *last_event, int64_t ns_to_chores)
     }
 }
 
+/* A blocking call comes back at once. A program that tests now and then does not. */
+static bool another_keeps_driving(void)
+{
+    if (!atomic_exchange(&another_drives, false)) {
+        return false;
+    }
+    wait_for(false, GLANCE_NS);
+    return atomic_exchange(&another_drives, false);
+}
+
 static void *run_proxy(void *unused)
 {
     int64_t last_event = 0;
@@ -184,7 +195,7 @@ static void *run_proxy(void *unused)
         gpuproxy_gpudirect_do_chores();
         const int64_t ns_to_chores = gpuproxy_registry_do_chores();
 
-        if (atomic_exchange(&another_drives, false)) {
+        if (another_keeps_driving()) {
             wait_for(false, sooner(STAND_BACK_NS, ns_to_chores));
         } else {
             drive(&last_event, ns_to_chores);
