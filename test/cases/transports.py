@@ -30,6 +30,7 @@ UCX_ON_ROCE = (
     "puts_and_gets notices_follow_their_bytes signals_follow_puts flush_waits_for_landing "
     "whole_words_land_as_promised connecting_is_one_sided descriptor_wakes_a_sleeper"
 )
+ONE_THREAD = {"OMPI_MCA_gpuproxy_ucx_receive_thread": 0}
 IMPATIENT = {
     "OMPI_MCA_gpuproxy_verbs_connect_timeout": 3,
     "OMPI_MCA_gpuproxy_verbs_ack_timeout": 16,
@@ -61,7 +62,10 @@ def ucx():
     quiet = (r"UCX +(WARN|ERROR)",)
     yield case("transfers", TRANSFERS, never=quiet)
     yield case("transfers_by_rma", TRANSFERS, {"OMPI_MCA_gpuproxy_ucx_always_rma": 1}, never=quiet)
-    yield case("connections", CONNECTIONS, never=quiet)
+    yield case("transfers_on_one_thread", TRANSFERS, ONE_THREAD, never=quiet)
+    yield case("receiver", "ucx_receives_on_a_second_thread", shows=("filled its queue [1-9]",))
+    # When many connect at once, UCX 1.16 may poll a socket that it has just handed on, and says so.
+    yield case("connections", CONNECTIONS, never=(quiet[0] + r"(?!.*recv\(-1\) failed)",))
     yield case(
         "faults",
         NETWORK_FAULTS,

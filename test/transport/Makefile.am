@@ -5,6 +5,7 @@ test_transport_suite_SOURCES = \
     test/transport/pair.c \
     test/transport/pair.h \
     test/transport/transfers.c \
+    test/transport/ucx.c \
     test/support/buffers.c \
     test/support/support.c
 test_transport_suite_CPPFLAGS = $(AM_CPPFLAGS) $(VERBS_CPPFLAGS)

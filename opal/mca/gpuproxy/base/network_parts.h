@@ -2,17 +2,7 @@
 #ifndef GPUCOLL_GPUPROXY_NETWORK_PARTS_H
 #define GPUCOLL_GPUPROXY_NETWORK_PARTS_H
 
-#include <time.h>
-
 #include "opal/mca/gpuproxy/base/network.h"
-
-static inline int64_t gpuproxy_now_ns(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
 
 /* progress.c */
 gpucoll_status_t gpuproxy_progress_start(void);

@@ -9,6 +9,7 @@ components_mca_gpuproxy_ucx_la_SOURCES = \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_memory.c \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_pieces.c \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_port.c \
+    opal/mca/gpuproxy/ucx/gpuproxy_ucx_receiver.c \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_seal.c \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_table.c \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_target.c

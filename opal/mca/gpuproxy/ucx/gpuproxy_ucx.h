@@ -73,8 +73,9 @@ typedef struct ucx_port {
     ucp_context_h context;
     ucp_worker_h outbound;
     ucp_worker_h inbound;
-    bool uses_rma; /* UCX's own puts and gets */
-    bool closing;  /* requests are heard no more */
+    struct ucx_receiver *receiver; /* NULL if only the port's progress polls `inbound` */
+    bool uses_rma;                 /* UCX's own puts and gets */
+    bool closing;                  /* requests are heard no more */
     unsigned idle_polls;
 
     ucx_table_t endpoints;
@@ -148,6 +149,7 @@ static inline gpucoll_status_t ucx_check(ucs_status_t status, const char *what)
 /* component.c */
 extern const gpuproxy_module_t ucx_module;
 extern bool ucx_always_uses_rma;
+extern bool ucx_wants_receiver;
 
 /* context.c: sets the port's context, device and flags. */
 gpucoll_status_t ucx_context_open(ucx_port_t *port, const char *device);
@@ -185,6 +187,17 @@ void ucx_pieces_cut(ucx_endpoint_t *endpoint);
 /* The oldest, if it is done; it is valid until the next cut. */
 const ucx_piece_t *ucx_pieces_retire(ucx_endpoint_t *endpoint);
 void ucx_pieces_hear(ucx_port_t *port, const ucx_header_t *header, const void *data, size_t bytes);
+
+/* receiver.c: a second thread for the inbound worker, where that helps. */
+gpucoll_status_t ucx_receiver_start(ucx_port_t *port);
+void ucx_receiver_stop(ucx_port_t *port);
+/* The port's own poll of that worker. Returns whether anything happened. */
+bool ucx_receiver_progress(ucx_port_t *port);
+/* If so, the thread leaves the worker alone until the next such poll, and has nothing queued. */
+bool ucx_receiver_rests(const ucx_port_t *port);
+/* These two are for the worker's callback, on either thread. */
+void ucx_receiver_note_arrival(ucx_port_t *port, size_t bytes);
+void ucx_receiver_deliver(ucx_port_t *port, unsigned topic, const void *payload, size_t bytes);
 
 /* target.c */
 void ucx_target_serve(ucx_port_t *port, const ucx_header_t *header, const void *data, size_t bytes,

@@ -6,6 +6,7 @@
 GPUCOLL_EXPORT extern gpuproxy_component_t mca_gpuproxy_ucx_component;
 
 bool ucx_always_uses_rma;
+bool ucx_wants_receiver;
 
 const gpuproxy_module_t ucx_module = {
     .name = "ucx",
@@ -31,6 +32,12 @@ static int register_parameters(void)
         "Use UCX's own put and get even where it emulates them, which checks no address",
         MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_9, MCA_BASE_VAR_SCOPE_READONLY,
         &ucx_always_uses_rma);
+    ucx_wants_receiver = true;
+    mca_base_component_var_register(
+        &mca_gpuproxy_ucx_component.version, "receive_thread",
+        "Without RDMA, receive long transfers on a second thread if the rank has a second CPU",
+        MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_5, MCA_BASE_VAR_SCOPE_READONLY,
+        &ucx_wants_receiver);
     return OPAL_SUCCESS;
 }
 

@@ -27,6 +27,7 @@ static ucs_status_t on_request(void *port, const void *packed, size_t header_byt
 
     if (!((const ucx_port_t *)port)->closing && unpack(packed, header_bytes, arrival, &header) &&
         (arrival->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0) {
+        ucx_receiver_note_arrival(port, bytes);
         ucx_target_serve(port, &header, data, bytes, arrival->reply_ep);
     }
     return UCS_OK;
@@ -91,7 +92,8 @@ static gpucoll_status_t equip(ucx_port_t *port, const char *device)
     GPUCOLL_TRY(ucx_context_open(port, device));
     GPUCOLL_TRY(add_worker(port, on_request, &port->inbound));
     GPUCOLL_TRY(add_worker(port, on_answer, &port->outbound));
-    return make_address(port);
+    GPUCOLL_TRY(make_address(port));
+    return ucx_receiver_start(port);
 }
 
 gpucoll_status_t ucx_open(const char *device, gpuproxy_port_t **opened)
@@ -137,6 +139,7 @@ void ucx_close(gpuproxy_port_t *super)
 {
     ucx_port_t *port = (ucx_port_t *)super;
 
+    ucx_receiver_stop(port);
     if (port->outbound != NULL) {
         finish_replies(port);
         ucp_worker_destroy(port->outbound);
@@ -161,7 +164,7 @@ void ucx_close(gpuproxy_port_t *super)
 bool ucx_progress(gpuproxy_port_t *super)
 {
     ucx_port_t *port = (ucx_port_t *)super;
-    bool happened = ucp_worker_progress(port->inbound) != 0;
+    bool happened = ucx_receiver_progress(port);
 
     if (LIST_EMPTY(&port->busy_endpoints) &&
         port->idle_polls++ % POLLS_PER_IDLE_OUTBOUND_POLL != 0) {
@@ -182,7 +185,7 @@ bool ucx_arm(gpuproxy_port_t *super)
     ucx_port_t *port = (ucx_port_t *)super;
 
     port->idle_polls = 0;
-    return LIST_EMPTY(&port->busy_endpoints) && ucp_worker_progress(port->outbound) == 0 &&
-           LIST_EMPTY(&port->busy_endpoints) && ucp_worker_arm(port->outbound) == UCS_OK &&
-           ucp_worker_arm(port->inbound) == UCS_OK;
+    return ucx_receiver_rests(port) && LIST_EMPTY(&port->busy_endpoints) &&
+           ucp_worker_progress(port->outbound) == 0 && LIST_EMPTY(&port->busy_endpoints) &&
+           ucp_worker_arm(port->outbound) == UCS_OK && ucp_worker_arm(port->inbound) == UCS_OK;
 }

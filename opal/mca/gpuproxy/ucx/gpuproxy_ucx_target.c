@@ -117,8 +117,7 @@ static bool answer_with(ucx_port_t *port, const ucx_header_t *header, ucx_kind_t
 
 static void deliver(ucx_port_t *port, uint64_t topic, const void *payload, size_t bytes)
 {
-    port->super.completions++;
-    gpuproxy_base_deliver((unsigned)MIN(topic, GPUPROXY_TOPICS), payload, bytes);
+    ucx_receiver_deliver(port, (unsigned)MIN(topic, GPUPROXY_TOPICS), payload, bytes);
 }
 
 static bool obey(ucx_port_t *port, const ucx_header_t *header, const void *data, size_t bytes,

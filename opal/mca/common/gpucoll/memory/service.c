@@ -93,14 +93,15 @@ static void *serve(void *unused)
     return unused;
 }
 
-gpucoll_status_t gpucoll_thread_start(pthread_t *thread, void *(*body)(void *), const char *name)
+gpucoll_status_t gpucoll_thread_start_with(pthread_t *thread, void *(*body)(void *), void *argument,
+                                           const char *name)
 {
     sigset_t all;
     sigset_t callers;
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &callers);
-    const int error = pthread_create(thread, NULL, body, NULL);
+    const int error = pthread_create(thread, NULL, body, argument);
     pthread_sigmask(SIG_SETMASK, &callers, NULL);
     if (error != 0) {
         errno = error;
@@ -108,6 +109,11 @@ gpucoll_status_t gpucoll_thread_start(pthread_t *thread, void *(*body)(void *), 
     }
     pthread_setname_np(*thread, name);
     return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_thread_start(pthread_t *thread, void *(*body)(void *), const char *name)
+{
+    return gpucoll_thread_start_with(thread, body, NULL, name);
 }
 
 static void close_descriptors(void)

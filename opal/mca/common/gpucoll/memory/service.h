@@ -21,5 +21,7 @@ void gpucoll_service_stop(void);
 
 /* A thread of ours, which leaves all signals to the program's threads. */
 gpucoll_status_t gpucoll_thread_start(pthread_t *thread, void *(*body)(void *), const char *name);
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_thread_start_with(pthread_t *thread, void *(*body)(void *),
+                                                          void *argument, const char *name);
 
 #endif
