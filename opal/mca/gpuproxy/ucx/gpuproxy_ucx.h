@@ -76,6 +76,7 @@ typedef struct ucx_port {
     struct ucx_receiver *receiver; /* NULL if only the port's progress polls `inbound` */
     bool uses_rma;                 /* UCX's own puts and gets */
     bool closing;                  /* requests are heard no more */
+    bool left_a_handshake;         /* an endpoint was closed before it had connected */
     unsigned idle_polls;
 
     ucx_table_t endpoints;

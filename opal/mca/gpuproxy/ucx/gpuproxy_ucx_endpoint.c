@@ -156,6 +156,7 @@ void ucx_disconnect(gpuproxy_endpoint_t *super)
 {
     ucx_endpoint_t *endpoint = (ucx_endpoint_t *)super;
 
+    port_of(endpoint)->left_a_handshake |= super->status == GPUCOLL_BUSY;
     gpuproxy_base_fail(super, gpucoll_fail(GPUCOLL_ERR_NETWORK, "the connection was closed"));
     fail_operations(endpoint);
     ucx_table_remove(&port_of(endpoint)->endpoints, endpoint->id);

@@ -8,7 +8,7 @@
 
 /* Polling a TCP worker is a system call, and an outbound one with no work has only bad news. */
 enum { POLLS_PER_IDLE_OUTBOUND_POLL = 16 };
-enum { CLOSING_NAP_US = 100, MOST_CLOSING_NAPS = 2000 };
+enum { CLOSING_NAP_US = 100, CLOSING_NS = 200000000 };
 
 static bool unpack(const void *packed, size_t bytes, const ucp_am_recv_param_t *arrival,
                    ucx_header_t *header)
@@ -117,22 +117,29 @@ gpucoll_status_t ucx_open(const char *device, gpuproxy_port_t **opened)
     return GPUCOLL_OK;
 }
 
-/* UCX 1.13 aborts if a worker is destroyed with its reply to a new connection still unsent. */
+static bool is_pending(void *request)
+{
+    return UCS_PTR_IS_PTR(request) && ucp_request_check_status(request) == UCS_INPROGRESS;
+}
+
+/*
+ * UCX 1.13 aborts if its reply to a new connection cannot be sent. So ours go out before the
+ * workers do, and we stay a moment for a peer that may still be replying to us.
+ */
 static void finish_replies(ucx_port_t *port)
 {
     void *request = ucp_worker_flush_nbx(port->inbound, &(ucp_request_param_t){0});
+    const int64_t deadline = gpuproxy_now_ns() + CLOSING_NS;
 
-    if (!UCS_PTR_IS_PTR(request)) {
-        return;
-    }
     port->closing = true;
-    for (int naps = 0;
-         naps < MOST_CLOSING_NAPS && ucp_request_check_status(request) == UCS_INPROGRESS; naps++) {
+    while ((port->left_a_handshake || is_pending(request)) && gpuproxy_now_ns() < deadline) {
         ucp_worker_progress(port->inbound);
         ucp_worker_progress(port->outbound);
         usleep(CLOSING_NAP_US);
     }
-    ucp_request_free(request);
+    if (UCS_PTR_IS_PTR(request)) {
+        ucp_request_free(request);
+    }
 }
 
 void ucx_close(gpuproxy_port_t *super)
