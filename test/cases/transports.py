@@ -64,8 +64,10 @@ def ucx():
     yield case("transfers_by_rma", TRANSFERS, {"OMPI_MCA_gpuproxy_ucx_always_rma": 1}, never=quiet)
     yield case("transfers_on_one_thread", TRANSFERS, ONE_THREAD, never=quiet)
     yield case("receiver", "ucx_receives_on_a_second_thread", shows=("filled its queue [1-9]",))
-    # When many connect at once, UCX may poll a socket that it has just handed on, and says so.
-    yield case("connections", CONNECTIONS, never=(quiet[0] + r"(?!.*recv\(-1\) failed)",))
+    # UCX logs these two, and carries on: it polled a socket that it had just handed on, or could
+    # not tell a closed port that an abandoned connection is gone.
+    harmless = r"recv\(-1\) failed|connection establishment .* was unsuccessful"
+    yield case("connections", CONNECTIONS, never=(f"{quiet[0]}(?!.*({harmless}))",))
     yield case(
         "faults",
         NETWORK_FAULTS,
