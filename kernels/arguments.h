@@ -168,6 +168,10 @@ typedef struct gpucoll_steps_arguments {
     uint64_t lane;
     uint64_t from_lanes[GPUCOLL_MAX_ROUTES][GPUCOLL_MAX_LINKS];
     uint64_t to_lanes[GPUCOLL_MAX_ROUTES][GPUCOLL_MAX_LINKS];
+    /* From a lane's start to the slots of the FIFOs that end in it, and that the kernel fills. */
+    uint64_t incoming_slots;
+    uint64_t outgoing_slots;
+    bool proxied; /* the far end of every FIFO is the proxy */
     gpucoll_reduction_t reduction;
     gpucoll_program_t program;
 } gpucoll_steps_arguments_t;

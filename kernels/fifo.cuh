@@ -35,17 +35,31 @@ class Fifos
 
     GPUCOLL_MEMBER uint64_t incoming_slot(uint32_t link) const
     {
-        return slot(steps_.lane, link, pick(received_, link));
+        return slot(steps_.lane + steps_.incoming_slots, link, pick(received_, link));
     }
 
     GPUCOLL_MEMBER uint64_t outgoing_slot(uint32_t link) const
     {
-        return slot(steps_.to_lanes[route_][link], route().to[link].link, pick(sent_, link));
+        return slot(steps_.to_lanes[route_][link] + steps_.outgoing_slots, route().to[link].link,
+                    pick(sent_, link));
     }
 
     GPUCOLL_MEMBER bool await_chunk(uint32_t link) const
     {
         return await_counter(steps_.frame, counter(steps_.lane, filled, link), incoming_mark(link));
+    }
+
+    /*
+     * All threads call it. A network may tear flagged data, so its flags count only once the proxy
+     * says so: at once if the transport allows early completion, else when the chunk has landed.
+     */
+    GPUCOLL_MEMBER bool await_proxy(uint32_t receives) const
+    {
+        const uint32_t link = thread_index();
+
+        return !steps_.proxied || receives == 0 ||
+               block_agrees(link >= GPUCOLL_MAX_LINKS || !has_link(receives, link) ||
+                            await_chunk(link));
     }
 
     /* A FIFO starts empty: the ranks have met since it was last used. */
@@ -104,11 +118,11 @@ class Fifos
         return steps_.program.routes[route_];
     }
 
-    GPUCOLL_MEMBER uint64_t slot(uint64_t lane, uint32_t link, uint32_t count) const
+    GPUCOLL_MEMBER uint64_t slot(uint64_t slots, uint32_t link, uint32_t count) const
     {
         const uint32_t fifo = block_index() * steps_.program.links + link;
         const uint32_t index = fifo * GPUCOLL_FIFO_SLOTS + count % GPUCOLL_FIFO_SLOTS;
-        return lane + (GPUCOLL_LANE_DATA_OFFSET + index * steps_.program.slot_bytes);
+        return slots + index * steps_.program.slot_bytes;
     }
 
     const gpucoll_steps_arguments_t &steps_;

@@ -12,10 +12,13 @@
 
 #include <stdint.h>
 
+#include "kernels/shared.h"
+
 enum {
     GPUCOLL_VECTOR_BYTES = 16, /* what one thread moves at a time */
     GPUCOLL_PACKET_BYTES = 32, /* one vector, each of its words beside a flag */
     GPUCOLL_PACKET_GROUP = 32,
+    GPUCOLL_PACKET_SECOND_HALF = GPUCOLL_PACKET_GROUP * GPUCOLL_PACKET_BYTES / 2,
     /* In LL128 a warp moves a sheaf of eight lines, each 120 bytes of data and a flag. */
     GPUCOLL_SHEAF_BYTES = 8 * 128,
     GPUCOLL_SHEAF_DATA_BYTES = 8 * 120,
@@ -29,6 +32,13 @@ enum {
     GPUCOLL_LANE_DATA_OFFSET = 128 << 10,
     GPUCOLL_LANE_DATA_BYTES = GPUCOLL_LANE_BYTES - GPUCOLL_LANE_DATA_OFFSET,
 };
+
+/* Packets lie in groups, first halves before second halves, so that a warp's accesses coalesce. */
+GPUCOLL_SHARED_FUNCTION uint32_t gpucoll_packet_offset(uint32_t index)
+{
+    return index / GPUCOLL_PACKET_GROUP * 2 * GPUCOLL_PACKET_SECOND_HALF +
+           index % GPUCOLL_PACKET_GROUP * GPUCOLL_PACKET_BYTES / 2;
+}
 
 /* Alone in its cache line, since one rank spins on it while another writes its neighbour. */
 typedef struct gpucoll_counter {

@@ -12,20 +12,11 @@ GPUCOLL_INLINE uint32_t flag_of(const gpucoll_frame_t &frame, uint64_t sequence)
     return static_cast<uint32_t>(sequence) & frame.flag_mask;
 }
 
-/* Packets lie in groups, first halves before second halves, so that a warp's accesses coalesce. */
-constexpr uint32_t second_half = GPUCOLL_PACKET_GROUP * GPUCOLL_PACKET_BYTES / 2;
-
-GPUCOLL_INLINE uint32_t packet_offset(uint32_t index)
-{
-    return index / GPUCOLL_PACKET_GROUP * 2 * second_half +
-           index % GPUCOLL_PACKET_GROUP * GPUCOLL_PACKET_BYTES / 2;
-}
-
 GPUCOLL_INLINE void send_packet(uint64_t address, Vector v, uint32_t flag)
 {
     const uint64_t high = uint64_t{flag} << 32;
     store_flagged(address, high | v.word[0], high | v.word[1]);
-    store_flagged(address + second_half, high | v.word[2], high | v.word[3]);
+    store_flagged(address + GPUCOLL_PACKET_SECOND_HALF, high | v.word[2], high | v.word[3]);
 }
 
 /* Looks once. `v` means something only if the packet has arrived. */
@@ -35,7 +26,7 @@ GPUCOLL_INLINE bool peek_packet(uint64_t address, uint32_t flag, Vector &v)
     bool arrived = true;
 
     load_flagged(address, flagged[0], flagged[1]);
-    load_flagged(address + second_half, flagged[2], flagged[3]);
+    load_flagged(address + GPUCOLL_PACKET_SECOND_HALF, flagged[2], flagged[3]);
     GPUCOLL_UNROLL
     for (int i = 0; i < 4; i++) {
         v.word[i] = static_cast<uint32_t>(flagged[i]);

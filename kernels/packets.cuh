@@ -23,7 +23,7 @@ GPUCOLL_INLINE uint64_t offset_in_lane(const gpucoll_packets_arguments_t &move, 
 {
     const uint32_t groups = (vector_count(move) + GPUCOLL_PACKET_GROUP - 1) / GPUCOLL_PACKET_GROUP;
     return GPUCOLL_LANE_DATA_OFFSET +
-           packet_offset(sender * groups * GPUCOLL_PACKET_GROUP + vector);
+           gpucoll_packet_offset(sender * groups * GPUCOLL_PACKET_GROUP + vector);
 }
 
 GPUCOLL_INLINE void push_vector(const gpucoll_packets_arguments_t &move, uint32_t vector,

@@ -20,7 +20,7 @@ struct LowLatency {
     {
         const gpucoll_action_t action = step.action;
         const uint32_t at = thread_index() * GPUCOLL_VECTOR_BYTES;
-        const uint32_t packet = packet_offset(thread_index());
+        const uint32_t packet = gpucoll_packet_offset(thread_index());
         const bool busy = at < step.bytes;
         const uint32_t bytes = busy ? data_bytes(step.bytes - at, steps.reduction.padding) : 0;
         /* The last threads mind the counters: they are the likeliest to have no packet. */
@@ -32,6 +32,9 @@ struct LowLatency {
 
         if (busy && action.reads_input) {
             result = load_buffer(steps.input + step.input_offset + at, bytes);
+        }
+        if (!fifos.await_proxy(action.receives)) {
+            return false;
         }
         if (minds_link && has_link(action.sends, my_link)) {
             ready = fifos.await_room(my_link);

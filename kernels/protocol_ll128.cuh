@@ -134,6 +134,9 @@ class Lines
                                   result[row] = access.load(address);
                               });
         }
+        if (!fifos.await_proxy(action.receives)) {
+            return false;
+        }
         const bool room =
             !minds_link || !has_link(action.sends, my_link) || fifos.await_room(my_link);
 
@@ -160,6 +163,13 @@ class Lines
         for (uint32_t link = 0; action.sends >> link != 0; link++) {
             if (has_link(action.sends, link)) {
                 send(fifos.outgoing_slot(link), fifos.outgoing_mark(link), step.bytes, result);
+            }
+        }
+        /* Only NVLink keeps a line whole, so the proxy cannot go by flags. */
+        if (steps.proxied && action.sends != 0) {
+            block_barrier();
+            if (minds_link && has_link(action.sends, my_link)) {
+                fifos.publish_chunk(my_link);
             }
         }
         if (action.writes_output) {

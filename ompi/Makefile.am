@@ -3,6 +3,7 @@ common_sources = \
     ompi/mca/common/gpucoll/common_gpucoll_agree.c \
     ompi/mca/common/gpucoll/common_gpucoll_compat.c \
     ompi/mca/common/gpucoll/common_gpucoll_compat.h \
+    ompi/mca/common/gpucoll/common_gpucoll_courier.c \
     ompi/mca/common/gpucoll/common_gpucoll_help.c \
     ompi/mca/common/gpucoll/common_gpucoll_layout.c \
     ompi/mca/common/gpucoll/common_gpucoll_load.c \
@@ -18,6 +19,7 @@ coll_sources = \
     ompi/mca/coll/gpucoll/coll_gpucoll_entry.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_module.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_neighbors.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_nodes.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_parameters.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_request.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_serial.c \

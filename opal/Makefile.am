@@ -1,11 +1,15 @@
 plan_sources = \
     opal/mca/common/gpucoll/plan/algorithm.h \
     opal/mca/common/gpucoll/plan/bounce.c \
+    opal/mca/common/gpucoll/plan/census.c \
+    opal/mca/common/gpucoll/plan/census.h \
     opal/mca/common/gpucoll/plan/chain.c \
     opal/mca/common/gpucoll/plan/cost.c \
     opal/mca/common/gpucoll/plan/direct.c \
     opal/mca/common/gpucoll/plan/fabric.c \
     opal/mca/common/gpucoll/plan/fabric.h \
+    opal/mca/common/gpucoll/plan/hierarchy.c \
+    opal/mca/common/gpucoll/plan/hierarchy.h \
     opal/mca/common/gpucoll/plan/levels.c \
     opal/mca/common/gpucoll/plan/model.h \
     opal/mca/common/gpucoll/plan/packets.c \
@@ -89,6 +93,7 @@ engine_sources = \
     opal/mca/common/gpucoll/observe/status.h \
     opal/mca/common/gpucoll/team/board.c \
     opal/mca/common/gpucoll/team/board.h \
+    opal/mca/common/gpucoll/team/courier.h \
     opal/mca/common/gpucoll/team/nvlinks.c \
     opal/mca/common/gpucoll/team/team.c \
     opal/mca/common/gpucoll/team/team.h \
@@ -124,6 +129,8 @@ components_mca_gpuproxy_ipc_la_SOURCES = opal/mca/gpuproxy/ipc/gpuproxy_ipc.c
 components_mca_gpuproxy_ipc_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 components_mca_gpuproxy_ipc_la_LIBADD = opal/libgpucoll.la
 
+include opal/mca/common/gpucoll/engine/nodes/Makefile.am
+include opal/mca/gpuproxy/base/flow.am
 include opal/mca/gpuproxy/base/network.am
 include opal/mca/gpuproxy/ucx/Makefile.am
 include opal/mca/gpuproxy/verbs/Makefile.am

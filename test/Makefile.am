@@ -49,6 +49,7 @@ suite_sources = \
     test/mpi/fast_paths.c \
     test/mpi/halves.c \
     test/mpi/neighbors.c \
+    test/mpi/nodes.c \
     test/mpi/reductions.c \
     test/mpi/reproducible.c \
     test/mpi/requests.c \

@@ -39,6 +39,11 @@ def engine(name, **options):
 
 
 TWO_NODES = "node-a:2,node-b:2"
+# coll/tuned and coll/han cut blocks by the element, and fail where ranks' types differ.
+PLAIN_STOCK = {"behind": "basic,libnbc,self,inter"}
+TCP = {"OMPI_MCA_gpuproxy": "ipc,ucx", "UCX_TLS": "tcp"}
+QUIET = (r"UCX +(WARN|ERROR)",)
+PAIR = "node-a:1,node-b:1"
 STRICT = {"strict": 1}
 OWN_GPUS = {"GPUCOLL_SIM_DEVICES": 8}
 SLOW_LINKS = {"tuning_file": "{source}/test/topologies/slow-links.tuning"}

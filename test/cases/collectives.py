@@ -5,6 +5,7 @@ from case import (
     DRIVERLESS,
     OWN_GPUS,
     PATHS,
+    PLAIN_STOCK,
     SILENT,
     SIMULATOR,
     SLOW_LINKS,
@@ -94,8 +95,6 @@ def results():
 
 
 def collectives():
-    # coll/tuned and coll/han cut blocks by the element, and fail where ranks' types differ.
-    plain_stock = {"behind": "basic,libnbc,self,inter"}
     for seed, (algorithm, protocol) in enumerate(PATHS[1:]):
         names = {"direct": ["direct"], "ring": ["ring", "chain", "pairwise"], "tree": ["tree"]}
         yield suite(
@@ -112,7 +111,7 @@ def collectives():
         "_every_worker",
         ranks=4,
         settings={
-            **plain_stock,
+            **PLAIN_STOCK,
             **SLOW_LINKS,
             "algorithm": "direct",
             "protocol": "simple",
@@ -125,21 +124,13 @@ def collectives():
             "collectives_mixed",
             f"_{ranks}_ranks_{gpus}_gpus",
             ranks=ranks,
-            settings=plain_stock,
+            settings=PLAIN_STOCK,
             environment={"GPUCOLL_SIM_DEVICES": gpus, "TEST_SEED": ranks, "GPUCOLL_SIM_SEED": gpus},
         )
-    yield Case("sanitized_collectives", f"{SUITE} collectives_mixed", ranks=2, settings=plain_stock)
-    yield suite("collectives_long", ranks=2, settings=plain_stock)
-    yield suite("collectives_mixed", "_forced_host", settings={**plain_stock, "algorithm": "host"})
+    yield Case("sanitized_collectives", f"{SUITE} collectives_mixed", ranks=2, settings=PLAIN_STOCK)
+    yield suite("collectives_long", ranks=2, settings=PLAIN_STOCK)
+    yield suite("collectives_mixed", "_forced_host", settings={**PLAIN_STOCK, "algorithm": "host"})
     yield suite("collectives_between_groups", environment={"TEST_SEED": 3}, shows=STAGED)
-    yield suite(
-        "collectives_mixed",
-        "_two_nodes",
-        ranks=4,
-        nodes=TWO_NODES,
-        settings=plain_stock,
-        needs=SIMULATOR,
-    )
     yield suite(
         "collectives_plain",
         "_no_peer_access",
@@ -403,7 +394,15 @@ def reproducible():
 
 def tools():
     script = "{python} {source}/test/unit/tools.py"
-    for name in ("nvswitch", "two_sockets", "mesh", "parameters", "files_as_typed", "bad_files"):
+    for name in (
+        "nvswitch",
+        "two_sockets",
+        "mesh",
+        "cluster",
+        "parameters",
+        "files_as_typed",
+        "bad_files",
+    ):
         yield Case(f"tools_{name}", f"{script} {name}", ranks=0)
     for name in ("discovery", "tune"):
         yield Case(f"tools_{name}", f"{script} {name}", ranks=0, needs=SIMULATOR)
@@ -423,17 +422,6 @@ def staging():
         "_forced_host",
         settings={"algorithm": "host"},
         shows=(row("host", note="forced"),),
-    )
-    yield suite(
-        "short_and_long wildcard_receive_sees_nothing user_op sizes_differ",
-        "_two_nodes",
-        ranks=4,
-        nodes=TWO_NODES,
-        shows=(row("host", note="ranks on several nodes"),),
-        needs=SIMULATOR,
-    )
-    yield suite(
-        "one_sum", "_two_nodes_strict", ranks=4, nodes=TWO_NODES, settings=STRICT, needs=SIMULATOR
     )
     yield suite(
         "short_and_long",
@@ -527,7 +515,7 @@ def cuda_state():
         "new_thread_during_capture",
         "many_threads",
     ):
-        yield suite(name, settings=STRICT)
+        yield suite(name, settings=STRICT, threads=name == "many_threads")
         yield suite(name, "_ring", settings={**STRICT, "algorithm": "ring", "share_gpu": 0})
     yield suite("inside_finalize", shows=(row("direct"),))
     # Open MPI's own UCX components crash in a second session.
@@ -541,7 +529,7 @@ def cuda_state():
 
 
 def resources():
-    yield suite("freed_buffers_go_away", settings=STRICT, needs=("alone",))
+    yield suite("freed_buffers_go_away", settings=STRICT, threads=True, needs=("alone",))
     yield suite("many_communicators", ranks=2, settings=STRICT, needs=("alone",))
     yield suite("mappings_are_capped", settings=STRICT, needs=SIMULATOR)
     yield suite(

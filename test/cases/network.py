@@ -1,10 +1,6 @@
 """The network below the collectives and windows: its thread, peers and registered memory."""
 
-from case import ENGINE, Case
-
-PAIR = "node-a:1,node-b:1"
-TCP = {"OMPI_MCA_gpuproxy": "ipc,ucx", "UCX_TLS": "tcp"}
-QUIET = (r"UCX +(WARN|ERROR)",)
+from case import ENGINE, PAIR, QUIET, TCP, Case
 
 
 def network(names, suffix="", environment=(), **options):

@@ -11,6 +11,7 @@ typedef struct range {
     bool derived; /* datatypes, and the ops that only the host has */
     bool between_groups;
     int scale; /* of the longest counts */
+    bool all_long;
 } range_t;
 
 /* One buffer: the bytes that its blocks span, counted from the address that is passed. */
@@ -373,7 +374,8 @@ static void draw_and_run(range_t range, collective_t collective, form_t form, ui
     trial.in_place = draw_below(&shared, 3) == 0 && !neighbors && !inter && collective != BCAST;
     trial.unit = unit_types[draw_below(&shared, COUNT(unit_types))];
     trial.granule = (int[]){1, 4, 12}[draw_below(&shared, 3)];
-    trial.limit = 1 + limits[draw_below(&shared, COUNT(limits))] / trial.granule;
+    trial.limit = 1 + (range.all_long ? range.scale : limits[draw_below(&shared, COUNT(limits))]) /
+                          trial.granule;
     for (int i = 0; i < MOST_PEERS; i++) {
         trial.call.send.types[i] = MPI_BYTE;
         trial.call.receive.types[i] = MPI_BYTE;
@@ -430,4 +432,31 @@ TEST(collectives_long, WITH_GPU)
 TEST(collectives_between_groups, WITH_GPU)
 {
     run_random((range_t){.kinds = KINDS, .derived = true, .between_groups = true, .scale = 200000});
+}
+
+/* Across nodes, persistent calls get small berths once other requests hold the large ones. */
+TEST(collectives_in_short_windows, WITH_GPU)
+{
+    enum { LARGE_BERTHS = 4, COUNT = 100000 };
+    const buffer_t buffer = ints_create(DEVICE, COUNT);
+    MPI_Request holders[LARGE_BERTHS];
+    uint64_t shared = seed_of_the_case();
+
+    for (int i = 0; i < LARGE_BERTHS; i++) {
+        PERSISTENT(Allreduce)
+        (MPI_IN_PLACE, buffer.data, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD, MPI_INFO_NULL,
+         &holders[i]);
+    }
+    for (int i = 0; i < 2 * ALLTOALL; i++) {
+        if (i % ALLTOALL == BCAST || i % ALLTOALL >= REDUCE) {
+            draw_and_run((range_t){.kinds = i < ALLTOALL ? PINNED : KINDS,
+                                   .derived = i >= ALLTOALL,
+                                   .scale = 100000,
+                                   .all_long = true},
+                         i % ALLTOALL, PERSISTENT, draw(&shared) % 1000000000);
+        }
+    }
+    for (int i = 0; i < LARGE_BERTHS; i++) {
+        MPI_Request_free(&holders[i]);
+    }
 }

@@ -39,7 +39,8 @@ typedef struct mca_coll_gpucoll_module {
     gpucoll_roster_t roster;
     mca_coll_gpucoll_sequence_t blocking;
     mca_coll_gpucoll_sequence_t nonblocking;
-    gpucoll_track_t *spare_track;    /* for MPI_Reduce_local */
+    ompi_communicator_t *rail;    /* for CollNet: the ranks that have our seat; made on first use */
+    gpucoll_track_t *spare_track; /* for MPI_Reduce_local */
     mca_coll_base_comm_coll_t stock; /* the later forms and Reduce_local behind us; retained */
     /*
      * The communicator's table during a blocking stock call: stock's blocking functions, retained,
@@ -76,9 +77,10 @@ typedef struct mca_coll_gpucoll_call {
     void *lists[GPUCOLL_SIDES]; /* of blocks and neighbours */
 
     int stock_error;
-    ompi_info_t *info;             /* during a persistent call's init */
-    ompi_request_t *stock_request; /* the one under way */
-    ompi_request_t **slots;        /* a staged persistent call's stock requests */
+    mca_common_gpucoll_messenger_t *own_messenger; /* a persistent call's */
+    ompi_info_t *info;                             /* during a persistent call's init */
+    ompi_request_t *stock_request;                 /* the one under way */
+    ompi_request_t **slots;                        /* a staged persistent call's stock requests */
     size_t slot_count;
     int serial_tag;                         /* 0 until its first serial reduction */
     struct mca_coll_gpucoll_serial *serial; /* the one under way */
@@ -87,6 +89,7 @@ typedef struct mca_coll_gpucoll_call {
 /* module.c */
 
 mca_coll_base_module_t *mca_coll_gpucoll_comm_query(ompi_communicator_t *comm, int *priority);
+bool mca_coll_gpucoll_owns(const mca_coll_base_module_t *module);
 /* NULL without memory. */
 gpucoll_track_t *mca_coll_gpucoll_track(const mca_coll_gpucoll_module_t *module,
                                         mca_coll_gpucoll_sequence_t *sequence, int tag);
@@ -106,6 +109,9 @@ int mca_coll_gpucoll_neighbor_count(ompi_communicator_t *comm, gpucoll_space_t s
 bool mca_coll_gpucoll_has_destination(ompi_communicator_t *comm);
 void mca_coll_gpucoll_neighbors(ompi_communicator_t *comm, gpucoll_space_t side,
                                 gpucoll_neighbor_t *neighbors);
+
+/* nodes.c: adds what a call needs only across nodes. */
+int mca_coll_gpucoll_describe_for_nodes(mca_coll_gpucoll_call_t *call);
 
 /* stock.c */
 

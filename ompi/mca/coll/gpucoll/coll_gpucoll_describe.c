@@ -245,7 +245,9 @@ int mca_coll_gpucoll_describe(mca_coll_gpucoll_call_t *call)
     /* The bindings drop empty calls on some ranks only, and so on those that stand by a root. */
     super->only_queued = super->common_size && super->sides[GPUCOLL_INPUT].first.bytes == 0 &&
                          super->sides[GPUCOLL_OUTPUT].first.bytes == 0;
-    return error;
+    return error == MPI_SUCCESS && roster->courier != NULL
+               ? mca_coll_gpucoll_describe_for_nodes(call)
+               : error;
 }
 
 void mca_coll_gpucoll_forget(mca_coll_gpucoll_call_t *call)

@@ -25,6 +25,9 @@ static void destruct(mca_coll_gpucoll_module_t *module)
             gpucoll_track_destroy(tracks[i]);
         }
     }
+    if (module->rail != NULL) {
+        ompi_comm_free(&module->rail);
+    }
 #define RELEASE(slot) release(module->stock.coll_##slot##_module);
 #define RELEASE_FORMS(slot, name, pattern, signature)                                              \
     release(module->inner.coll_##slot##_module);                                                   \
@@ -47,6 +50,11 @@ static int enable(mca_coll_base_module_t *module, ompi_communicator_t *comm)
     (void)comm;
     mca_coll_gpucoll_offer((mca_coll_gpucoll_module_t *)module);
     return OMPI_SUCCESS;
+}
+
+bool mca_coll_gpucoll_owns(const mca_coll_base_module_t *module)
+{
+    return module->coll_module_enable == enable;
 }
 
 mca_coll_base_module_t *mca_coll_gpucoll_comm_query(ompi_communicator_t *comm, int *priority)
@@ -78,10 +86,12 @@ gpucoll_track_t *mca_coll_gpucoll_track(const mca_coll_gpucoll_module_t *module,
         sequence->messenger = (mca_common_gpucoll_messenger_t){
             .comm = module->comm,
             .local = module->comm->c_local_comm,
-            .tag = tag + (roster.remote_size > 0 ? MCA_COMMON_GPUCOLL_TAGS_BETWEEN_GROUPS : 0)};
+            .tag = tag + (roster.remote_size > 0 ? MCA_COMMON_GPUCOLL_TAGS_BETWEEN_GROUPS : 0),
+            .backward_tag = tag + MCA_COMMON_GPUCOLL_TAGS_BACKWARD};
         roster.agree = mca_common_gpucoll_agree;
         roster.messenger = &sequence->messenger;
         roster.host_only = mca_common_gpucoll_asserts_host_memory(module->comm);
+        roster.device_only = mca_common_gpucoll_asserts_device_memory(module->comm);
         sequence->track = gpucoll_track_create(&roster, &mca_coll_gpucoll_parameters.settings);
     }
     return sequence->track;

@@ -277,6 +277,7 @@ static int prepare(mca_coll_gpucoll_request_t *request,
                                .explanation = "out of host memory"};
 
     request->call.info = info;
+    request->call.own_messenger = &request->own_sequence.messenger;
     if (track != NULL) {
         request->persistent =
             gpucoll_persistent_prepare(track, &request->call.super, finish, &result);

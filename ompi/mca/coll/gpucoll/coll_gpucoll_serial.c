@@ -201,7 +201,7 @@ gpucoll_status_t mca_coll_gpucoll_serial_begin(mca_coll_gpucoll_call_t *call,
     /* The later forms take a tag in their turn, as libnbc would. */
     if (call->serial_tag == 0) {
         call->serial_tag = call->form == MCA_COLL_GPUCOLL_BLOCKING
-                               ? MCA_COMMON_GPUCOLL_TAG_SERIAL
+                               ? MCA_COMMON_GPUCOLL_TAG_BLOCKING
                                : ompi_coll_base_nbc_reserve_tags(call->module->comm, 1);
     }
     if (preparing) {

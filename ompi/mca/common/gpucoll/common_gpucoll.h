@@ -43,14 +43,22 @@ bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *rost
                                bool reproducible);
 
 bool mca_common_gpucoll_asserts_host_memory(ompi_communicator_t *comm);
+bool mca_common_gpucoll_asserts_device_memory(ompi_communicator_t *comm);
+
+/* With this process. Only of one that has gpucoll. */
+bool mca_common_gpucoll_shares_node(ompi_group_t *group, int rank);
+/* The same for the processes of one node that have a GPU driver, and 0 for those without. */
+uint64_t mca_common_gpucoll_node_key(ompi_communicator_t *comm, int rank);
 
 /* Point-to-point tags that Open MPI leaves unused, and that no wildcard matches. */
 enum {
-    MCA_COMMON_GPUCOLL_TAG_SERIAL = -2,
+    MCA_COMMON_GPUCOLL_TAG_ALARM = -2,
     MCA_COMMON_GPUCOLL_TAG_BLOCKING = -3,
     MCA_COMMON_GPUCOLL_TAG_NONBLOCKING = -4,
     /* Added for an intercommunicator, whose local communicator has agreements of its own. */
     MCA_COMMON_GPUCOLL_TAGS_BETWEEN_GROUPS = -2,
+    /* Added for backward mail. Each call takes all its letters, so those two uses never meet. */
+    MCA_COMMON_GPUCOLL_TAGS_BACKWARD = -2,
 };
 
 /* Carries a team's agreements. Starts zeroed but for the communicators and the tag. */
@@ -58,6 +66,7 @@ typedef struct mca_common_gpucoll_messenger {
     ompi_communicator_t *comm;
     ompi_communicator_t *local; /* an intercommunicator forgets it when freed */
     int tag;
+    int backward_tag;
     /* Between two groups: a call's root, as the call names it, can stand for its whole group. */
     bool root_alone;
     int root;
@@ -68,6 +77,13 @@ typedef struct mca_common_gpucoll_messenger {
 } mca_common_gpucoll_messenger_t;
 
 gpucoll_status_t mca_common_gpucoll_agree(void *messenger, uint64_t *values);
+gpucoll_status_t mca_common_gpucoll_agree_among(void *messenger, gpucoll_circle_t circle,
+                                                uint64_t *values);
+/* Of a call into the PML. */
+gpucoll_status_t mca_common_gpucoll_message_status(int error);
+
+/* Its messenger is the one above. */
+extern const gpucoll_courier_t mca_common_gpucoll_courier;
 
 /* Datatypes and ops. */
 

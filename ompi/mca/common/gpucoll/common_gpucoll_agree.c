@@ -9,7 +9,7 @@
 #include "ompi/mca/pml/pml.h"
 #include "ompi/request/request.h"
 
-static gpucoll_status_t status_of(int error)
+gpucoll_status_t mca_common_gpucoll_message_status(int error)
 {
     return error == OMPI_SUCCESS
                ? GPUCOLL_OK
@@ -20,10 +20,10 @@ static gpucoll_status_t status_of(int error)
 static gpucoll_status_t start_round(mca_common_gpucoll_messenger_t *messenger, uint64_t *values,
                                     ompi_communicator_t *comm, int from, int to)
 {
-    GPUCOLL_TRY(
-        status_of(MCA_PML_CALL(irecv(messenger->received, GPUCOLL_AGREEMENT_VALUES, MPI_UINT64_T,
-                                     from, messenger->tag, comm, &messenger->requests[0]))));
-    return status_of(
+    GPUCOLL_TRY(mca_common_gpucoll_message_status(
+        MCA_PML_CALL(irecv(messenger->received, GPUCOLL_AGREEMENT_VALUES, MPI_UINT64_T, from,
+                           messenger->tag, comm, &messenger->requests[0]))));
+    return mca_common_gpucoll_message_status(
         MCA_PML_CALL(isend(values, GPUCOLL_AGREEMENT_VALUES, MPI_UINT64_T, to, messenger->tag,
                            MCA_PML_BASE_SEND_STANDARD, comm, &messenger->requests[1])));
 }
@@ -33,36 +33,56 @@ static gpucoll_status_t finish_round(mca_common_gpucoll_messenger_t *messenger, 
     if (!REQUEST_COMPLETE(messenger->requests[0]) || !REQUEST_COMPLETE(messenger->requests[1])) {
         return GPUCOLL_BUSY;
     }
-    GPUCOLL_TRY(status_of(ompi_request_wait_all(2, messenger->requests, MPI_STATUSES_IGNORE)));
+    GPUCOLL_TRY(mca_common_gpucoll_message_status(
+        ompi_request_wait_all(2, messenger->requests, MPI_STATUSES_IGNORE)));
     for (int i = 0; i < GPUCOLL_AGREEMENT_VALUES; i++) {
         values[i] = MAX(values[i], messenger->received[i]);
     }
     return GPUCOLL_OK;
 }
 
-/* Across two groups, only one rank of each takes part, as if they were a group of two. */
-static gpucoll_status_t run_phase(mca_common_gpucoll_messenger_t *messenger, uint64_t *values,
-                                  ompi_communicator_t *comm)
+static int rank_at(gpucoll_circle_t circle, int place)
 {
-    const bool across = OMPI_COMM_IS_INTER(comm);
-    const int rank = ompi_comm_rank(comm);
-    const bool is_root = messenger->root_alone && messenger->root == MPI_ROOT;
-    const int opposite = messenger->root_alone && !is_root ? messenger->root : 0;
-    const int size = across ? 1 + (is_root || rank == 0) : (is_root ? 1 : ompi_comm_size(comm));
+    return circle.ranks != NULL ? circle.ranks[place % circle.size] : place % circle.size;
+}
 
+static gpucoll_status_t disseminate(mca_common_gpucoll_messenger_t *messenger, uint64_t *values,
+                                    ompi_communicator_t *comm, gpucoll_circle_t circle)
+{
     for (;;) {
         if (messenger->distance > 0) {
             GPUCOLL_TRY(finish_round(messenger, values));
         }
         const int distance = MAX(1, 2 * messenger->distance);
-        messenger->distance = distance < size ? distance : 0;
-        if (distance >= size) {
+        messenger->distance = distance < circle.size ? distance : 0;
+        if (distance >= circle.size) {
             return GPUCOLL_OK;
         }
         GPUCOLL_TRY(start_round(messenger, values, comm,
-                                across ? opposite : (rank + size - distance) % size,
-                                across ? opposite : (rank + distance) % size));
+                                rank_at(circle, circle.own + circle.size - distance),
+                                rank_at(circle, circle.own + distance)));
     }
+}
+
+gpucoll_status_t mca_common_gpucoll_agree_among(void *messenger, gpucoll_circle_t circle,
+                                                uint64_t *values)
+{
+    return disseminate(messenger, values, ((mca_common_gpucoll_messenger_t *)messenger)->comm,
+                       circle);
+}
+
+/* Across two groups, only one rank of each takes part, as if they were a group of two. */
+static gpucoll_status_t run_phase(mca_common_gpucoll_messenger_t *messenger, uint64_t *values,
+                                  ompi_communicator_t *comm)
+{
+    const int rank = ompi_comm_rank(comm);
+    const bool is_root = messenger->root_alone && messenger->root == MPI_ROOT;
+    const int pair[] = {rank, messenger->root_alone && !is_root ? messenger->root : 0};
+
+    return disseminate(messenger, values, comm,
+                       OMPI_COMM_IS_INTER(comm)
+                           ? (gpucoll_circle_t){pair, 1 + (is_root || rank == 0), 0}
+                           : (gpucoll_circle_t){NULL, is_root ? 1 : ompi_comm_size(comm), rank});
 }
 
 gpucoll_status_t mca_common_gpucoll_agree(void *state, uint64_t *values)

@@ -1,6 +1,9 @@
 /*
  * Who is in a communicator. Each process publishes a card: a hash of its version and of the
  * settings that affect the path, and a bit for its GPU driver. A process without gpucoll has none.
+ *
+ * It publishes a hash of its node's name too. Open MPI's own view of who shares a node can differ
+ * between ranks, as 4.1's does under PMIX_MCA_gds=hash, and then they would take different paths.
  */
 #include "ompi/mca/common/gpucoll/common_gpucoll.h"
 
@@ -10,15 +13,69 @@
 #include "opal/class/opal_hash_table.h"
 #include "opal/util/crc.h"
 
-#define CARD_KEY "gpucoll.card"
 #define MEMORY_KINDS_KEY "mpi_assert_memory_alloc_kinds"
 
 enum { HAS_DRIVER = 1, HAS_GPUCOLL = 2 };
 
-static uint64_t own_card;
+typedef struct fact {
+    const char *key;
+    uint64_t own;
+    opal_hash_table_t *known; /* by rank in our job */
+} fact_t;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static opal_hash_table_t *cards; /* by rank in our job */
+static fact_t cards = {.key = "gpucoll.card"};
+static fact_t nodes = {.key = "gpucoll.node"};
+
+static int publish(fact_t *fact, uint64_t value)
+{
+    fact->own = value;
+    fact->known = OBJ_NEW(opal_hash_table_t);
+    if (fact->known == NULL || opal_hash_table_init(fact->known, 64) != OPAL_SUCCESS) {
+        return OMPI_ERR_OUT_OF_RESOURCE;
+    }
+    return mca_common_gpucoll_modex_send(fact->key, value);
+}
+
+static void forget(fact_t *fact)
+{
+    if (fact->known != NULL) {
+        OBJ_RELEASE(fact->known);
+        fact->known = NULL;
+    }
+}
+
+/* 0 if the process has published none. */
+static uint64_t fact_of(const fact_t *fact, ompi_group_t *group, int rank)
+{
+    const opal_process_name_t name = ompi_group_get_proc_name(group, rank);
+    void *value = NULL;
+
+    if (name.jobid != OPAL_PROC_MY_NAME.jobid) {
+        return 0;
+    }
+    if (name.vpid == OPAL_PROC_MY_NAME.vpid) {
+        return fact->own;
+    }
+    pthread_mutex_lock(&lock);
+    if (opal_hash_table_get_value_uint32(fact->known, name.vpid, &value) != OPAL_SUCCESS) {
+        value = (void *)mca_common_gpucoll_modex_receive(fact->key, name);
+        opal_hash_table_set_value_uint32(fact->known, name.vpid, value);
+    }
+    pthread_mutex_unlock(&lock);
+    return (uint64_t)value;
+}
+
+/* FNV-1a: among thousands of nodes, 32 bits would make two of them one. */
+static uint64_t hash_of(const char *text)
+{
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+
+    for (; *text != 0; text++) {
+        hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
+    }
+    return hash;
+}
 
 int mca_common_gpucoll_publish(const gpucoll_settings_t *settings, int priority)
 {
@@ -30,55 +87,55 @@ int mca_common_gpucoll_publish(const gpucoll_settings_t *settings, int priority)
         preferences->channels, preferences->share_gpu, preferences->reproducible, settings->strict,
         priority, opal_uicrc(&settings->model, sizeof settings->model));
 
-    cards = OBJ_NEW(opal_hash_table_t);
-    if (cards == NULL || opal_hash_table_init(cards, 64) != OPAL_SUCCESS) {
-        return OMPI_ERR_OUT_OF_RESOURCE;
-    }
-    own_card = (uint64_t)opal_uicrc(text, (size_t)length) << 32 | HAS_GPUCOLL |
-               (gpucoll_driver_load() ? HAS_DRIVER : 0);
-    return mca_common_gpucoll_modex_send(CARD_KEY, own_card);
+    const int error = publish(&nodes, hash_of(opal_process_info.nodename));
+
+    return error != OMPI_SUCCESS
+               ? error
+               : publish(&cards, (uint64_t)opal_uicrc(text, (size_t)length) << 32 | HAS_GPUCOLL |
+                                     (gpucoll_driver_load() ? HAS_DRIVER : 0));
 }
 
 void mca_common_gpucoll_forget_peers(void)
 {
-    if (cards != NULL) {
-        OBJ_RELEASE(cards);
-        cards = NULL;
-    }
+    forget(&cards);
+    forget(&nodes);
 }
 
-static uint64_t card_of(opal_process_name_t name)
+uint64_t mca_common_gpucoll_node_key(ompi_communicator_t *comm, int rank)
 {
-    void *card = NULL;
+    return (fact_of(&cards, comm->c_local_group, rank) & HAS_DRIVER) != 0
+               ? fact_of(&nodes, comm->c_local_group, rank)
+               : 0;
+}
 
-    if (name.jobid != OPAL_PROC_MY_NAME.jobid) {
-        return 0;
+bool mca_common_gpucoll_shares_node(ompi_group_t *group, int rank)
+{
+    return fact_of(&nodes, group, rank) == nodes.own;
+}
+
+static bool leaves_node(ompi_group_t *group)
+{
+    for (int rank = 0; rank < ompi_group_size(group); rank++) {
+        if (!mca_common_gpucoll_shares_node(group, rank)) {
+            return true;
+        }
     }
-    if (name.vpid == OPAL_PROC_MY_NAME.vpid) {
-        return own_card;
-    }
-    pthread_mutex_lock(&lock);
-    if (opal_hash_table_get_value_uint32(cards, name.vpid, &card) != OPAL_SUCCESS) {
-        card = (void *)mca_common_gpucoll_modex_receive(CARD_KEY, name);
-        opal_hash_table_set_value_uint32(cards, name.vpid, card);
-    }
-    pthread_mutex_unlock(&lock);
-    return (uint64_t)card;
+    return false;
 }
 
 static bool without_ballot(gpucoll_roster_t *roster, const char *why)
 {
     roster->ballot = GPUCOLL_BALLOT_NONE;
     roster->why_no_board = why;
-    return (own_card & HAS_DRIVER) != 0;
+    return (cards.own & HAS_DRIVER) != 0;
 }
 
 /* Returns whether all are like us, and adds their cards to `all_cards`. */
 static bool survey_group(ompi_group_t *group, uint64_t *all_cards)
 {
     for (int rank = 0; rank < ompi_group_size(group); rank++) {
-        const uint64_t card = card_of(ompi_group_get_proc_name(group, rank));
-        if ((card | HAS_DRIVER) != (own_card | HAS_DRIVER)) {
+        const uint64_t card = fact_of(&cards, group, rank);
+        if ((card | HAS_DRIVER) != (cards.own | HAS_DRIVER)) {
             return false;
         }
         *all_cards |= card;
@@ -90,8 +147,8 @@ bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *rost
                                bool reproducible)
 {
     const bool inter = OMPI_COMM_IS_INTER(comm);
-    const bool spans_nodes = ompi_group_have_remote_peers(comm->c_local_group) ||
-                             (inter && ompi_group_have_remote_peers(comm->c_remote_group));
+    const bool is_far = ompi_group_have_remote_peers(comm->c_local_group) ||
+                        (inter && ompi_group_have_remote_peers(comm->c_remote_group));
     char preference[MPI_MAX_INFO_VAL + 1];
     uint64_t all_cards = 0;
 
@@ -100,18 +157,23 @@ bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *rost
         strstr(preference, "^han") != NULL) {
         return false;
     }
-    *roster = (gpucoll_roster_t){
-        .rank = ompi_comm_rank(comm),
-        .size = ompi_comm_size(comm),
-        .remote_size = inter ? ompi_comm_remote_size(comm) : 0,
-        .ballot = inter || spans_nodes ? GPUCOLL_BALLOT_MESSAGES : GPUCOLL_BALLOT_BOARD,
-        .why_no_board = inter ? "intercommunicator" : "ranks on several nodes"};
-    if (spans_nodes && !reproducible && !mca_common_gpucoll_modex_is_complete()) {
+    *roster =
+        (gpucoll_roster_t){.rank = ompi_comm_rank(comm),
+                           .size = ompi_comm_size(comm),
+                           .remote_size = inter ? ompi_comm_remote_size(comm) : 0,
+                           .ballot = GPUCOLL_BALLOT_MESSAGES,
+                           .why_no_board = inter ? "intercommunicator" : "ranks on several nodes"};
+    if (is_far && !reproducible && !mca_common_gpucoll_modex_is_complete()) {
         return without_ballot(roster, roster->why_no_board);
     }
     if (!survey_group(comm->c_local_group, &all_cards) ||
         (inter && !survey_group(comm->c_remote_group, &all_cards))) {
         return without_ballot(roster, "a rank lacks gpucoll or differs") || reproducible;
+    }
+    if (!inter && !leaves_node(comm->c_local_group)) {
+        roster->ballot = GPUCOLL_BALLOT_BOARD;
+    } else if (!inter && (all_cards & HAS_DRIVER) != 0) {
+        roster->courier = &mca_common_gpucoll_courier;
     }
     return (all_cards & HAS_DRIVER) != 0 || reproducible;
 }
@@ -122,7 +184,12 @@ static bool is_host_kind(const char *kind)
            strncmp(kind, "mpi:", strlen("mpi:")) == 0 || strcmp(kind, "cuda:host") == 0;
 }
 
-bool mca_common_gpucoll_asserts_host_memory(ompi_communicator_t *comm)
+static bool is_device_kind(const char *kind)
+{
+    return strcmp(kind, "cuda:device") == 0 || strcmp(kind, "cuda:managed") == 0;
+}
+
+static bool asserts_only(ompi_communicator_t *comm, bool (*is_meant)(const char *kind))
 {
     char value[MPI_MAX_INFO_VAL + 1];
     char *rest = NULL;
@@ -133,9 +200,19 @@ bool mca_common_gpucoll_asserts_host_memory(ompi_communicator_t *comm)
     }
     for (const char *kind = strtok_r(value, ", \t", &rest); kind != NULL;
          kind = strtok_r(NULL, ", \t", &rest), kinds++) {
-        if (!is_host_kind(kind)) {
+        if (!is_meant(kind)) {
             return false;
         }
     }
     return kinds > 0;
+}
+
+bool mca_common_gpucoll_asserts_host_memory(ompi_communicator_t *comm)
+{
+    return asserts_only(comm, is_host_kind);
+}
+
+bool mca_common_gpucoll_asserts_device_memory(ompi_communicator_t *comm)
+{
+    return asserts_only(comm, is_device_kind);
 }

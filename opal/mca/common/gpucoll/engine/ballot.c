@@ -20,8 +20,7 @@ static const gpucoll_vote_t *vote_of(const gpucoll_board_t *board, int rank)
     return (const gpucoll_vote_t *)gpucoll_board_record(board, rank)->body;
 }
 
-/* The other ranks may be making the stock call itself, so this rank must make the same one. */
-static gpucoll_state_t go_alone(gpucoll_op_t *op, const char *why, bool allowed)
+gpucoll_state_t gpucoll_ballot_go_alone(gpucoll_op_t *op, const char *why, bool allowed)
 {
     if (op->result->status != GPUCOLL_OK) {
         return GPUCOLL_STATE_DONE;
@@ -39,7 +38,7 @@ gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
     gpucoll_vote_t *vote = &op->vote;
 
     if (op->call->why_alone != NULL) {
-        return go_alone(op, op->call->why_alone, false);
+        return gpucoll_ballot_go_alone(op, op->call->why_alone, false);
     }
     if (team->roster.ballot == GPUCOLL_BALLOT_BOARD) {
         /* The stock call keeps it from getting two rounds ahead of a rank that is still reading. */
@@ -56,13 +55,16 @@ gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
         }
         return vote->eager ? gpucoll_staging_leave_to_stock(op) : GPUCOLL_STATE_VOTING;
     }
+    if (team->roster.courier != NULL) {
+        return gpucoll_nodes_cast(op);
+    }
     /* Between two groups no size is common, yet long calls are to be staged in windows. */
     const bool worth_a_round = team->roster.remote_size > 0 ||
                                (op->call->common_size && vote->bytes >= BYTES_WORTH_MESSAGES);
     if (team->roster.ballot == GPUCOLL_BALLOT_NONE || !worth_a_round) {
-        return go_alone(op, team->roster.why_no_board,
-                        team->roster.ballot == GPUCOLL_BALLOT_MESSAGES &&
-                            vote->bytes < BYTES_WORTH_MESSAGES);
+        return gpucoll_ballot_go_alone(op, team->roster.why_no_board,
+                                       team->roster.ballot == GPUCOLL_BALLOT_MESSAGES &&
+                                           vote->bytes < BYTES_WORTH_MESSAGES);
     }
     return gpucoll_polling_begin(op);
 }

@@ -8,18 +8,13 @@ typedef struct copier {
     const gpucoll_queue_t *queue;
 } copier_t;
 
-typedef struct rows {
-    uint64_t address;
-    int64_t pitch;
-} rows_t;
-
-static bool suits_2d_copy(rows_t rows, uint64_t row_bytes)
+static bool suits_2d_copy(gpucoll_rows_t rows, uint64_t row_bytes)
 {
     return rows.pitch >= (int64_t)row_bytes && rows.pitch <= INT32_MAX;
 }
 
-static gpucoll_status_t copy_rows(const gpucoll_queue_t *queue, rows_t to, rows_t from,
-                                  const gpucoll_run_t *run)
+gpucoll_status_t gpucoll_copy_rows(const gpucoll_queue_t *queue, gpucoll_rows_t to,
+                                   gpucoll_rows_t from, const gpucoll_run_t *run)
 {
     if (run->rows > 1 && queue != NULL && suits_2d_copy(to, run->bytes) &&
         suits_2d_copy(from, run->bytes)) {
@@ -53,12 +48,13 @@ static gpucoll_status_t copy_run(void *state, const gpucoll_run_t *run, uint64_t
 {
     const copier_t *copier = state;
     const gpucoll_copy_t *copy = copier->copy;
-    const rows_t block = {copy->block->address + (uint64_t)run->offset, run->pitch};
-    const rows_t host = copy->packed ? (rows_t){copy->host + run->packed, (int64_t)packed_pitch}
-                                     : (rows_t){copy->host + (uint64_t)run->offset, run->pitch};
+    const gpucoll_rows_t block = {copy->block->address + (uint64_t)run->offset, run->pitch};
+    const gpucoll_rows_t host =
+        copy->packed ? (gpucoll_rows_t){copy->host + run->packed, (int64_t)packed_pitch}
+                     : (gpucoll_rows_t){copy->host + (uint64_t)run->offset, run->pitch};
 
-    return copy->to_host ? copy_rows(copier->queue, host, block, run)
-                         : copy_rows(copier->queue, block, host, run);
+    return copy->to_host ? gpucoll_copy_rows(copier->queue, host, block, run)
+                         : gpucoll_copy_rows(copier->queue, block, host, run);
 }
 
 gpucoll_status_t gpucoll_copy(const gpucoll_copy_t *copy, const gpucoll_queue_t *queue)
@@ -83,4 +79,14 @@ gpucoll_status_t gpucoll_copy_and_wait(gpucoll_context_t *context, gpucoll_copie
     gpucoll_context_leave(visit);
     gpucoll_queue_give_back(queue);
     return status != GPUCOLL_OK ? status : finished;
+}
+
+static gpucoll_status_t enqueue_copy(const void *copy, const gpucoll_queue_t *queue)
+{
+    return gpucoll_copy(copy, queue);
+}
+
+gpucoll_status_t gpucoll_copy_now(gpucoll_context_t *context, const gpucoll_copy_t *copy)
+{
+    return gpucoll_copy_and_wait(context, enqueue_copy, copy);
 }

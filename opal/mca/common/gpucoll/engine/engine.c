@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "opal/mca/common/gpucoll/cuda/locality.h"
+#include "opal/mca/common/gpucoll/engine/nodes/berth.h"
 #include "opal/mca/common/gpucoll/memory/import.h"
 #include "opal/mca/common/gpucoll/memory/service.h"
 
@@ -27,7 +28,9 @@ void gpucoll_engine_close(void)
     }
     gpucoll_progress_stop();
     gpucoll_service_stop();
+    gpucoll_berths_close();
     gpuproxy_base_close();
+    gpuproxy_flows_close();
     gpucoll_queues_close();
     gpucoll_imports_close();
     gpucoll_multicasts_close();
@@ -49,6 +52,15 @@ gpucoll_track_t *gpucoll_track_create(const gpucoll_roster_t *roster,
     track->most_entries = (uint32_t)MAX(roster->size, MOST_NEIGHBORS);
     gpucoll_team_init(&track->team, roster,
                       GPUCOLL_SIDES * track->most_entries * sizeof(gpucoll_entry_t));
+    if (settings->preferences.algorithm == GPUCOLL_ALGORITHM_HOST ||
+        !gpuproxy_base_has_module(true)) {
+        track->team.roster.courier = NULL;
+    }
+    if (track->team.roster.courier != NULL &&
+        (track->nodes = gpucoll_nodes_create(track)) == NULL) {
+        gpucoll_track_destroy(track);
+        return NULL;
+    }
     if (roster->ballot == GPUCOLL_BALLOT_BOARD) {
         track->peers = calloc((size_t)roster->size, sizeof *track->peers);
         track->members = calloc((size_t)roster->size, sizeof *track->members);
@@ -67,6 +79,9 @@ void gpucoll_track_destroy(gpucoll_track_t *track)
         if (endpoint != NULL) {
             endpoint->port->module->disconnect(endpoint);
         }
+    }
+    if (track->nodes != NULL) {
+        gpucoll_nodes_destroy(track->nodes);
     }
     gpucoll_schedule_destroy(&track->schedule);
     gpucoll_team_destroy(&track->team);

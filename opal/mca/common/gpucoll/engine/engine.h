@@ -73,16 +73,28 @@ struct gpucoll_call {
     bool own_stock; /* hand_over does more than the stock call, so host buffers need it too */
     gpucoll_reduction_t reduction;
     uint64_t element_bytes; /* of a reduction */
+    /* Of a neighbourhood allgather across nodes: who gets the one input block. */
+    const gpucoll_neighbor_t *destinations;
+    uint32_t destination_count;
 
     /*
      * Makes the stock call, always inside an MPI call. If that returns GPUCOLL_BUSY, test_stock is
-     * called until it does not.
+     * called until it does not. Without it, a call that no kernel runs is declined.
      */
     gpucoll_status_t (*hand_over)(const gpucoll_call_t *call, const gpucoll_staged_t *staged);
     gpucoll_status_t (*test_stock)(const gpucoll_call_t *call);
     /* After a failure: joins the stock allreduce of ranks that went ahead, with data of no meaning.
      */
     void (*release_early_ranks)(const gpucoll_call_t *call, uint64_t bytes, uint32_t element_bytes);
+
+    /* The rest serve calls across nodes. This one applies the op to host memory, on any thread. */
+    void (*reduce)(const gpucoll_call_t *call, const void *from, void *into, uint64_t elements);
+    /* Only if the call blocks: the stock allreduce, in place, among the ranks that have our seat.
+     */
+    gpucoll_status_t (*reduce_on_rail)(const gpucoll_call_t *call, const gpucoll_census_t *census,
+                                       void *data, uint64_t elements);
+    /* In a persistent call's init: from now on its letters can be taken for no other call's. */
+    void (*keep_mail_apart)(const gpucoll_call_t *call);
 };
 
 static inline gpucoll_block_t gpucoll_side_block(const gpucoll_side_t *side, uint32_t index)
@@ -96,6 +108,7 @@ static inline gpucoll_block_t gpucoll_side_block(const gpucoll_side_t *side, uin
 typedef struct gpucoll_result {
     gpucoll_status_t status;
     gpucoll_status_t obstacle; /* what kept kernels from running a call that was then staged */
+    int teller;                /* the rank that knows the obstacle */
     enum { GPUCOLL_NO_WARNING, GPUCOLL_GPU_UNLISTED, GPUCOLL_MULTICAST_FAILED } warning;
     gpucoll_path_t path;                     /* all but the operation's name */
     bool alone;                              /* staged without the other ranks knowing */

@@ -27,11 +27,6 @@ static gpucoll_status_t launch(gpucoll_op_t *op, gpucoll_start_t start)
     return status;
 }
 
-static gpucoll_status_t enqueue_copy(const void *copy, const gpucoll_queue_t *queue)
-{
-    return gpucoll_copy(copy, queue);
-}
-
 /* Between a host buffer and the lane. A reduction's block keeps its padding, which stays as it is.
  */
 static gpucoll_status_t copy_on_host(const gpucoll_op_t *op, const gpucoll_move_t *move)
@@ -46,8 +41,8 @@ static gpucoll_status_t copy_on_host(const gpucoll_op_t *op, const gpucoll_move_
     const unsigned padding = op->call->reduction.padding;
 
     if (padding == 0) {
-        return gpucoll_copy_and_wait(
-            op->contexts[own.space], enqueue_copy,
+        return gpucoll_copy_now(
+            op->contexts[own.space],
             &(gpucoll_copy_t){&block, own.offset, move->bytes, (uint64_t)slot, true, inwards});
     }
     for (uint64_t i = 0; i < move->bytes; i++) {
@@ -130,19 +125,18 @@ static gpucoll_state_t go_past_stage(gpucoll_op_t *op)
     return step_to_next_stage(op) ? gpucoll_execute_begin(op) : GPUCOLL_STATE_DONE;
 }
 
-static gpucoll_status_t check_on_kernel(gpucoll_op_t *op)
+gpucoll_status_t gpucoll_check_on_kernel(gpucoll_op_t *op)
 {
     if (++op->polls % POLLS_BETWEEN_CHECKS != 0) {
         return GPUCOLL_BUSY;
     }
-    op->queue->mailbox->abort = gpucoll_board_peer_failed(&op->track->team.board);
     const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
     const gpucoll_status_t status = GPUCOLL_CUDA(cuStreamQuery, op->queue->stream);
     gpucoll_context_leave(visit);
     return status == GPUCOLL_OK ? GPUCOLL_BUSY : status;
 }
 
-static gpucoll_outcome_t outcome_of(const gpucoll_queue_t *queue)
+gpucoll_outcome_t gpucoll_queue_outcome(const gpucoll_queue_t *queue)
 {
     gpucoll_outcome_t outcome = GPUCOLL_OUTCOME_DONE;
 
@@ -160,11 +154,14 @@ static gpucoll_outcome_t outcome_of(const gpucoll_queue_t *queue)
 
 gpucoll_state_t gpucoll_execute_poll(gpucoll_op_t *op)
 {
-    const gpucoll_outcome_t outcome = outcome_of(op->queue);
+    const gpucoll_outcome_t outcome = gpucoll_queue_outcome(op->queue);
     gpucoll_status_t status = GPUCOLL_OK;
 
     if (outcome == GPUCOLL_OUTCOME_RUNNING) {
-        status = check_on_kernel(op);
+        status = gpucoll_check_on_kernel(op);
+        if (op->polls % POLLS_BETWEEN_CHECKS == 0) {
+            op->queue->mailbox->abort = gpucoll_board_peer_failed(&op->track->team.board);
+        }
     } else if (outcome == GPUCOLL_OUTCOME_PAUSED &&
                !gpucoll_board_peer_failed(&op->track->team.board)) {
         status = launch(op, GPUCOLL_START_RESUMED);

@@ -78,19 +78,27 @@ static gpucoll_status_t launch_packets(const gpucoll_op_t *op, CUstream stream,
                                  &arguments);
 }
 
-static gpucoll_status_t launch_steps(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
-                                     CUstream stream, gpucoll_start_t start)
+gpucoll_kernel_t gpucoll_executor_of(gpucoll_protocol_t protocol)
 {
     static const gpucoll_kernel_t executors[] = {
         [GPUCOLL_PROTOCOL_LL] = GPUCOLL_KERNEL_STEPS_LL,
         [GPUCOLL_PROTOCOL_LL128] = GPUCOLL_KERNEL_STEPS_LL128,
         [GPUCOLL_PROTOCOL_SIMPLE] = GPUCOLL_KERNEL_STEPS_SIMPLE};
+
+    return executors[protocol];
+}
+
+static gpucoll_status_t launch_steps(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
+                                     CUstream stream, gpucoll_start_t start)
+{
     const gpucoll_program_t *program = &op->track->schedule.program;
     const gpucoll_place_t *places = op->track->schedule.program_places;
     gpucoll_steps_arguments_t arguments = {.frame = gpucoll_launch_frame(op, start, true),
                                            .input = gpucoll_op_address(op, places[GPUCOLL_INPUT]),
                                            .output = gpucoll_op_address(op, places[GPUCOLL_OUTPUT]),
                                            .lane = lane_of(op, op->track->team.roster.rank),
+                                           .incoming_slots = GPUCOLL_LANE_DATA_OFFSET,
+                                           .outgoing_slots = GPUCOLL_LANE_DATA_OFFSET,
                                            .reduction = op->call->reduction,
                                            .program = *program};
 
@@ -100,8 +108,8 @@ static gpucoll_status_t launch_steps(const gpucoll_op_t *op, const gpucoll_stage
             arguments.to_lanes[route][link] = lane_of(op, program->routes[route].to[link].rank);
         }
     }
-    return gpucoll_launch_kernel(op, executors[stage->protocol], program->channels, stream,
-                                 &arguments);
+    return gpucoll_launch_kernel(op, gpucoll_executor_of(stage->protocol), program->channels,
+                                 stream, &arguments);
 }
 
 gpucoll_status_t gpucoll_launch_stage(const gpucoll_op_t *op, const gpucoll_stage_t *stage,

@@ -41,6 +41,7 @@ void gpucoll_op_start(gpucoll_op_t *op, gpucoll_track_t *track, const gpucoll_ca
     *op = (gpucoll_op_t){.call = call, .track = track, .result = result};
     result->status = GPUCOLL_OK;
     result->obstacle = GPUCOLL_OK;
+    result->teller = 0;
     result->warning = GPUCOLL_NO_WARNING;
     result->alone = false;
     result->told_round = NULL;
@@ -56,6 +57,10 @@ void gpucoll_op_mark(gpucoll_op_t *op)
 
 static gpucoll_state_t begin(gpucoll_op_t *op)
 {
+    if (op->started && op->way != GPUCOLL_WAY_NONE) {
+        return op->way == GPUCOLL_WAY_CROSSING ? GPUCOLL_STATE_BERTHING
+                                               : gpucoll_exchange_begin(op);
+    }
     if (op->started) {
         return op->is_staged ? GPUCOLL_STATE_STAGING : gpucoll_prepare_again(op);
     }
@@ -92,6 +97,7 @@ static const struct {
     [GPUCOLL_STATE_FORMING] = {after_forming, MPI},
     [GPUCOLL_STATE_VOTING] = {gpucoll_ballot_count, BOARD},
     [GPUCOLL_STATE_POLLING] = {gpucoll_polling_count, MPI},
+    [GPUCOLL_STATE_EXPLAINING] = {gpucoll_polling_hear_why, MPI},
     [GPUCOLL_STATE_SURVEYING] = {gpucoll_survey_conclude, BOARD},
     [GPUCOLL_STATE_ARRIVING] = {gpucoll_leasing_post, BOARD},
     [GPUCOLL_STATE_LEASING] = {gpucoll_prepare_after_leasing, BOARD},
@@ -102,7 +108,19 @@ static const struct {
     [GPUCOLL_STATE_RUNNING] = {gpucoll_execute_poll, NOTHING},
     [GPUCOLL_STATE_MEETING] = {gpucoll_execute_after_meeting, BOARD},
     [GPUCOLL_STATE_STAGING] = {gpucoll_staging_run, MPI},
+    [GPUCOLL_STATE_SEATING] = {gpucoll_nodes_seat, MPI},
+    [GPUCOLL_STATE_COUNTING] = {gpucoll_nodes_count_gpus, NOTHING},
+    [GPUCOLL_STATE_BERTHING] = {gpucoll_nodes_after_berthing, MPI},
+    [GPUCOLL_STATE_INTRODUCING] = {gpucoll_nodes_after_introducing, MPI},
+    [GPUCOLL_STATE_CROSSING] = {gpucoll_crossing_advance, NOTHING},
+    [GPUCOLL_STATE_CLOSING] = {gpucoll_crossing_close, MPI},
+    [GPUCOLL_STATE_EXCHANGING] = {gpucoll_exchange_advance, NOTHING},
 };
+
+bool gpucoll_op_awaits_messages(const gpucoll_op_t *op)
+{
+    return states[op->state].needs == MPI || op->state == GPUCOLL_STATE_EXCHANGING;
+}
 
 static void end(gpucoll_op_t *op)
 {
@@ -122,6 +140,8 @@ bool gpucoll_op_advance(gpucoll_op_t *op, bool inside_mpi)
 {
     bool moved = false;
 
+    op->inside_mpi = inside_mpi;
+    op->stirred = false;
     while (op->state != GPUCOLL_STATE_DONE) {
         const gpucoll_state_t state = op->state;
 
@@ -138,5 +158,5 @@ bool gpucoll_op_advance(gpucoll_op_t *op, bool inside_mpi)
     if (op->state == GPUCOLL_STATE_DONE) {
         end(op);
     }
-    return moved;
+    return moved || op->stirred;
 }

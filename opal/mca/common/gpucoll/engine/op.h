@@ -66,8 +66,11 @@ typedef struct gpucoll_peer {
     gpuproxy_remote_t remotes[GPUCOLL_LANE + 1]; /* by space, while attached */
 } gpucoll_peer_t;
 
+typedef struct gpucoll_nodes gpucoll_nodes_t;
+
 struct gpucoll_track {
     gpucoll_team_t team;
+    gpucoll_nodes_t *nodes; /* if the team spans them */
     const gpucoll_settings_t *settings;
     uint32_t most_entries; /* that a sheet has for each side */
     uint32_t revision;     /* counts changes to our sheet */
@@ -100,6 +103,7 @@ typedef enum gpucoll_state {
     GPUCOLL_STATE_FORMING,    /* the team, on its first call */
     GPUCOLL_STATE_VOTING,     /* on the board */
     GPUCOLL_STATE_POLLING,    /* by messages */
+    GPUCOLL_STATE_EXPLAINING, /* a rank tells all what went wrong */
     GPUCOLL_STATE_SURVEYING,  /* where the GPUs sit */
     GPUCOLL_STATE_ARRIVING,   /* at the start of a persistent call that needs lanes */
     GPUCOLL_STATE_LEASING,    /* lanes */
@@ -107,9 +111,16 @@ typedef enum gpucoll_state {
     GPUCOLL_STATE_ORDERING,   /* behind the legacy default stream */
     GPUCOLL_STATE_CONFIRMING, /* that every rank could map what it needs */
     GPUCOLL_STATE_READY,
-    GPUCOLL_STATE_RUNNING, /* a stage's kernel */
-    GPUCOLL_STATE_MEETING, /* after a stage */
-    GPUCOLL_STATE_STAGING, /* through the stock component */
+    GPUCOLL_STATE_RUNNING,     /* a stage's kernel */
+    GPUCOLL_STATE_MEETING,     /* after a stage */
+    GPUCOLL_STATE_STAGING,     /* through the stock component */
+    GPUCOLL_STATE_SEATING,     /* from here on, across nodes: this node's own teams form */
+    GPUCOLL_STATE_COUNTING,    /* its GPUs */
+    GPUCOLL_STATE_BERTHING,    /* until the network has registered the berth */
+    GPUCOLL_STATE_INTRODUCING, /* to the rail's neighbours */
+    GPUCOLL_STATE_CROSSING,
+    GPUCOLL_STATE_CLOSING, /* a round on whether all went well */
+    GPUCOLL_STATE_EXCHANGING,
     GPUCOLL_STATE_DONE,
 } gpucoll_state_t;
 
@@ -132,6 +143,8 @@ typedef struct gpucoll_stager {
     uint64_t windows;
     uint64_t window;
     bool in_stock;
+    /* If set, the op's own stream makes the copies, and writes this word of the room after them. */
+    _Atomic uint64_t *copied;
 } gpucoll_stager_t;
 
 enum { GPUCOLL_ORDERINGS = GPUCOLL_SIDES + 1 };
@@ -143,8 +156,11 @@ struct gpucoll_op {
     gpucoll_state_t state;
     bool kept; /* for replays */
     bool persistent;
-    bool started;   /* persistent, and past its preparation */
-    bool off_track; /* the next call may begin */
+    bool started;    /* persistent, and past its preparation */
+    bool off_track;  /* the next call may begin */
+    bool declined;   /* no kernel runs it, and it has no stock call */
+    bool inside_mpi; /* at present */
+    bool stirred;    /* it has got on, though its state is the same */
 
     gpucoll_vote_t vote;
     bool pinned;                /* a stream may still be writing a host buffer */
@@ -170,6 +186,11 @@ struct gpucoll_op {
     uint64_t pass;
     uint32_t stage;
     uint32_t polls;
+
+    enum { GPUCOLL_WAY_NONE, GPUCOLL_WAY_CROSSING, GPUCOLL_WAY_EXCHANGE } way; /* across nodes */
+    struct gpucoll_berth *berth;
+    bool skips_ballot;
+    const char *unmet; /* static: why a forced choice could not be had */
 };
 
 /* Folds a value into a hash. */
@@ -189,6 +210,7 @@ void gpucoll_op_start(gpucoll_op_t *op, gpucoll_track_t *track, const gpucoll_ca
 void gpucoll_op_mark(gpucoll_op_t *op);
 /* Goes as far as it can without waiting, and returns whether that was any way at all. */
 bool gpucoll_op_advance(gpucoll_op_t *op, bool inside_mpi);
+bool gpucoll_op_awaits_messages(const gpucoll_op_t *op);
 /* Keeps the first failure, with its explanation. */
 void gpucoll_op_record(gpucoll_op_t *op, gpucoll_status_t status);
 /* The same, and the call is over. */
@@ -221,6 +243,7 @@ gpucoll_status_t gpucoll_op_classify(gpucoll_op_t *op);
 
 /* Fills in the parts of the vote that need no driver. */
 void gpucoll_sheet_summarize(gpucoll_op_t *op);
+gpucoll_entry_t gpucoll_entry_of(const gpucoll_call_t *call, gpucoll_block_t block);
 void gpucoll_sheet_write(gpucoll_op_t *op);
 gpucoll_entry_t *gpucoll_sheet_entries(const gpucoll_track_t *track, int rank, uint32_t revision,
                                        gpucoll_space_t side);
@@ -238,14 +261,27 @@ void gpucoll_order_forget(gpucoll_op_t *op);
 /* ballot.c: each returns the next state. */
 
 gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op);
+/* Makes the caller's own stock call, as the others may be doing. `allowed` is as in staging. */
+gpucoll_state_t gpucoll_ballot_go_alone(gpucoll_op_t *op, const char *why, bool allowed);
 gpucoll_state_t gpucoll_ballot_count(gpucoll_op_t *op);
 
 /* For a rank that went ahead, once its stock call is over: what the others found wrong. */
 gpucoll_status_t gpucoll_ballot_recount(gpucoll_op_t *op);
 
 /* polling.c: likewise. */
+enum { GPUCOLL_COMMON_VALUES = 10 }; /* of an agreement; nodes/vote.c has the rest */
 gpucoll_state_t gpucoll_polling_begin(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_polling_count(gpucoll_op_t *op);
+/* A value to agree on, of which the maximum names one rank that met trouble; 0 if it met none. */
+uint64_t gpucoll_polling_trouble(const gpucoll_op_t *op, gpucoll_status_t status);
+/* Has that rank tell all its explanation. Then the call fails if `fatal`, and else is staged. */
+gpucoll_state_t gpucoll_polling_ask_why(gpucoll_op_t *op, uint64_t trouble, bool fatal);
+gpucoll_state_t gpucoll_polling_hear_why(gpucoll_op_t *op);
+
+static inline gpucoll_status_t gpucoll_trouble_status(uint64_t trouble)
+{
+    return (gpucoll_status_t)(trouble >> 32);
+}
 
 /* survey.c: likewise. */
 gpucoll_state_t gpucoll_survey_begin(gpucoll_op_t *op);
@@ -270,6 +306,8 @@ gpucoll_state_t gpucoll_prepare_after_joining(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_probing(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_ordering(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_prepare_after_confirming(gpucoll_op_t *op);
+gpucoll_status_t gpucoll_op_equip_queue(gpucoll_op_t *op);
+gpucoll_status_t gpucoll_fail_unmet(const gpucoll_preferences_t *forced, const char *why);
 /* Gives back the lane, the queue and the mappings. */
 void gpucoll_op_release(gpucoll_op_t *op);
 
@@ -308,6 +346,16 @@ gpucoll_status_t gpucoll_launch_moves(const gpucoll_op_t *op, const gpucoll_stag
                                       CUstream stream, gpucoll_start_t start);
 gpucoll_status_t gpucoll_launch_repacks(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
                                         CUstream stream, gpucoll_start_t start);
+/* Repacks that share a launch. Starts zeroed, and launching empties it. */
+typedef struct gpucoll_repack_batch {
+    gpucoll_repack_arguments_t arguments;
+    uint32_t count;
+} gpucoll_repack_batch_t;
+void gpucoll_repacks_add(gpucoll_repack_batch_t *batch, gpucoll_strided_t from,
+                         gpucoll_strided_t to, uint64_t bytes);
+gpucoll_status_t gpucoll_repacks_launch(gpucoll_repack_batch_t *batch, const gpucoll_op_t *op,
+                                        CUstream stream, gpucoll_frame_t frame);
+gpucoll_kernel_t gpucoll_executor_of(gpucoll_protocol_t protocol);
 gpucoll_status_t gpucoll_launch_legs(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
                                      CUstream stream, gpucoll_start_t start);
 gpucoll_status_t gpucoll_launch_copies(const gpucoll_op_t *op, const gpucoll_stage_t *stage,
@@ -336,11 +384,34 @@ gpucoll_state_t gpucoll_execute_begin(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_execute_poll(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_execute_after_meeting(gpucoll_op_t *op);
 
+gpucoll_outcome_t gpucoll_queue_outcome(const gpucoll_queue_t *queue);
+/* While there is no outcome: GPUCOLL_BUSY, unless the kernel has faulted. */
+gpucoll_status_t gpucoll_check_on_kernel(gpucoll_op_t *op);
+
+/* nodes/: what the machine needs of calls that span nodes. */
+
+gpucoll_nodes_t *gpucoll_nodes_create(const gpucoll_track_t *track);
+void gpucoll_nodes_destroy(gpucoll_nodes_t *nodes);
+void gpucoll_op_release_berth(gpucoll_op_t *op);
+void gpucoll_nodes_vote(gpucoll_op_t *op, uint64_t *values);
+gpucoll_state_t gpucoll_nodes_cast(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_nodes_count(gpucoll_op_t *op, const uint64_t *values);
+gpucoll_state_t gpucoll_nodes_seat(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_nodes_count_gpus(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_nodes_after_berthing(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_nodes_after_introducing(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_crossing_advance(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_crossing_close(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_exchange_begin(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_exchange_advance(gpucoll_op_t *op);
+
 /* staging.c */
 
 /* `why` is static. In strict mode the call fails instead, unless staging is `allowed`. */
 gpucoll_state_t gpucoll_staging_choose(gpucoll_op_t *op, gpucoll_staging_t staging, const char *why,
                                        bool allowed);
+/* To the obstacle in the result. */
+gpucoll_state_t gpucoll_staging_give_way(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_staging_run(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_staging_leave_to_stock(gpucoll_op_t *op);
 /* How it would be staged. `element` is the key that all ranks have, or 0. */
@@ -365,6 +436,14 @@ typedef struct gpucoll_copy {
     bool to_host;
 } gpucoll_copy_t;
 
+typedef struct gpucoll_rows {
+    uint64_t address;
+    int64_t pitch;
+} gpucoll_rows_t;
+
+gpucoll_status_t gpucoll_copy_rows(const gpucoll_queue_t *queue, gpucoll_rows_t to,
+                                   gpucoll_rows_t from, const gpucoll_run_t *run);
+
 /* Between a block and host memory. With no queue the CPU copies; with one it is only enqueued. */
 gpucoll_status_t gpucoll_copy(const gpucoll_copy_t *copy, const gpucoll_queue_t *queue);
 
@@ -373,5 +452,6 @@ gpucoll_status_t gpucoll_copy(const gpucoll_copy_t *copy, const gpucoll_queue_t 
 typedef gpucoll_status_t gpucoll_copier_t(const void *state, const gpucoll_queue_t *queue);
 gpucoll_status_t gpucoll_copy_and_wait(gpucoll_context_t *context, gpucoll_copier_t *enqueue,
                                        const void *state);
+gpucoll_status_t gpucoll_copy_now(gpucoll_context_t *context, const gpucoll_copy_t *copy);
 
 #endif

@@ -2,6 +2,7 @@
 #include "opal/mca/common/gpucoll/engine/op.h"
 
 #include <inttypes.h>
+#include <string.h>
 #include <sys/param.h>
 
 /* A minimum travels as the maximum of complements. */
@@ -15,15 +16,53 @@ enum {
     LAST_KIND,
     FIRST_KIND,
     HIGHEST_ROOT,
-    LOWEST_ROOT
+    LOWEST_ROOT,
+    VALUES
 };
+
+_Static_assert((int)VALUES == (int)GPUCOLL_COMMON_VALUES, "the rest are for crossing nodes");
+
+uint64_t gpucoll_polling_trouble(const gpucoll_op_t *op, gpucoll_status_t status)
+{
+    return status == GPUCOLL_OK ? 0
+                                : (uint64_t)status << 32 | (uint32_t)op->track->team.roster.rank;
+}
+
+/* mpirun shows only the first of like messages, so every rank's has to name the cause. */
+gpucoll_state_t gpucoll_polling_ask_why(gpucoll_op_t *op, uint64_t trouble, bool fatal)
+{
+    gpucoll_team_t *team = &op->track->team;
+
+    memset(team->values, 0, sizeof team->values);
+    if ((int)(uint32_t)trouble == team->roster.rank) {
+        gpucoll_explain_on_rank(team->roster.rank, op->result->explanation);
+        memcpy(team->values, gpucoll_explanation(),
+               strnlen(gpucoll_explanation(), sizeof team->values));
+    }
+    *(fatal ? &op->result->status : &op->result->obstacle) = gpucoll_trouble_status(trouble);
+    return GPUCOLL_STATE_EXPLAINING;
+}
+
+gpucoll_state_t gpucoll_polling_hear_why(gpucoll_op_t *op)
+{
+    gpucoll_team_t *team = &op->track->team;
+    const gpucoll_status_t status = team->roster.agree(team->roster.messenger, team->values);
+
+    if (status != GPUCOLL_OK) {
+        return status == GPUCOLL_BUSY ? GPUCOLL_STATE_EXPLAINING : gpucoll_op_end(op, status);
+    }
+    snprintf(op->result->explanation, GPUCOLL_MESSAGE_BYTES, "%.*s", (int)sizeof team->values,
+             (const char *)team->values);
+    return op->result->status != GPUCOLL_OK ? GPUCOLL_STATE_DONE : gpucoll_staging_give_way(op);
+}
 
 gpucoll_state_t gpucoll_polling_begin(gpucoll_op_t *op)
 {
     gpucoll_team_t *team = &op->track->team;
     const gpucoll_vote_t *vote = &op->vote;
 
-    team->values[FAILURE] = op->result->status;
+    memset(team->values, 0, sizeof team->values);
+    team->values[FAILURE] = gpucoll_polling_trouble(op, op->result->status);
     team->values[ANY_GPU] = vote->gpu != 0;
     team->values[MOST_BYTES] = vote->bytes;
     team->values[FEWEST_BYTES] = ~vote->bytes;
@@ -33,6 +72,9 @@ gpucoll_state_t gpucoll_polling_begin(gpucoll_op_t *op)
     team->values[FIRST_KIND] = ~(uint64_t)vote->kind;
     team->values[HIGHEST_ROOT] = (uint64_t)MAX(vote->root, 0);
     team->values[LOWEST_ROOT] = vote->root >= 0 ? ~(uint64_t)vote->root : 0;
+    if (team->roster.courier != NULL) {
+        gpucoll_nodes_vote(op, team->values);
+    }
     return GPUCOLL_STATE_POLLING;
 }
 
@@ -72,9 +114,13 @@ gpucoll_state_t gpucoll_polling_count(gpucoll_op_t *op)
     if (status != GPUCOLL_OK) {
         return status == GPUCOLL_BUSY ? GPUCOLL_STATE_POLLING : gpucoll_op_end(op, status);
     }
-    if (values[FAILURE] != GPUCOLL_OK) {
+    /* Between two groups, a rank's number does not tell it from all others. */
+    if (values[FAILURE] != 0 && team->roster.remote_size > 0) {
         return gpucoll_op_end(
-            op, gpucoll_fail((gpucoll_status_t)values[FAILURE], "another rank failed"));
+            op, gpucoll_fail(gpucoll_trouble_status(values[FAILURE]), "another rank failed"));
+    }
+    if (values[FAILURE] != 0) {
+        return gpucoll_polling_ask_why(op, values[FAILURE], true);
     }
     if (values[ANY_GPU] == 0) {
         return gpucoll_staging_leave_to_stock(op);
@@ -87,5 +133,7 @@ gpucoll_state_t gpucoll_polling_count(gpucoll_op_t *op)
     gpucoll_staging_agree(
         op, values[MOST_BYTES],
         values[LARGEST_ELEMENT] == ~values[SMALLEST_ELEMENT] ? values[LARGEST_ELEMENT] : 0);
-    return gpucoll_staging_choose(op, op->staging, team->roster.why_no_board, false);
+    return team->roster.courier != NULL
+               ? gpucoll_nodes_count(op, values)
+               : gpucoll_staging_choose(op, op->staging, team->roster.why_no_board, false);
 }

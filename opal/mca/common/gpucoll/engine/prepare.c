@@ -11,6 +11,7 @@ void gpucoll_op_release(gpucoll_op_t *op)
     gpucoll_op_detach(op, GPUCOLL_INPUT);
     gpucoll_op_release_lane(op);
     gpucoll_room_close(op);
+    gpucoll_op_release_berth(op);
     if (op->queue != NULL) {
         gpucoll_queue_give_back(op->queue);
         op->queue = NULL;
@@ -29,7 +30,7 @@ static bool launches_anything(const gpucoll_op_t *op)
     return op->kept;
 }
 
-static gpucoll_status_t equip_queue(gpucoll_op_t *op)
+gpucoll_status_t gpucoll_op_equip_queue(gpucoll_op_t *op)
 {
     GPUCOLL_TRY(gpucoll_op_take_queue(op));
     if (op->queue->mailbox != NULL && !op->kept) {
@@ -51,7 +52,7 @@ static gpucoll_status_t get_ready(gpucoll_op_t *op)
         return GPUCOLL_OK;
     }
     const bool has_tables = op->started && op->attached;
-    GPUCOLL_TRY(equip_queue(op));
+    GPUCOLL_TRY(gpucoll_op_equip_queue(op));
     if (op->vote.strided && !has_tables) {
         GPUCOLL_TRY(gpucoll_sheet_upload_tables(op));
     }
@@ -94,6 +95,13 @@ static gpucoll_state_t confirm(gpucoll_op_t *op)
     return GPUCOLL_STATE_CONFIRMING;
 }
 
+gpucoll_status_t gpucoll_fail_unmet(const gpucoll_preferences_t *forced, const char *why)
+{
+    return gpucoll_fail(GPUCOLL_ERR_STRICT, "algorithm %s with protocol %s was asked for, but %s",
+                        gpucoll_algorithm_name(forced->algorithm),
+                        gpucoll_protocol_name(forced->protocol), why);
+}
+
 gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op)
 {
     const gpucoll_track_t *track = op->track;
@@ -111,11 +119,7 @@ gpucoll_state_t gpucoll_prepare_begin(gpucoll_op_t *op)
         const char *why = op->result->warning == GPUCOLL_MULTICAST_FAILED ? op->result->explanation
                                                                           : track->choice.unmet;
 
-        return gpucoll_op_end(op,
-                              gpucoll_fail(GPUCOLL_ERR_STRICT,
-                                           "algorithm %s with protocol %s was asked for, but %s",
-                                           gpucoll_algorithm_name(forced->algorithm),
-                                           gpucoll_protocol_name(forced->protocol), why));
+        return gpucoll_op_end(op, gpucoll_fail_unmet(forced, why));
     }
     return track->choice.uses_lanes || op->kept ? gpucoll_leasing_post(op) : confirm(op);
 }
@@ -151,9 +155,7 @@ static gpucoll_state_t step_down(gpucoll_op_t *op, gpucoll_status_t cause)
         return gpucoll_prepare_begin(op);
     }
     result->obstacle = cause;
-    return gpucoll_staging_choose(
-        op, op->staging, cause == GPUCOLL_ERR_NO_IMAGE ? "no kernel image" : "set-up failed",
-        false);
+    return gpucoll_staging_give_way(op);
 }
 
 /* A fast path has been ruled out. */

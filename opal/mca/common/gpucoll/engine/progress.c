@@ -60,7 +60,8 @@ void gpucoll_op_wait(gpucoll_op_t *op, gpucoll_state_t state)
     for (unsigned spins = 1; op->state != state && op->state != GPUCOLL_STATE_DONE; spins++) {
         if (gpucoll_op_advance(op, true)) {
             spins = 0;
-        } else if (spins % SPINS_BETWEEN_MPI_PROGRESS != 0) {
+        } else if (spins % SPINS_BETWEEN_MPI_PROGRESS != 0 && op->state != GPUCOLL_STATE_DONE &&
+                   !gpucoll_op_awaits_messages(op)) {
             relax();
         } else {
             opal_progress();

@@ -6,11 +6,6 @@
 
 enum { BLOCKS_ON_AN_SM = 4, UNITS_FOR_A_BLOCK = 4 * GPUCOLL_REPACK_THREADS };
 
-typedef struct batch {
-    gpucoll_repack_arguments_t arguments;
-    uint32_t count;
-} batch_t;
-
 bool gpucoll_stage_is_strided(const gpucoll_op_t *op, const gpucoll_stage_t *stage)
 {
     const gpucoll_schedule_t *schedule = &op->track->schedule;
@@ -32,7 +27,8 @@ static uint64_t alignment_bits(const gpucoll_strided_t *side)
     return side->address | side->start | side->strides.unit;
 }
 
-static void add(batch_t *batch, gpucoll_strided_t from, gpucoll_strided_t to, uint64_t bytes)
+void gpucoll_repacks_add(gpucoll_repack_batch_t *batch, gpucoll_strided_t from,
+                         gpucoll_strided_t to, uint64_t bytes)
 {
     const uint64_t bits =
         alignment_bits(&from) | alignment_bits(&to) | bytes | GPUCOLL_VECTOR_BYTES;
@@ -43,8 +39,8 @@ static void add(batch_t *batch, gpucoll_strided_t from, gpucoll_strided_t to, ui
 }
 
 /* Blocks are shared out by the number of units. */
-static gpucoll_status_t launch(batch_t *batch, const gpucoll_op_t *op, CUstream stream,
-                               gpucoll_frame_t frame)
+gpucoll_status_t gpucoll_repacks_launch(gpucoll_repack_batch_t *batch, const gpucoll_op_t *op,
+                                        CUstream stream, gpucoll_frame_t frame)
 {
     gpucoll_repack_arguments_t *arguments = &batch->arguments;
     const uint64_t available = MIN(BLOCKS_ON_AN_SM * gpucoll_launch_sms(op), GPUCOLL_MAX_BLOCKS);
@@ -75,7 +71,7 @@ gpucoll_status_t gpucoll_launch_repacks(const gpucoll_op_t *op, const gpucoll_st
                                         CUstream stream, gpucoll_start_t start)
 {
     const gpucoll_schedule_t *schedule = &op->track->schedule;
-    batch_t batch = {0};
+    gpucoll_repack_batch_t batch = {0};
 
     for (uint32_t i = 0; i < stage->move_count; i++) {
         const gpucoll_move_t *move = &schedule->moves[stage->first_move + i];
@@ -83,11 +79,12 @@ gpucoll_status_t gpucoll_launch_repacks(const gpucoll_op_t *op, const gpucoll_st
 
         for (uint32_t j = 1; j <= move->destination_count; j++) {
             if (batch.count == GPUCOLL_MAX_REPACKS) {
-                GPUCOLL_TRY(launch(&batch, op, stream, gpucoll_launch_frame(op, start, false)));
+                GPUCOLL_TRY(gpucoll_repacks_launch(&batch, op, stream,
+                                                   gpucoll_launch_frame(op, start, false)));
             }
-            add(&batch, gpucoll_op_locate(op, places[0]), gpucoll_op_locate(op, places[j]),
-                move->bytes);
+            gpucoll_repacks_add(&batch, gpucoll_op_locate(op, places[0]),
+                                gpucoll_op_locate(op, places[j]), move->bytes);
         }
     }
-    return launch(&batch, op, stream, gpucoll_launch_frame(op, start, true));
+    return gpucoll_repacks_launch(&batch, op, stream, gpucoll_launch_frame(op, start, true));
 }

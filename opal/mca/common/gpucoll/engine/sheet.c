@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 /* Kernels reduce a block as it lies, padding included, so it counts as contiguous. */
-static gpucoll_entry_t entry_of(const gpucoll_call_t *call, gpucoll_block_t block)
+gpucoll_entry_t gpucoll_entry_of(const gpucoll_call_t *call, gpucoll_block_t block)
 {
     const gpucoll_layout_t *layout = block.layout;
     gpucoll_entry_t entry = {.bytes = block.bytes, .address = block.address};
@@ -62,7 +62,7 @@ static void summarize_side(gpucoll_op_t *op, gpucoll_space_t space)
     vote->sides[space].stride = side->stride;
     for (uint32_t i = 0; i < distinct; i++) {
         const gpucoll_block_t block = gpucoll_side_block(side, i);
-        const gpucoll_entry_t entry = entry_of(op->call, block);
+        const gpucoll_entry_t entry = gpucoll_entry_of(op->call, block);
 
         if (block.bytes > vote->bytes) {
             vote->bytes = block.bytes;
@@ -105,7 +105,7 @@ static bool list_blocks(const gpucoll_op_t *op, bool write)
         gpucoll_entry_t *entries = own_entries(op->track, space);
 
         for (uint32_t i = 0; op->vote.listed[space] && i < side->count; i++) {
-            gpucoll_entry_t entry = entry_of(op->call, gpucoll_side_block(side, i));
+            gpucoll_entry_t entry = gpucoll_entry_of(op->call, gpucoll_side_block(side, i));
 
             entry.table = entries[i].table;
             entry.neighbor = side->neighbors != NULL ? side->neighbors[i] : entry.neighbor;

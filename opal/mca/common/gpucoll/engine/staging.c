@@ -6,12 +6,18 @@ gpucoll_state_t gpucoll_staging_choose(gpucoll_op_t *op, gpucoll_staging_t stagi
 {
     gpucoll_result_t *result = op->result;
 
+    gpucoll_op_release_berth(op);
+    op->way = GPUCOLL_WAY_NONE;
     op->staging = staging;
     result->path = (gpucoll_path_t){
         .algorithm = staging == GPUCOLL_STAGING_NONE && !op->call->own_stock ? "stock" : "host",
         .protocol = "-",
         .transport = "-",
         .note = why};
+    if (op->call->hand_over == NULL) {
+        op->declined = true;
+        return GPUCOLL_STATE_DONE;
+    }
     /* A persistent call that has to step down this far finds no stock request prepared. */
     if (op->kept || op->started || (op->track->settings->strict && !allowed)) {
         const bool hindered = result->obstacle != GPUCOLL_OK;
@@ -23,6 +29,13 @@ gpucoll_state_t gpucoll_staging_choose(gpucoll_op_t *op, gpucoll_staging_t stagi
                                                              : GPUCOLL_STATE_DONE;
     }
     return GPUCOLL_STATE_STAGING;
+}
+
+gpucoll_state_t gpucoll_staging_give_way(gpucoll_op_t *op)
+{
+    return gpucoll_staging_choose(
+        op, op->staging,
+        op->result->obstacle == GPUCOLL_ERR_NO_IMAGE ? "no kernel image" : "set-up failed", false);
 }
 
 gpucoll_state_t gpucoll_staging_leave_to_stock(gpucoll_op_t *op)
@@ -114,15 +127,18 @@ gpucoll_state_t gpucoll_staging_run(gpucoll_op_t *op)
 {
     gpucoll_status_t status = GPUCOLL_OK;
 
-    if (!gpucoll_order_is_reached(op)) {
-        return GPUCOLL_STATE_STAGING;
-    }
     if (op->persistent && op->staging == GPUCOLL_STAGING_NONE && !op->call->own_stock) {
         return GPUCOLL_STATE_DONE;
     }
     if (!op->is_staged) {
         op->is_staged = true;
         status = gpucoll_room_open(op);
+    }
+    if (op->stager.copied != NULL) {
+        gpucoll_order_leave_to_stream(op);
+    }
+    if (status == GPUCOLL_OK && !gpucoll_order_is_reached(op)) {
+        return GPUCOLL_STATE_STAGING;
     }
     if (status == GPUCOLL_OK) {
         status = op->persistent && !op->started ? prepare_slots(op) : run_windows(op);

@@ -28,6 +28,8 @@ enum { GPUCOLL_MESSAGE_BYTES = 256 };
 
 /* Words the failure for the calling thread. */
 GPUCOLL_EXPORT void gpucoll_explain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Says on which rank it happened, unless the text does already. */
+void gpucoll_explain_on_rank(int rank, const char *text);
 GPUCOLL_EXPORT const char *gpucoll_explanation(void);
 
 #define gpucoll_fail(status, ...) (gpucoll_explain(__VA_ARGS__), (status))

@@ -10,17 +10,14 @@
 
 enum { CHAIN_LINK = 1 };
 
-static bool scans(const gpucoll_shape_t *shape)
-{
-    return shape->pattern == GPUCOLL_SCAN || shape->pattern == GPUCOLL_EXSCAN;
-}
-
 bool gpucoll_chain_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
                        gpucoll_effort_t *effort)
 {
     choice->passes = shape->pattern == GPUCOLL_EXSCAN ? 2 : 1;
     choice->passes *= shape->pattern == GPUCOLL_REDUCE_SCATTER ? (uint64_t)shape->size : 1;
-    effort->traffic = scans(shape) && shape->fabric->reordered ? GPUCOLL_TO_ANY : GPUCOLL_TO_NEXT;
+    effort->traffic = gpucoll_pattern_scans(shape->pattern) && shape->fabric->reordered
+                          ? GPUCOLL_TO_ANY
+                          : GPUCOLL_TO_NEXT;
     effort->hops = shape->size - 1;
     effort->steps = 1;
     effort->stripe_bytes = shape->bytes;
@@ -32,7 +29,7 @@ bool gpucoll_chain_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
 /* A scan has to go in the order of the ranks, and the others follow the ring. */
 static int32_t rank_along(const gpucoll_shape_t *shape, int rank, int distance)
 {
-    return scans(shape)
+    return gpucoll_pattern_scans(shape->pattern)
                ? (rank + distance) % shape->size
                : gpucoll_rank_at(shape, gpucoll_position_of(shape, rank) + (uint32_t)distance);
 }
@@ -44,7 +41,9 @@ static int first_rank(const gpucoll_request_t *request)
     if (shape->pattern == GPUCOLL_REDUCE_SCATTER) {
         return rank_along(shape, (int)request->pass, 1);
     }
-    return scans(shape) ? 0 : rank_along(shape, shape->root, shape->pattern == GPUCOLL_REDUCE);
+    return gpucoll_pattern_scans(shape->pattern)
+               ? 0
+               : rank_along(shape, shape->root, shape->pattern == GPUCOLL_REDUCE);
 }
 
 void gpucoll_chain_build(const gpucoll_request_t *request)

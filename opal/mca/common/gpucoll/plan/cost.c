@@ -30,6 +30,37 @@ static double pipeline_cost(const gpucoll_choice_t *choice, const double *of_pro
     return (steps + MAX(0, effort->hops + 1 - effort->steps)) * together(block_us, link_us / steps);
 }
 
+/*
+ * A rail takes as long as its wire or its slowest channel. With stripes, a channel waits out every
+ * hop of a loop before it begins the next, so it takes several to fill the wire.
+ */
+static double rail_cost(const gpucoll_choice_t *choice, const double *model, gpucoll_way_t way)
+{
+    const gpucoll_effort_t *effort = &choice->effort;
+    const unsigned protocol = choice->protocol - GPUCOLL_PROTOCOL_LL;
+    const double *of_protocol = &model[protocol * PROTOCOL_ROWS];
+    const double *of_link = &model[way.link * LINK_ROWS];
+    const double hop_us = of_link[gpucoll_gpu_ll_hop_us + protocol];
+
+    if (choice->channels == 0) {
+        return effort->hops * hop_us;
+    }
+    const double proxy_us = model[gpucoll_rdma_chunk_us + way.link - GPUCOLL_LINK_RDMA];
+    const double wire_us =
+        microseconds(gpucoll_pipeline_slot_bytes(choice->protocol, choice->chunk_bytes),
+                     of_link[gpucoll_gpu_gbps]);
+    const double block_us = of_protocol[gpucoll_ll_step_us] +
+                            microseconds(choice->chunk_bytes, of_protocol[gpucoll_ll_block_gbps]);
+    const double chunks = MAX(1, effort->link_bytes / choice->chunk_bytes);
+    const double lap_us = effort->hops * (hop_us + wire_us + block_us);
+    const double channel_us = (double)choice->loops * (effort->stripes > 1 ? lap_us : 0) +
+                              (double)choice->loops * effort->steps * block_us;
+
+    return (effort->stripes > 1 ? hop_us + wire_us : lap_us) +
+           choice->channels * (model[gpucoll_block_us] + proxy_us) +
+           together(channel_us, chunks * (proxy_us + wire_us / MIN(way.width, choice->channels)));
+}
+
 /* Before a pipeline is sized, this is a lower bound. */
 double gpucoll_plan_cost(const gpucoll_shape_t *shape, const gpucoll_choice_t *choice)
 {
@@ -38,6 +69,10 @@ double gpucoll_plan_cost(const gpucoll_shape_t *shape, const gpucoll_choice_t *c
                                                 : shape->fabric->ways[effort->traffic];
     const unsigned protocol = choice->protocol - GPUCOLL_PROTOCOL_LL;
     const double *model = shape->model->values;
+
+    if (shape->fifo_bytes > 0) {
+        return (double)choice->passes * (model[gpucoll_launch_us] + rail_cost(choice, model, way));
+    }
     const double *of_protocol = &model[protocol * PROTOCOL_ROWS];
     const double *of_link = &model[way.link * LINK_ROWS];
     const double share = gpucoll_choice_multicasts(choice) ? model[gpucoll_multicast_link_share]

@@ -30,7 +30,9 @@ typedef struct gpucoll_site {
     gpucoll_pci_t peers[GPUCOLL_MAX_NVLINKS]; /* the far end of each */
 } gpucoll_site_t;
 
-#define GPUCOLL_LINKS(X) X(GPU, "gpu") X(NVLINK, "nvlink") X(PCIE, "pcie") X(HOST, "host")
+#define GPUCOLL_LINKS(X)                                                                           \
+    X(GPU, "gpu")                                                                                  \
+    X(NVLINK, "nvlink") X(PCIE, "pcie") X(HOST, "host") X(RDMA, "rdma") X(SOCKET, "socket")
 
 /* From best to worst. */
 typedef enum gpucoll_link {
@@ -63,6 +65,7 @@ typedef struct gpucoll_fabric {
     uint8_t position_of[GPUCOLL_MAX_FAN];
 
     /* Why a fast path is off, as static text; NULL while it may be tried. */
+    const char *no_flags; /* neither LL nor LL128 */
     const char *no_lines;
     const char *no_multicast;
     const char *no_binding;

@@ -44,7 +44,20 @@
     X(host_ll128_hop_us, 2.5, GPUCOLL_FROM_NCCL)                                                   \
     X(host_simple_hop_us, 5.7, GPUCOLL_FROM_NCCL)                                                  \
     X(host_gbps, 12, GPUCOLL_FROM_NCCL)                                                            \
-    X(multicast_link_share, 0.84, GPUCOLL_FROM_NCCL_TESTS) /* 275 x 9 / 8 of 370 */
+    X(rdma_ll_hop_us, 2.7, GPUCOLL_FROM_NCCL)                                                      \
+    X(rdma_ll128_hop_us, 4, GPUCOLL_FROM_NCCL)                                                     \
+    X(rdma_simple_hop_us, 14, GPUCOLL_FROM_NCCL)                                                   \
+    X(rdma_gbps, 24, "an estimate") /* of one NIC */                                               \
+    X(socket_ll_hop_us, 15, "an estimate")                                                         \
+    X(socket_ll128_hop_us, 18, "an estimate")                                                      \
+    X(socket_simple_hop_us, 18, "an estimate")                                                     \
+    X(socket_gbps, 2.5, "an estimate")                                                             \
+    X(multicast_link_share, 0.84, GPUCOLL_FROM_NCCL_TESTS) /* 275 x 9 / 8 of 370 */                \
+    X(rdma_chunk_us, 0.5, "an estimate")                   /* the proxy's work for one */          \
+    X(socket_chunk_us, 15, "an estimate")                                                          \
+    X(crossing_us, 12, "an estimate") /* what a call across nodes takes more than a staged one */  \
+    X(ballot_hop_us, 10, "an estimate")                                                            \
+    X(staged_gbps, 10, "an estimate") /* of the work that staging adds */
 
 typedef enum gpucoll_constant {
 #define GPUCOLL_ENUMERATOR(name, value, source) gpucoll_##name,

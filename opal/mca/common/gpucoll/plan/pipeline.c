@@ -24,8 +24,10 @@ uint32_t gpucoll_pipeline_slot_bytes(gpucoll_protocol_t protocol, uint32_t chunk
            (protocol == GPUCOLL_PROTOCOL_LL ? GPUCOLL_PACKET_BYTES / GPUCOLL_VECTOR_BYTES : 1);
 }
 
-static uint32_t largest_chunk(const gpucoll_choice_t *choice, uint32_t channels)
+static uint32_t largest_chunk(const gpucoll_shape_t *shape, const gpucoll_choice_t *choice,
+                              uint32_t channels)
 {
+    const uint32_t room = shape->fifo_bytes > 0 ? shape->fifo_bytes : GPUCOLL_LANE_DATA_BYTES;
     const uint32_t slots = channels * choice->effort.links * GPUCOLL_FIFO_SLOTS;
     uint32_t bytes;
 
@@ -35,12 +37,11 @@ static uint32_t largest_chunk(const gpucoll_choice_t *choice, uint32_t channels)
         bytes =
             GPUCOLL_ARENA_SLOT_BYTES / (channels * choice->effort.stripes * GPUCOLL_ARENA_TURNS);
     } else if (choice->protocol == GPUCOLL_PROTOCOL_LL) {
-        bytes = MIN(LL_CHUNK_BYTES, GPUCOLL_LANE_DATA_BYTES / slots / 2);
+        bytes = MIN(LL_CHUNK_BYTES, room / slots / 2);
     } else if (choice->protocol == GPUCOLL_PROTOCOL_LL128) {
-        bytes = MIN(LL128_SHEAVES, GPUCOLL_LANE_DATA_BYTES / slots / GPUCOLL_SHEAF_BYTES) *
-                GPUCOLL_SHEAF_DATA_BYTES;
+        bytes = MIN(LL128_SHEAVES, room / slots / GPUCOLL_SHEAF_BYTES) * GPUCOLL_SHEAF_DATA_BYTES;
     } else {
-        bytes = GPUCOLL_LANE_DATA_BYTES / slots;
+        bytes = room / slots;
     }
     return bytes - bytes % CHUNK_ALIGNMENT;
 }
@@ -61,11 +62,11 @@ void gpucoll_pipeline_size(const gpucoll_shape_t *shape, gpucoll_choice_t *choic
     const int asked = shape->preferences->channels;
     /* Blocks that wait for each other must all be resident, those of a GPU's other ranks too. */
     const uint32_t most = (uint32_t)MIN(asked > 0 ? asked : DEFAULT_MAX_CHANNELS, shape->sm_count);
-    uint32_t best[2] = {1, largest_chunk(choice, 1)};
+    uint32_t best[2] = {1, largest_chunk(shape, choice, 1)};
     double best_cost = INFINITY;
 
     for (uint32_t channels = most; channels > 0; channels /= 2) {
-        for (uint32_t limit = largest_chunk(choice, channels); limit > 0;) {
+        for (uint32_t limit = largest_chunk(shape, choice, channels); limit > 0;) {
             cut(choice, channels, limit);
             const double cost = gpucoll_plan_cost(shape, choice);
 

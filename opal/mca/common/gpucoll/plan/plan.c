@@ -10,19 +10,22 @@
 #define ROOTED (ONLY(BROADCAST) | ONLY(REDUCE))
 #define SYMMETRIC (ONLY(ALLREDUCE) | STRIPED | ROOTED)
 
-#define ROW(name, algorithm, protocol, patterns, serial, fit, build)                               \
-    {name,   GPUCOLL_ALGORITHM_##algorithm, GPUCOLL_PROTOCOL_##protocol, patterns,                 \
+#define PLANNER(name, algorithm, protocol, patterns, on_rails, serial, fit, build)                 \
+    {name,   GPUCOLL_ALGORITHM_##algorithm, GPUCOLL_PROTOCOL_##protocol, patterns, on_rails,       \
      serial, gpucoll_##fit##_fit,           gpucoll_##build##_build},
-#define IN_STEPS(name, algorithm, patterns, serial)                                                \
-    ROW(#name, algorithm, SIMPLE, patterns, serial, name, name)                                    \
-    ROW(#name, algorithm, LL, patterns, serial, name, name)                                        \
-    ROW(#name, algorithm, LL128, patterns, serial, name, name)
+#define ROW(name, algorithm, protocol, patterns, serial, fit, build)                               \
+    PLANNER(name, algorithm, protocol, patterns, 0, serial, fit, build)
+#define IN_STEPS(name, algorithm, patterns, on_rails, serial)                                      \
+    PLANNER(#name, algorithm, SIMPLE, patterns, (patterns) & (on_rails), serial, name, name)       \
+    PLANNER(#name, algorithm, LL, patterns, (patterns) & (on_rails), serial, name, name)           \
+    PLANNER(#name, algorithm, LL128, patterns, (patterns) & (on_rails), serial, name, name)
 
 typedef struct gpucoll_planner {
     const char *name;
     gpucoll_algorithm_t algorithm; /* the value of the parameter that asks for it */
     gpucoll_protocol_t protocol;
     unsigned patterns;
+    unsigned on_rails;
     unsigned serial; /* the patterns that it reduces in rank order */
     gpucoll_fit_t *fit;
     gpucoll_build_t *build;
@@ -39,11 +42,11 @@ static const gpucoll_planner_t planners[] = {
     ROW("nvls", NVLS, SIMPLE, SYMMETRIC, 0, arena, levels)
     ROW("copy_engine", COPY_ENGINE, SIMPLE, MOVING, 0, direct_alone, direct)
     ROW("copy_engine", COPY_ENGINE, SIMPLE, MOVING, 0, direct, direct)
-    IN_STEPS(ring, RING, ONLY(ALLREDUCE) | STRIPED, 0)
-    IN_STEPS(chain, RING, ROOTED | ONLY(REDUCE_SCATTER) | SCANNING, SCANNING)
-    IN_STEPS(pairwise, RING, MOVING - ONLY(BROADCAST), 0)
-    IN_STEPS(tree, TREE, ONLY(ALLREDUCE) | ROOTED, 0)
-    IN_STEPS(pat, PAT, STRIPED, 0)
+    IN_STEPS(ring, RING, ONLY(ALLREDUCE) | STRIPED, ~0U, 0)
+    IN_STEPS(chain, RING, ROOTED | ONLY(REDUCE_SCATTER) | SCANNING, ~STRIPED, SCANNING)
+    IN_STEPS(pairwise, RING, MOVING - ONLY(BROADCAST), 0, 0)
+    IN_STEPS(tree, TREE, ONLY(ALLREDUCE) | ROOTED, ~0U, 0)
+    IN_STEPS(pat, PAT, STRIPED, ~0U, 0)
 };
 // clang-format on
 
@@ -63,6 +66,12 @@ const char *gpucoll_protocol_name(gpucoll_protocol_t protocol)
     return names[protocol];
 }
 
+/* A rail runs steps alone, and in as few passes as it can. */
+static unsigned patterns_of(const gpucoll_shape_t *shape, const gpucoll_planner_t *planner)
+{
+    return shape->fifo_bytes > 0 ? planner->on_rails : planner->patterns;
+}
+
 /* A forced value that some collectives have does not apply to those that lack it. */
 static gpucoll_preferences_t preferences_for(const gpucoll_shape_t *shape)
 {
@@ -72,7 +81,8 @@ static gpucoll_preferences_t preferences_for(const gpucoll_shape_t *shape)
 
     for (const gpucoll_planner_t *planner = planners; planner < planners + PLANNER_COUNT;
          planner++) {
-        with_algorithm |= (int)planner->algorithm == preferences.algorithm ? planner->patterns : 0;
+        with_algorithm |=
+            (int)planner->algorithm == preferences.algorithm ? patterns_of(shape, planner) : 0;
     }
     if (with_algorithm != 0 && (with_algorithm >> shape->pattern & 1) == 0) {
         preferences.algorithm = GPUCOLL_ALGORITHM_AUTO;
@@ -81,8 +91,9 @@ static gpucoll_preferences_t preferences_for(const gpucoll_shape_t *shape)
          planner++) {
         const bool allowed = preferences.algorithm == GPUCOLL_ALGORITHM_AUTO ||
                              preferences.algorithm == (int)planner->algorithm;
-        with_both |=
-            allowed && (int)planner->protocol == preferences.protocol ? planner->patterns : 0;
+        with_both |= allowed && (int)planner->protocol == preferences.protocol
+                         ? patterns_of(shape, planner)
+                         : 0;
     }
     if (with_both != 0 && (with_both >> shape->pattern & 1) == 0) {
         preferences.protocol = GPUCOLL_PROTOCOL_AUTO;
@@ -106,10 +117,13 @@ static const char *why_barred(const gpucoll_shape_t *shape, const gpucoll_planne
         (planner->serial >> shape->pattern & 1) == 0) {
         return "the forced choice is not reproducible";
     }
+    if (planner->protocol != GPUCOLL_PROTOCOL_SIMPLE && shape->fabric->no_flags != NULL) {
+        return shape->fabric->no_flags;
+    }
     if (planner->protocol != GPUCOLL_PROTOCOL_LL128) {
         return NULL;
     }
-    if (shape->host_lanes || shape->size > GPUCOLL_MAX_FAN) {
+    if (shape->host_lanes || (shape->size > GPUCOLL_MAX_FAN && shape->fifo_bytes == 0)) {
         return shape->host_lanes ? "LL128 is not safe in host memory" : "too many ranks for LL128";
     }
     return shape->fabric->no_lines;
@@ -151,7 +165,7 @@ gpucoll_choice_t gpucoll_plan_choose(const gpucoll_shape_t *shape)
         const double to_beat = distance < best_distance ? INFINITY : best_cost;
         gpucoll_choice_t choice;
 
-        if (distance > best_distance || (planner->patterns >> shape->pattern & 1) == 0) {
+        if (distance > best_distance || (patterns_of(shape, planner) >> shape->pattern & 1) == 0) {
             continue;
         }
         const double cost = try_planner(shape, planner, to_beat, &choice);

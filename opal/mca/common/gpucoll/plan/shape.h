@@ -63,6 +63,11 @@ static inline bool gpucoll_pattern_reduces(gpucoll_pattern_t pattern)
     return pattern >= GPUCOLL_REDUCE;
 }
 
+static inline bool gpucoll_pattern_scans(gpucoll_pattern_t pattern)
+{
+    return pattern == GPUCOLL_SCAN || pattern == GPUCOLL_EXSCAN;
+}
+
 /* Each rank has at most one block on each side. */
 static inline bool gpucoll_pattern_has_one_block(gpucoll_pattern_t pattern)
 {
@@ -147,10 +152,11 @@ typedef struct gpucoll_shape {
     gpucoll_pattern_t pattern;
     int root;
     int size;
-    uint64_t bytes;  /* of the longest block */
-    int sm_count;    /* the fewest that any rank's GPU has for each rank on it */
-    bool host_lanes; /* GPUs cannot map each other */
-    bool replayed;   /* it would keep its scratch */
+    uint64_t bytes;      /* of the longest block */
+    int sm_count;        /* the fewest that any rank's GPU has for each rank on it */
+    uint32_t fifo_bytes; /* 0 unless it is a rail: its ranks are nodes, joined by the proxy */
+    bool host_lanes;     /* GPUs cannot map each other */
+    bool replayed;       /* it would keep its scratch */
     gpucoll_reduction_t reduction;
     const gpucoll_member_t *members;
     const gpucoll_fabric_t *fabric;

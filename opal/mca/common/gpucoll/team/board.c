@@ -44,8 +44,10 @@ gpucoll_status_t gpucoll_board_verdict(const gpucoll_board_t *board)
     for (int rank = 0; rank < board->size; rank++) {
         const gpucoll_status_t status = gpucoll_board_record(board, rank)->status;
         if (status > GPUCOLL_BUSY) {
-            return gpucoll_fail(status, "on rank %d, %s", rank,
-                                gpucoll_board_seat(board, rank)->explanations[board->round % 2]);
+            gpucoll_explain_on_rank(
+                gpucoll_board_name(board, rank),
+                gpucoll_board_seat(board, rank)->explanations[board->round % 2]);
+            return status;
         }
         verdict = status == GPUCOLL_BUSY ? status : verdict;
     }

@@ -33,10 +33,16 @@ typedef struct gpucoll_board {
     gpucoll_segment_t segment;
     int rank;
     int size;
+    const int *names; /* as the roster has them */
     size_t sheet_bytes;
     unsigned round;
     int seen; /* ranks below this have posted the round */
 } gpucoll_board_t;
+
+static inline int gpucoll_board_name(const gpucoll_board_t *board, int rank)
+{
+    return board->names != NULL ? board->names[rank] : rank;
+}
 
 static inline gpucoll_seat_t *gpucoll_board_seat(const gpucoll_board_t *board, int rank)
 {

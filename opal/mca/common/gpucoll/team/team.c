@@ -1,18 +1,23 @@
 #include "opal/mca/common/gpucoll/team/team.h"
 
+#include <unistd.h>
+
 #include "opal/mca/common/gpucoll/memory/service.h"
 
-enum { FAILED, MAY_USE_GPU, OWNER, SEGMENT };
+enum { FAILED, MAY_USE_GPU, MAY_USE_HOST, CANNOT_CROSS, NAME, OWNER, SEGMENT };
 
 /* Two groups have nothing to set up, and not all their ranks take part in every call. */
 void gpucoll_team_init(gpucoll_team_t *team, const gpucoll_roster_t *roster, size_t sheet_bytes)
 {
-    *team = (gpucoll_team_t){
-        .roster = *roster,
-        .board = {.rank = roster->rank, .size = roster->size, .sheet_bytes = sheet_bytes},
-        .state = roster->ballot == GPUCOLL_BALLOT_NONE || roster->remote_size > 0
-                     ? GPUCOLL_TEAM_FORMED
-                     : GPUCOLL_TEAM_NEW};
+    *team =
+        (gpucoll_team_t){.roster = *roster,
+                         .board = {.rank = roster->rank,
+                                   .size = roster->size,
+                                   .names = roster->names,
+                                   .sheet_bytes = sheet_bytes},
+                         .state = roster->ballot == GPUCOLL_BALLOT_NONE || roster->remote_size > 0
+                                      ? GPUCOLL_TEAM_FORMED
+                                      : GPUCOLL_TEAM_NEW};
 }
 
 /* Rank 0 makes the board. The others offer zeros, so the maximum is its name. */
@@ -50,7 +55,11 @@ static void settle(gpucoll_team_t *team)
         roster->ballot = GPUCOLL_BALLOT_MESSAGES;
         roster->why_no_board = "a rank could not set up shared memory";
     }
-    team->name = team->values[OWNER] + team->values[SEGMENT];
+    roster->device_only = team->values[MAY_USE_HOST] == 0;
+    if (team->values[CANNOT_CROSS] != 0 || roster->ballot != GPUCOLL_BALLOT_MESSAGES) {
+        roster->courier = NULL;
+    }
+    team->name = team->values[NAME];
     gpucoll_segment_withdraw(&team->board.segment);
     team->state = GPUCOLL_TEAM_FORMED;
 }
@@ -62,7 +71,13 @@ gpucoll_status_t gpucoll_team_form(gpucoll_team_t *team)
 
     if (team->state == GPUCOLL_TEAM_NEW) {
         team->values[MAY_USE_GPU] = !roster->host_only;
-        team->values[FAILED] = wants_board && offer_board(team) != GPUCOLL_OK;
+        team->values[MAY_USE_HOST] = !roster->device_only;
+        team->values[CANNOT_CROSS] = roster->courier == NULL;
+        if (roster->rank == 0 && getentropy(&team->values[NAME], sizeof(uint64_t)) != 0) {
+            team->values[CANNOT_CROSS] = true;
+            team->values[FAILED] = true;
+        }
+        team->values[FAILED] |= wants_board && offer_board(team) != GPUCOLL_OK;
         team->state = GPUCOLL_TEAM_NAMING;
     }
     if (team->state == GPUCOLL_TEAM_NAMING) {

@@ -3,6 +3,7 @@
 #define GPUCOLL_TEAM_TEAM_H
 
 #include "opal/mca/common/gpucoll/team/board.h"
+#include "opal/mca/common/gpucoll/team/courier.h"
 
 typedef enum gpucoll_ballot {
     GPUCOLL_BALLOT_NONE,     /* a member lacks gpucoll, or differs */
@@ -10,7 +11,7 @@ typedef enum gpucoll_ballot {
     GPUCOLL_BALLOT_BOARD,
 } gpucoll_ballot_t;
 
-enum { GPUCOLL_AGREEMENT_VALUES = 10 };
+enum { GPUCOLL_AGREEMENT_VALUES = 25 };
 
 typedef struct gpucoll_roster {
     int rank;
@@ -19,6 +20,8 @@ typedef struct gpucoll_roster {
     gpucoll_ballot_t ballot;
     const char *why_no_board; /* static; for the report */
     bool host_only;           /* this rank asserts it; if all do, the team takes no ballot */
+    bool device_only;         /* likewise; it stays set only if all assert it */
+    const int *names;         /* its ranks' numbers in messages, if it is part of a larger team */
 
     /*
      * Replaces each of GPUCOLL_AGREEMENT_VALUES values by its maximum over the team. It returns
@@ -26,6 +29,7 @@ typedef struct gpucoll_roster {
      */
     gpucoll_status_t (*agree)(void *messenger, uint64_t *values);
     void *messenger;
+    const gpucoll_courier_t *courier; /* set if it spans nodes, and kept if all can cross them */
 } gpucoll_roster_t;
 
 typedef struct gpucoll_team {

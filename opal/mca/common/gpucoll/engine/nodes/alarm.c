@@ -1,0 +1,51 @@
+/*
+ * A rank that fails tells those that wait for it, through MPI, since its own way to them may be
+ * what broke. Calls that go well send nothing.
+ */
+#include "opal/mca/common/gpucoll/engine/nodes/nodes.h"
+
+#include <pthread.h>
+#include <sys/param.h>
+
+enum { POLLS_BETWEEN_LOOKS = 1024, MOST_KEPT = 128 };
+
+/* An alarm may be for a call that is over, that has not begun, or that another track runs. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static gpucoll_alarm_t kept[MOST_KEPT];
+static uint64_t count;
+
+void gpucoll_alarm_write(const gpucoll_op_t *op, uint64_t name, gpucoll_alarm_t *alarm)
+{
+    *alarm = (gpucoll_alarm_t){.name = name, .status = op->result->status};
+    gpucoll_explain_on_rank(op->track->team.roster.rank, op->result->explanation);
+    snprintf(alarm->explanation, sizeof alarm->explanation, "%s", gpucoll_explanation());
+}
+
+gpucoll_status_t gpucoll_alarm_read(const gpucoll_alarm_t *alarm)
+{
+    const bool is_known = alarm->status > GPUCOLL_BUSY && alarm->status <= GPUCOLL_ERR_HOST;
+
+    return gpucoll_fail(is_known ? (gpucoll_status_t)alarm->status : GPUCOLL_ERR_NETWORK, "%.*s",
+                        GPUCOLL_MESSAGE_BYTES - 1, alarm->explanation);
+}
+
+gpucoll_status_t gpucoll_alarm_check(const gpucoll_op_t *op, uint64_t name, unsigned *polls)
+{
+    gpucoll_status_t status = GPUCOLL_OK;
+    gpucoll_alarm_t alarm;
+
+    if (!op->inside_mpi || ++*polls % POLLS_BETWEEN_LOOKS != 0) {
+        return GPUCOLL_OK;
+    }
+    while (gpucoll_courier_of(op)->take_alarm(gpucoll_messenger_of(op), &alarm, sizeof alarm)) {
+        pthread_mutex_lock(&lock);
+        kept[count++ % MOST_KEPT] = alarm;
+        pthread_mutex_unlock(&lock);
+    }
+    pthread_mutex_lock(&lock);
+    for (uint64_t i = 0; i < MIN(count, MOST_KEPT) && status == GPUCOLL_OK; i++) {
+        status = kept[i].name == name ? gpucoll_alarm_read(&kept[i]) : GPUCOLL_OK;
+    }
+    pthread_mutex_unlock(&lock);
+    return status;
+}

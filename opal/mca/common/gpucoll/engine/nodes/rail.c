@@ -1,0 +1,270 @@
+/*
+ * Runs a window's program on this rank's rail. The executor kernel takes the proxy for the far end
+ * of every FIFO: it fills slots in our own berth, and the proxy's counters lie beside its own.
+ */
+#include "opal/mca/common/gpucoll/engine/nodes/nodes.h"
+
+#include <sys/param.h>
+
+/* A block that pauses is idle until all have left, and waits on a network are long. */
+enum { BUDGETS_FOR_A_WAIT = 16 };
+
+_Static_assert(2 * GPUCOLL_RAIL_CHANNELS <= GPUCOLL_MAX_CHANNELS, "both ends' counters fit a lane");
+
+static gpucoll_protocol_t protocol_of(const gpucoll_op_t *op)
+{
+    return op->track->nodes->hierarchy.choice.protocol;
+}
+
+/* The proxy reads LL's flags, so those stay on the host. */
+bool gpucoll_rail_has_gpu_fifos(const gpucoll_op_t *op)
+{
+    return op->berth->on_gpu.registration != NULL && protocol_of(op) != GPUCOLL_PROTOCOL_LL;
+}
+
+/* No transport promises to keep 128 bytes whole, so for LL128 it takes the user's word. */
+bool gpucoll_rail_completes_early(const gpucoll_op_t *op)
+{
+    const int wish = gpuproxy_parameters.early_completion;
+
+    if (protocol_of(op) == GPUCOLL_PROTOCOL_LL128) {
+        return wish == GPUPROXY_EARLY_ON && gpucoll_rail_has_gpu_fifos(op);
+    }
+    return protocol_of(op) == GPUCOLL_PROTOCOL_LL && wish != GPUPROXY_EARLY_OFF &&
+           gpuproxy_network_port(0)->lands_whole_words;
+}
+
+static const gpucoll_fifos_t *fifos_of(const gpucoll_op_t *op)
+{
+    return gpucoll_rail_has_gpu_fifos(op) ? &op->berth->on_gpu : &op->berth->on_host;
+}
+
+gpucoll_fifo_t gpucoll_rail_fifo(const gpucoll_op_t *op, uint32_t channel, uint32_t link,
+                                 bool sends)
+{
+    const gpucoll_program_t *program = &op->track->nodes->crossing.rail.steps.program;
+    gpucoll_lane_counters_t *counters = op->berth->counters;
+    const uint32_t far = channel + GPUCOLL_RAIL_CHANNELS;
+
+    return (gpucoll_fifo_t){
+        (_Atomic uint64_t *)&counters->filled[sends ? far : channel][link].value,
+        (_Atomic uint64_t *)&counters->drained[sends ? channel : far][link].value,
+        fifos_of(op)->address + (sends ? op->berth->size.fifo_bytes : 0) +
+            (uint64_t)(channel * program->links + link) * GPUCOLL_FIFO_SLOTS * program->slot_bytes};
+}
+
+static gpucoll_status_t open_flow(gpucoll_op_t *op, uint32_t channel, uint32_t link, bool sends)
+{
+    static const gpuproxy_framing_t framings[] = {[GPUCOLL_PROTOCOL_LL] = GPUPROXY_PACKETS,
+                                                  [GPUCOLL_PROTOCOL_LL128] = GPUPROXY_LINES,
+                                                  [GPUCOLL_PROTOCOL_SIMPLE] = GPUPROXY_PLAIN};
+    gpucoll_nodes_t *nodes = op->track->nodes;
+    gpucoll_rail_t *rail = &nodes->crossing.rail;
+    const gpucoll_program_t *planned = &nodes->hierarchy.programs[rail->pass];
+    const gpucoll_route_t *route = &planned->routes[gpucoll_program_route(planned, channel)];
+    const gpucoll_link_end_t end = sends ? route->to[link] : route->from[link];
+
+    if (end.rank < 0) {
+        return GPUCOLL_OK;
+    }
+    const int rank = gpucoll_rank_in(nodes->hierarchy.terms.census, end.rank, nodes->crossing.seat);
+    const uint64_t sender = (uint64_t)(sends ? op->track->team.roster.rank : rank);
+    const gpucoll_fifo_t fifo = gpucoll_rail_fifo(op, channel, link, sends);
+    gpuproxy_course_t course = {
+        .name = {gpucoll_mix(nodes->crossing.name,
+                             rail->window.number * GPUCOLL_RAIL_PASSES + rail->pass),
+                 sender << 16 | channel << 8 | (sends ? link : end.link)},
+        .peer = nodes->peers[rank],
+        .rank = rank,
+        .channel = channel,
+        .sends = sends,
+        .program = &rail->steps.program,
+        .link = link,
+        .framing = framings[protocol_of(op)],
+        .early = !sends && gpucoll_rail_completes_early(op),
+        .registration = fifos_of(op)->registration,
+        .address = fifo.slots,
+        .slot_bytes = planned->slot_bytes,
+        .filled = fifo.filled,
+        .drained = fifo.drained};
+
+    gpucoll_berth_offer_flush(op->berth, &course);
+    return gpuproxy_flow_open(&op->berth->flows[rail->flow_count++], &course);
+}
+
+static gpucoll_status_t open_flows(gpucoll_op_t *op)
+{
+    const gpucoll_program_t *program = &op->track->nodes->crossing.rail.steps.program;
+
+    for (uint32_t channel = 0; channel < program->channels; channel++) {
+        for (uint32_t link = 0; link < program->links; link++) {
+            GPUCOLL_TRY(open_flow(op, channel, link, false));
+            GPUCOLL_TRY(open_flow(op, channel, link, true));
+        }
+    }
+    /* Credits leave while the kernel is launched. */
+    gpuproxy_network_progress();
+    return GPUCOLL_OK;
+}
+
+static void bind_program(const gpucoll_op_t *op, gpucoll_rail_t *rail)
+{
+    const gpucoll_nodes_t *nodes = op->track->nodes;
+    const gpucoll_berth_t *berth = op->berth;
+    const uint64_t far_lane =
+        berth->counters_on_gpu + GPUCOLL_RAIL_CHANNELS * sizeof berth->counters->filled[0];
+    const uint64_t slots = gpucoll_rail_has_gpu_fifos(op)
+                               ? berth->on_gpu.address
+                               : berth->counters_on_gpu + GPUCOLL_LANE_DATA_OFFSET;
+    gpucoll_steps_arguments_t *steps = &rail->steps;
+    gpucoll_program_t *program = &steps->program;
+
+    *steps = (gpucoll_steps_arguments_t){
+        .input = rail->window.rail[nodes->hierarchy.program_inputs[rail->pass]],
+        .output = rail->window.rail[GPUCOLL_OUTPUT],
+        .lane = berth->counters_on_gpu,
+        .incoming_slots = slots - berth->counters_on_gpu,
+        .outgoing_slots = slots + berth->size.fifo_bytes - far_lane,
+        .proxied = true,
+        .reduction = {op->call->reduction.type, op->call->reduction.op},
+        .program = gpucoll_hierarchy_program(&nodes->hierarchy, rail->window.number,
+                                             nodes->crossing.seat, rail->pass)};
+    if (rail->window.strides[GPUCOLL_INPUT] != 0) {
+        program->input_stride = rail->window.strides[GPUCOLL_INPUT];
+    }
+    if (rail->window.strides[GPUCOLL_OUTPUT] != 0) {
+        program->output_stride = rail->window.strides[GPUCOLL_OUTPUT];
+    }
+    for (uint32_t route = 0; route < program->route_count; route++) {
+        for (uint32_t link = 0; link < GPUCOLL_MAX_LINKS; link++) {
+            steps->from_lanes[route][link] = far_lane;
+            steps->to_lanes[route][link] = far_lane;
+            program->routes[route].from[link].link = link;
+            program->routes[route].to[link].link = link;
+        }
+    }
+}
+
+static gpucoll_status_t launch(gpucoll_op_t *op, gpucoll_start_t start)
+{
+    gpucoll_rail_t *rail = &op->track->nodes->crossing.rail;
+    const uint64_t budget_ns = (uint64_t)op->track->settings->budget_ns * BUDGETS_FOR_A_WAIT;
+
+    /* Each run counts from the start, since its flows have zeroed the counters. */
+    rail->steps.frame = (gpucoll_frame_t){.control = op->queue->control,
+                                          .mailbox = (uint64_t)op->queue->mailbox,
+                                          .sequence = 1,
+                                          .flag_mask = UINT32_MAX,
+                                          .budget_ns = (uint32_t)MIN(budget_ns, INT32_MAX),
+                                          .start = start,
+                                          .reports = true};
+    op->queue->mailbox->abort = 0;
+    op->polls = 0;
+    const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
+    const gpucoll_status_t status =
+        gpucoll_launch_kernel(op, gpucoll_executor_of(protocol_of(op)),
+                              rail->steps.program.channels, op->queue->stream, &rail->steps);
+
+    gpucoll_context_leave(visit);
+    return status;
+}
+
+/* The proxy wipes the slots that it can reach. */
+static gpucoll_status_t ready_gpu(gpucoll_op_t *op)
+{
+    const gpucoll_program_t *program = &op->track->nodes->crossing.rail.steps.program;
+
+    GPUCOLL_TRY(gpucoll_op_equip_queue(op));
+    if (!gpucoll_rail_has_gpu_fifos(op) || !gpucoll_rail_completes_early(op)) {
+        return GPUCOLL_OK;
+    }
+    const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
+    const gpucoll_status_t status = gpucoll_queue_clear(
+        op->queue, op->berth->on_gpu.address,
+        (size_t)program->channels * program->links * GPUCOLL_FIFO_SLOTS * program->slot_bytes);
+
+    gpucoll_context_leave(visit);
+    return status;
+}
+
+static gpucoll_status_t start_pass(gpucoll_op_t *op, gpucoll_window_t window, uint64_t pass)
+{
+    gpucoll_rail_t *rail = &op->track->nodes->crossing.rail;
+
+    *rail = (gpucoll_rail_t){.window = window, .pass = pass};
+    bind_program(op, rail);
+    GPUCOLL_TRY(op->context != NULL ? ready_gpu(op) : GPUCOLL_OK);
+    GPUCOLL_TRY(open_flows(op));
+    GPUCOLL_TRY(op->context != NULL ? launch(op, GPUCOLL_START_FRESH) : GPUCOLL_OK);
+    rail->running = true;
+    return GPUCOLL_OK;
+}
+
+void gpucoll_rail_start(gpucoll_op_t *op, uint64_t window)
+{
+    gpucoll_op_record(op, start_pass(op, gpucoll_window_of(op, window), 0));
+}
+
+static bool kernel_goes_on(gpucoll_op_t *op)
+{
+    const gpucoll_outcome_t outcome = gpucoll_queue_outcome(op->queue);
+    gpucoll_status_t status = GPUCOLL_OK;
+
+    if (outcome == GPUCOLL_OUTCOME_RUNNING) {
+        status = gpucoll_check_on_kernel(op);
+    } else if (outcome == GPUCOLL_OUTCOME_PAUSED && !gpucoll_op_is_failing(op)) {
+        status = launch(op, GPUCOLL_START_RESUMED);
+        status = status == GPUCOLL_OK ? GPUCOLL_BUSY : status;
+    }
+    gpucoll_op_record(op, status == GPUCOLL_BUSY ? GPUCOLL_OK : status);
+    return status == GPUCOLL_BUSY;
+}
+
+static bool flows_go_on(gpucoll_op_t *op, int count)
+{
+    bool any = false;
+
+    for (const gpuproxy_flow_t *flow = op->berth->flows; flow < op->berth->flows + count; flow++) {
+        const gpucoll_status_t status = gpuproxy_flow_status(flow);
+
+        any |= status == GPUCOLL_BUSY;
+        if (status > GPUCOLL_BUSY) {
+            gpucoll_op_record(op, status);
+            op->berth->exposed |= gpuproxy_flow_left_credit(flow);
+        }
+    }
+    return any;
+}
+
+static void abandon(const gpucoll_op_t *op, gpucoll_rail_t *rail)
+{
+    rail->abandoned = true;
+    if (rail->running && op->context != NULL) {
+        op->queue->mailbox->abort = 1;
+    }
+    for (int i = 0; i < rail->flow_count; i++) {
+        gpuproxy_flow_abandon(&op->berth->flows[i]);
+    }
+}
+
+bool gpucoll_rail_poll(gpucoll_op_t *op)
+{
+    gpucoll_rail_t *rail = &op->track->nodes->crossing.rail;
+
+    if (gpucoll_op_is_failing(op) && !rail->abandoned) {
+        abandon(op, rail);
+    }
+    op->stirred |= gpuproxy_network_progress();
+    if (rail->running) {
+        rail->running =
+            op->context != NULL ? kernel_goes_on(op) : !rail->abandoned && gpucoll_rail_walk(op);
+    }
+    if (flows_go_on(op, rail->flow_count) || rail->running) {
+        return false;
+    }
+    if (gpucoll_op_is_failing(op) || rail->pass + 1 == op->track->nodes->hierarchy.choice.passes) {
+        return true;
+    }
+    gpucoll_op_record(op, start_pass(op, rail->window, rail->pass + 1));
+    return false;
+}

@@ -1,0 +1,217 @@
+#include "opal/mca/common/gpucoll/plan/hierarchy.h"
+
+#include <stdlib.h>
+
+#include "opal/mca/common/gpucoll/plan/algorithm.h"
+
+enum { SLICE_ALIGNMENT = 512 };
+
+uint64_t gpucoll_hierarchy_threshold(const gpucoll_model_t *model, int size)
+{
+    const double *values = model->values;
+    double setting_out_us = values[gpucoll_crossing_us];
+
+    for (int reached = 1; reached < size; reached *= 2) {
+        setting_out_us += values[gpucoll_ballot_hop_us];
+    }
+    return (uint64_t)MIN(setting_out_us * 1e3 * values[gpucoll_staged_gbps], (double)INT64_MAX);
+}
+
+static const struct {
+    gpucoll_algorithm_t within;
+    gpucoll_algorithm_t between;
+} halves[GPUCOLL_ALGORITHM_HOST + 1] = {
+    [GPUCOLL_ALGORITHM_DIRECT] = {.within = GPUCOLL_ALGORITHM_DIRECT},
+    [GPUCOLL_ALGORITHM_RING] = {.between = GPUCOLL_ALGORITHM_RING},
+    [GPUCOLL_ALGORITHM_TREE] = {.between = GPUCOLL_ALGORITHM_TREE},
+    [GPUCOLL_ALGORITHM_PAT] = {.between = GPUCOLL_ALGORITHM_PAT},
+    [GPUCOLL_ALGORITHM_NVLS] = {.within = GPUCOLL_ALGORITHM_NVLS},
+    [GPUCOLL_ALGORITHM_NVLS_TREE] = {GPUCOLL_ALGORITHM_NVLS, GPUCOLL_ALGORITHM_TREE},
+    [GPUCOLL_ALGORITHM_COPY_ENGINE] = {.within = GPUCOLL_ALGORITHM_COPY_ENGINE},
+    [GPUCOLL_ALGORITHM_COLLNET_CHAIN] = {.within = GPUCOLL_ALGORITHM_RING},
+    [GPUCOLL_ALGORITHM_COLLNET_DIRECT] = {.within = GPUCOLL_ALGORITHM_DIRECT},
+};
+
+gpucoll_preferences_t gpucoll_preferences_within(const gpucoll_preferences_t *preferences)
+{
+    return (gpucoll_preferences_t){.algorithm = (int)halves[preferences->algorithm].within,
+                                   .share_gpu = preferences->share_gpu};
+}
+
+/* Into the fewest parts of at most `most`, as even as the alignment allows. */
+static uint64_t even_part(uint64_t bytes, uint64_t most, uint64_t alignment)
+{
+    return roundup(howmany(bytes, howmany(bytes, most - most % alignment)), alignment);
+}
+
+static bool cut_windows(gpucoll_hierarchy_t *hierarchy)
+{
+    const gpucoll_terms_t *terms = &hierarchy->terms;
+    const uint64_t rails = (uint64_t)terms->rails;
+    const uint64_t nodes = (uint64_t)terms->census->nodes;
+    /* Without a step inside a node, nothing needs scratch. */
+    const uint64_t room =
+        terms->all_direct && terms->census->most_seats == 1 ? INT64_MAX : terms->berth.window_bytes;
+
+    hierarchy->seats_for_a_rail = howmany(terms->census->most_seats, terms->rails);
+    if (gpucoll_pattern_is_striped(terms->pattern)) {
+        const uint64_t seats = (uint64_t)hierarchy->seats_for_a_rail;
+        const uint64_t most = room / (rails * nodes * seats);
+
+        if (most < GPUCOLL_VECTOR_BYTES) {
+            return false;
+        }
+        hierarchy->window_bytes = even_part(terms->bytes, most, GPUCOLL_VECTOR_BYTES);
+        hierarchy->stripe_bytes = seats * hierarchy->window_bytes;
+        hierarchy->slice_bytes = nodes * hierarchy->stripe_bytes;
+    } else {
+        hierarchy->slice_bytes = even_part(
+            howmany(terms->bytes, rails), terms->all_direct ? room : room / rails, SLICE_ALIGNMENT);
+        hierarchy->stripe_bytes = MIN(hierarchy->slice_bytes, terms->bytes);
+        hierarchy->window_bytes = rails * hierarchy->slice_bytes;
+    }
+    hierarchy->windows = howmany(terms->bytes, hierarchy->window_bytes);
+    return true;
+}
+
+static gpucoll_fabric_t fabric_of(const gpucoll_terms_t *terms, int protocol)
+{
+    const gpucoll_way_t way = {terms->link, terms->ports};
+    gpucoll_fabric_t fabric = {.gpus = terms->census->nodes, .ways = {way, way, way}};
+
+    if (terms->host_rank) {
+        fabric.no_flags = "a rank with host buffers takes only Simple";
+    }
+    if (!terms->early_lines && protocol != GPUCOLL_PROTOCOL_LL128) {
+        fabric.no_lines = "LL128 gains nothing without early completion";
+    }
+    return fabric;
+}
+
+static void plan_rail(gpucoll_hierarchy_t *hierarchy, const gpucoll_shape_t *shape, int node)
+{
+    gpucoll_schedule_t schedule = {0};
+
+    hierarchy->choice = gpucoll_plan_choose(shape);
+    hierarchy->cost = gpucoll_plan_cost(shape, &hierarchy->choice);
+    for (uint64_t pass = 0; pass < hierarchy->choice.passes; pass++) {
+        gpucoll_plan_schedule(shape, &hierarchy->choice, node, pass, &schedule);
+        hierarchy->programs[pass] = schedule.program;
+        hierarchy->program_inputs[pass] = schedule.program_places[GPUCOLL_INPUT].space;
+    }
+    gpucoll_schedule_destroy(&schedule);
+}
+
+gpucoll_status_t gpucoll_hierarchy_plan(gpucoll_hierarchy_t *hierarchy,
+                                        const gpucoll_terms_t *terms, int node,
+                                        const gpucoll_model_t *model,
+                                        const gpucoll_preferences_t *preferences)
+{
+    const int nodes = terms->census->nodes;
+    gpucoll_member_t *members;
+
+    *hierarchy = (gpucoll_hierarchy_t){.terms = *terms};
+    if (!cut_windows(hierarchy) || (members = malloc((size_t)nodes * sizeof *members)) == NULL) {
+        hierarchy->terms.census = NULL;
+        return GPUCOLL_ERR_NO_MEMORY;
+    }
+    const gpucoll_blocks_t side = {.reach = GPUCOLL_REACH_OWN,
+                                   .count = 1,
+                                   .bytes = hierarchy->stripe_bytes,
+                                   .stride = (int64_t)hierarchy->stripe_bytes};
+    const gpucoll_fabric_t fabric = fabric_of(terms, preferences->protocol);
+    const gpucoll_preferences_t between = {.algorithm = (int)halves[preferences->algorithm].between,
+                                           .protocol = preferences->protocol,
+                                           .channels = preferences->channels};
+
+    for (int i = 0; i < nodes; i++) {
+        members[i] = (gpucoll_member_t){.gpu = i, .sides = {side, side}};
+    }
+    plan_rail(hierarchy,
+              &(gpucoll_shape_t){.pattern = terms->pattern,
+                                 .root = gpucoll_node_of(terms->census, terms->root),
+                                 .size = nodes,
+                                 .bytes = hierarchy->stripe_bytes,
+                                 .sm_count = GPUCOLL_RAIL_CHANNELS,
+                                 .fifo_bytes = terms->berth.fifo_bytes,
+                                 .members = members,
+                                 .fabric = &fabric,
+                                 .model = model,
+                                 .preferences = &between},
+              node);
+    free(members);
+    return GPUCOLL_OK;
+}
+
+static uint64_t part_from(uint64_t start, uint64_t most, uint64_t bytes)
+{
+    return bytes > start ? MIN(bytes - start, most) : 0;
+}
+
+uint64_t gpucoll_hierarchy_part(const gpucoll_hierarchy_t *hierarchy, uint64_t window,
+                                uint64_t bytes)
+{
+    return part_from(window * hierarchy->window_bytes, hierarchy->window_bytes, bytes);
+}
+
+uint64_t gpucoll_hierarchy_slice(const gpucoll_hierarchy_t *hierarchy, uint64_t window, int rail)
+{
+    if (rail >= hierarchy->terms.rails) {
+        return 0;
+    }
+    return gpucoll_pattern_is_striped(hierarchy->terms.pattern)
+               ? hierarchy->slice_bytes
+               : part_from((uint64_t)rail * hierarchy->slice_bytes, hierarchy->slice_bytes,
+                           gpucoll_hierarchy_part(hierarchy, window, hierarchy->terms.bytes));
+}
+
+uint64_t gpucoll_hierarchy_place(const gpucoll_hierarchy_t *hierarchy, int node, int seat)
+{
+    const int rails = hierarchy->terms.rails;
+
+    return (uint64_t)(seat % rails) * hierarchy->slice_bytes +
+           (uint64_t)node * hierarchy->stripe_bytes +
+           (uint64_t)(seat / rails) * hierarchy->window_bytes;
+}
+
+gpucoll_program_t gpucoll_hierarchy_program(const gpucoll_hierarchy_t *hierarchy, uint64_t window,
+                                            int rail, uint64_t pass)
+{
+    gpucoll_program_t program = hierarchy->programs[pass];
+
+    if (!gpucoll_pattern_is_striped(hierarchy->terms.pattern)) {
+        program.input_end = gpucoll_hierarchy_slice(hierarchy, window, rail);
+    } else if (hierarchy->seats_for_a_rail == 1) {
+        for (int i = 0; i < GPUCOLL_MAX_PHASES; i++) {
+            program.phases[i].bytes =
+                gpucoll_hierarchy_part(hierarchy, window, hierarchy->terms.bytes);
+        }
+    }
+    return program;
+}
+
+static int add_peer(int *nodes, int count, int node)
+{
+    for (int i = 0; i < count; i++) {
+        if (nodes[i] == node) {
+            return count;
+        }
+    }
+    nodes[count] = node;
+    return count + (node >= 0);
+}
+
+int gpucoll_hierarchy_peers(const gpucoll_hierarchy_t *hierarchy, int nodes[GPUCOLL_MAX_RAIL_PEERS])
+{
+    /* Later passes have the first one's routes. */
+    const gpucoll_program_t *program = &hierarchy->programs[0];
+    int count = 0;
+
+    for (uint32_t route = 0; route < MIN(program->route_count, program->channels); route++) {
+        for (int link = 0; link < GPUCOLL_MAX_LINKS; link++) {
+            count = add_peer(nodes, count, program->routes[route].from[link].rank);
+            count = add_peer(nodes, count, program->routes[route].to[link].rank);
+        }
+    }
+    return count;
+}

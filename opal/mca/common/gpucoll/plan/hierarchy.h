@@ -1,0 +1,116 @@
+/*
+ * A call across nodes. Its data passes in windows, and each window is cut into a slice for each
+ * rail: the ranks that have the same seat on every node. A node collects a slice at the rail's
+ * rank, the rail runs an ordinary program on it, and the node spreads the result.
+ *
+ * In allgather and reduce_scatter a window holds a part of every rank's block. A slice is then one
+ * stripe for each node, with the parts of the ranks that the rail serves there.
+ */
+#ifndef GPUCOLL_PLAN_HIERARCHY_H
+#define GPUCOLL_PLAN_HIERARCHY_H
+
+#include "opal/mca/common/gpucoll/plan/census.h"
+#include "opal/mca/common/gpucoll/plan/plan.h"
+
+enum { GPUCOLL_MAX_RAILS = 8, GPUCOLL_RAIL_CHANNELS = 8, GPUCOLL_RAIL_PASSES = 2 };
+
+/* What a rank lends one call. */
+typedef struct gpucoll_berth_size {
+    uint32_t window_bytes;
+    uint32_t fifo_bytes; /* each way */
+} gpucoll_berth_size_t;
+
+enum { GPUCOLL_BERTH_REGIONS = 4 }; /* two windows are under way, each in two forms */
+
+#define GPUCOLL_SMALL_BERTH ((gpucoll_berth_size_t){256 << 10, 512 << 10})
+#define GPUCOLL_LARGE_BERTH ((gpucoll_berth_size_t){8 << 20, 8 << 20})
+
+static inline size_t gpucoll_berth_fifo_bytes(gpucoll_berth_size_t size)
+{
+    return 2 * (size_t)size.fifo_bytes;
+}
+
+/* Counters, and the FIFOs. */
+static inline size_t gpucoll_berth_pinned_bytes(gpucoll_berth_size_t size)
+{
+    return GPUCOLL_LANE_DATA_OFFSET + gpucoll_berth_fifo_bytes(size);
+}
+
+static inline size_t gpucoll_berth_scratch_bytes(gpucoll_berth_size_t size)
+{
+    return GPUCOLL_BERTH_REGIONS * (size_t)size.window_bytes;
+}
+
+/* All that planning may know, alike on all ranks. It has no padding, so it compares whole. */
+typedef struct gpucoll_terms {
+    const gpucoll_census_t *census;
+    uint64_t bytes; /* of the longest block */
+    gpucoll_berth_size_t berth;
+    gpucoll_pattern_t pattern;
+    int root;
+    int rails;
+    gpucoll_link_t link;
+    int ports;
+    bool all_direct;  /* every rank's buffers can be used where they lie */
+    bool host_rank;   /* a CPU runs the program somewhere */
+    bool early_lines; /* LL128 needs no completions */
+    bool unused;
+} gpucoll_terms_t;
+
+typedef struct gpucoll_hierarchy {
+    gpucoll_terms_t terms;
+    uint64_t windows;
+    uint64_t window_bytes; /* of each block */
+    uint64_t slice_bytes;
+    uint64_t stripe_bytes;
+    int seats_for_a_rail; /* at most */
+
+    gpucoll_choice_t choice;
+    double cost; /* of the rail, for a window, in microseconds */
+    /* This node's, with nodes for ranks. */
+    gpucoll_program_t programs[GPUCOLL_RAIL_PASSES];
+    gpucoll_space_t program_inputs[GPUCOLL_RAIL_PASSES];
+} gpucoll_hierarchy_t;
+
+static inline bool gpucoll_pattern_is_striped(gpucoll_pattern_t pattern)
+{
+    return pattern == GPUCOLL_ALLGATHER || pattern == GPUCOLL_REDUCE_SCATTER;
+}
+
+/* Each block has one receiver, or few, so a hierarchy would save nothing. */
+static inline bool gpucoll_pattern_goes_in_pairs(gpucoll_pattern_t pattern)
+{
+    return !gpucoll_pattern_reduces(pattern) && pattern != GPUCOLL_BROADCAST &&
+           pattern != GPUCOLL_ALLGATHER;
+}
+
+/* The fewest bytes for which kernels and the proxy beat a copy to the host and the stock call. */
+GPUCOLL_EXPORT uint64_t gpucoll_hierarchy_threshold(const gpucoll_model_t *model, int size);
+
+/* What a forced choice means inside a node. */
+gpucoll_preferences_t gpucoll_preferences_within(const gpucoll_preferences_t *preferences);
+
+/* GPUCOLL_ERR_NO_MEMORY without host memory, or if no window holds a part of every block. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_hierarchy_plan(gpucoll_hierarchy_t *hierarchy,
+                                                       const gpucoll_terms_t *terms, int node,
+                                                       const gpucoll_model_t *model,
+                                                       const gpucoll_preferences_t *preferences);
+
+/* How much of a block of `bytes` lies in a window. */
+GPUCOLL_EXPORT uint64_t gpucoll_hierarchy_part(const gpucoll_hierarchy_t *hierarchy,
+                                               uint64_t window, uint64_t bytes);
+GPUCOLL_EXPORT uint64_t gpucoll_hierarchy_slice(const gpucoll_hierarchy_t *hierarchy,
+                                                uint64_t window, int rail);
+/* Where in a window of stripes the part of the rank in that seat lies. */
+uint64_t gpucoll_hierarchy_place(const gpucoll_hierarchy_t *hierarchy, int node, int seat);
+/* Cut short to what the window holds. */
+GPUCOLL_EXPORT gpucoll_program_t gpucoll_hierarchy_program(const gpucoll_hierarchy_t *hierarchy,
+                                                           uint64_t window, int rail,
+                                                           uint64_t pass);
+
+/* The nodes that its programs use, each once. Returns their count. */
+enum { GPUCOLL_MAX_RAIL_PEERS = 2 * GPUCOLL_MAX_ROUTES * GPUCOLL_MAX_LINKS };
+GPUCOLL_EXPORT int gpucoll_hierarchy_peers(const gpucoll_hierarchy_t *hierarchy,
+                                           int nodes[GPUCOLL_MAX_RAIL_PEERS]);
+
+#endif

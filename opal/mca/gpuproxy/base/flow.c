@@ -1,0 +1,231 @@
+/* The open flows: each takes a turn in every round, and a round posts one batch a connection. */
+#include "opal/mca/gpuproxy/base/flow_parts.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum { MOST_BATCHES = 16 };
+
+static TAILQ_HEAD(, gpuproxy_flow) flows = TAILQ_HEAD_INITIALIZER(flows);
+
+static struct batch {
+    gpuproxy_endpoint_t *endpoint;
+    gpuproxy_operation_t *first;
+    gpuproxy_operation_t **end;
+} batches[MOST_BATCHES];
+static int batch_count;
+
+/* Each operation keeps its own outcome. */
+static void post_batches(void)
+{
+    for (int i = 0; i < batch_count; i++) {
+        gpuproxy_base_post(batches[i].endpoint, batches[i].first);
+    }
+    batch_count = 0;
+}
+
+void gpuproxy_flow_post(gpuproxy_endpoint_t *endpoint, gpuproxy_operation_t *operation)
+{
+    struct batch *batch = batches;
+
+    if (batch_count == MOST_BATCHES) {
+        post_batches();
+    }
+    while (batch < batches + batch_count && batch->endpoint != endpoint) {
+        batch++;
+    }
+    if (batch == batches + batch_count) {
+        *batch = (struct batch){.endpoint = endpoint, .end = &batch->first};
+        batch_count++;
+    }
+    operation->status = GPUCOLL_BUSY;
+    operation->next = NULL;
+    *batch->end = operation;
+    batch->end = &operation->next;
+}
+
+uint32_t gpuproxy_flow_next_chunk(const gpuproxy_course_t *course, gpucoll_cursor_t *cursor,
+                                  uint64_t index)
+{
+    gpucoll_step_t step;
+
+    if (course->program == NULL) {
+        const uint64_t start = MIN(index * course->slot_bytes, course->bytes);
+
+        return (uint32_t)MIN(course->bytes - start, course->slot_bytes);
+    }
+    while (gpucoll_program_next(course->program, course->channel, cursor, &step)) {
+        if ((course->sends ? step.action.sends : step.action.receives) >> course->link & 1) {
+            return step.bytes;
+        }
+    }
+    return 0;
+}
+
+void gpuproxy_flow_wipe(const gpuproxy_flow_t *flow)
+{
+    memset((void *)(uintptr_t)flow->course.address, 0,
+           MIN(flow->chunks, GPUCOLL_FIFO_SLOTS) * flow->course.slot_bytes);
+}
+
+static const gpuproxy_end_t *end_of(const gpuproxy_flow_t *flow)
+{
+    return flow->course.sends ? &gpuproxy_sending_end : &gpuproxy_receiving_end;
+}
+
+static gpucoll_status_t name_peer(const gpuproxy_course_t *course, gpucoll_status_t status)
+{
+    const gpucoll_status_t named =
+        gpuproxy_peer_fail(course->peer, course->rank, course->channel, gpucoll_explanation());
+
+    return status == GPUCOLL_ERR_MISMATCH ? status : named;
+}
+
+static gpucoll_status_t check_connection(const gpuproxy_endpoint_t *endpoint)
+{
+    if (endpoint != NULL && endpoint->status > GPUCOLL_BUSY) {
+        return gpucoll_fail(endpoint->status, "%s", endpoint->explanation);
+    }
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t advance(gpuproxy_flow_t *flow)
+{
+    GPUCOLL_TRY(check_connection(flow->endpoint));
+    GPUCOLL_TRY(check_connection(flow->loopback));
+    for (int i = 0; i < GPUCOLL_FIFO_SLOTS; i++) {
+        if (flow->operations[i].status > GPUCOLL_BUSY) {
+            return gpucoll_fail(flow->operations[i].status, "a transfer was refused");
+        }
+    }
+    return end_of(flow)->advance(flow);
+}
+
+static bool is_in_flight(const gpuproxy_flow_t *flow)
+{
+    bool busy = false;
+
+    for (int i = 0; i < GPUCOLL_FIFO_SLOTS; i++) {
+        busy |= flow->operations[i].status == GPUCOLL_BUSY;
+    }
+    return busy;
+}
+
+static uint64_t steps_taken(const gpuproxy_flow_t *flow)
+{
+    return flow->posted + flow->received + flow->flushed + flow->transmitted + flow->done;
+}
+
+static void keep_failure(gpuproxy_flow_t *flow, gpucoll_status_t status)
+{
+    if (flow->failure == GPUCOLL_OK) {
+        flow->failure = status;
+        snprintf(flow->explanation, sizeof flow->explanation, "%s", gpucoll_explanation());
+    }
+}
+
+/* The owner may free a flow as soon as its status says that it has ended. */
+static bool take_turn(gpuproxy_flow_t *flow)
+{
+    const uint64_t before = steps_taken(flow);
+    const gpucoll_status_t status = flow->failure == GPUCOLL_OK ? advance(flow) : GPUCOLL_OK;
+
+    if (status != GPUCOLL_OK) {
+        keep_failure(flow, name_peer(&flow->course, status));
+    }
+    if ((flow->failure == GPUCOLL_OK && flow->done < flow->chunks) || is_in_flight(flow)) {
+        return steps_taken(flow) != before;
+    }
+    end_of(flow)->close(flow);
+    TAILQ_REMOVE(&flows, flow, turn);
+    gpuproxy_network_let_rest();
+    flow->status = flow->failure;
+    return true;
+}
+
+static bool run_round(void)
+{
+    bool happened = false;
+
+    for (gpuproxy_flow_t *flow = TAILQ_FIRST(&flows), *next; flow != NULL; flow = next) {
+        next = TAILQ_NEXT(flow, turn);
+        happened |= take_turn(flow);
+    }
+    post_batches();
+
+    /* Whoever was first in a batch is last in the next. */
+    gpuproxy_flow_t *first = TAILQ_FIRST(&flows);
+    if (happened && first != NULL) {
+        TAILQ_REMOVE(&flows, first, turn);
+        TAILQ_INSERT_TAIL(&flows, first, turn);
+    }
+    return happened;
+}
+
+void gpuproxy_flows_listen(void)
+{
+    gpuproxy_base_subscribe(GPUPROXY_TOPIC_FLOWS, gpuproxy_hear_credit);
+    gpuproxy_base_subscribe(GPUPROXY_TOPIC_NOTICE, gpuproxy_hear_notice);
+    gpuproxy_network_set_task(GPUPROXY_TOPIC_FLOWS, run_round);
+}
+
+static uint64_t count_chunks(const gpuproxy_course_t *course)
+{
+    gpucoll_cursor_t cursor = {0};
+    uint64_t count = 0;
+
+    while (gpuproxy_flow_next_chunk(course, &cursor, count) > 0) {
+        count++;
+    }
+    return count;
+}
+
+gpucoll_status_t gpuproxy_flow_open(gpuproxy_flow_t *flow, const gpuproxy_course_t *course)
+{
+    *flow = (gpuproxy_flow_t){.course = *course, .chunks = count_chunks(course)};
+    if (flow->chunks == 0) {
+        return GPUCOLL_OK;
+    }
+    if (!course->is_buffer) {
+        *course->filled = 0;
+        *course->drained = 0;
+    }
+    gpuproxy_network_lock();
+    gpucoll_status_t status =
+        gpuproxy_peer_endpoint(course->peer, course->channel, &flow->endpoint);
+
+    if (status == GPUCOLL_OK) {
+        status = end_of(flow)->open(flow);
+    }
+    if (status == GPUCOLL_OK) {
+        flow->status = GPUCOLL_BUSY;
+        TAILQ_INSERT_TAIL(&flows, flow, turn);
+        gpuproxy_network_hold_busy();
+    } else {
+        status = name_peer(course, status);
+    }
+    gpuproxy_network_unlock();
+    return status;
+}
+
+gpucoll_status_t gpuproxy_flow_status(const gpuproxy_flow_t *flow)
+{
+    const gpucoll_status_t status = flow->status;
+
+    return status > GPUCOLL_BUSY ? gpucoll_fail(status, "%s", flow->explanation) : status;
+}
+
+void gpuproxy_flow_abandon(gpuproxy_flow_t *flow)
+{
+    gpuproxy_network_lock();
+    if (flow->status == GPUCOLL_BUSY) {
+        keep_failure(flow, gpucoll_fail(GPUCOLL_ERR_NETWORK, "the transfer was abandoned"));
+    }
+    gpuproxy_network_unlock();
+}
+
+bool gpuproxy_flow_left_credit(const gpuproxy_flow_t *flow)
+{
+    return !flow->course.sends && flow->posted > (flow->course.early ? flow->done : flow->received);
+}

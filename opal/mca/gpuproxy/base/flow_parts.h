@@ -1,0 +1,47 @@
+/* What the files behind flow.h need of each other. All of it runs under the network's lock. */
+#ifndef GPUCOLL_GPUPROXY_FLOW_PARTS_H
+#define GPUCOLL_GPUPROXY_FLOW_PARTS_H
+
+#include <stddef.h>
+
+#include "opal/mca/gpuproxy/base/flow.h"
+
+/* flow.c */
+
+/* Joins what other flows post on that connection in this round. */
+void gpuproxy_flow_post(gpuproxy_endpoint_t *endpoint, gpuproxy_operation_t *operation);
+/* The length of the link's next chunk, or 0 after the last. */
+uint32_t gpuproxy_flow_next_chunk(const gpuproxy_course_t *course, gpucoll_cursor_t *cursor,
+                                  uint64_t index);
+/* So that no flag of an earlier call can pass for one of this flow's. */
+void gpuproxy_flow_wipe(const gpuproxy_flow_t *flow);
+
+static inline uint64_t gpuproxy_slot_offset(bool is_buffer, uint32_t slot_bytes, uint64_t chunk)
+{
+    return (is_buffer ? chunk : chunk % GPUCOLL_FIFO_SLOTS) * slot_bytes;
+}
+
+/* flow_send.c and flow_receive.c. A failure is explained without naming the peer. */
+typedef struct gpuproxy_end {
+    gpucoll_status_t (*open)(gpuproxy_flow_t *flow);
+    gpucoll_status_t (*advance)(gpuproxy_flow_t *flow);
+    void (*close)(gpuproxy_flow_t *flow);
+} gpuproxy_end_t;
+
+extern const gpuproxy_end_t gpuproxy_sending_end, gpuproxy_receiving_end;
+void gpuproxy_hear_notice(const void *payload, size_t bytes);
+
+/* grant.c: the credits of one flow, which may come before its sender has opened it. */
+typedef struct gpuproxy_grant {
+    LIST_ENTRY(gpuproxy_grant) in_bucket;
+    TAILQ_ENTRY(gpuproxy_grant) in_queue;
+    bool claimed;
+    gpuproxy_credit_t credit; /* the first, with the latest count; that is 0 until one has come */
+} gpuproxy_grant_t;
+
+void gpuproxy_hear_credit(const void *payload, size_t bytes);
+/* NULL without memory. */
+gpuproxy_grant_t *gpuproxy_grant_claim(gpuproxy_flow_name_t name);
+void gpuproxy_grant_release(gpuproxy_grant_t *grant);
+
+#endif

@@ -1,0 +1,149 @@
+/* The sending end of a flow. */
+#include "opal/mca/gpuproxy/base/flow_parts.h"
+
+#include <sys/param.h>
+
+/* So that one flow cannot fill a connection's queue ahead of the others. */
+enum { CHUNKS_IN_A_TURN = 2 };
+
+static gpucoll_status_t open_end(gpuproxy_flow_t *flow)
+{
+    flow->grant = gpuproxy_grant_claim(flow->course.name);
+    if (flow->grant == NULL) {
+        return gpucoll_fail_no_memory();
+    }
+    if (flow->course.framing == GPUPROXY_PACKETS) {
+        gpuproxy_flow_wipe(flow);
+    }
+    return GPUCOLL_OK;
+}
+
+static void close_end(gpuproxy_flow_t *flow)
+{
+    if (flow->remote.handle != NULL) {
+        flow->endpoint->port->module->detach(&flow->remote);
+    }
+    gpuproxy_grant_release(flow->grant);
+}
+
+static gpucoll_status_t take_credit(gpuproxy_flow_t *flow)
+{
+    const gpuproxy_credit_t *credit = &flow->grant->credit;
+
+    if (credit->chunks > 0 && flow->remote.handle == NULL) {
+        if (credit->total_chunks != flow->chunks || credit->slot_bytes != flow->course.slot_bytes) {
+            return gpucoll_fail(GPUCOLL_ERR_MISMATCH, "it expects another amount of data");
+        }
+        if (credit->offset > credit->key.bytes) {
+            return gpucoll_fail(GPUCOLL_ERR_NETWORK, "its credit is malformed");
+        }
+        GPUCOLL_TRY(flow->endpoint->port->module->attach(flow->endpoint, NULL, &credit->key,
+                                                         &flow->remote));
+    }
+    flow->posted = MIN(credit->chunks, flow->chunks);
+    return GPUCOLL_OK;
+}
+
+static uint64_t slot_of(const gpuproxy_course_t *course, uint64_t chunk)
+{
+    return course->address + gpuproxy_slot_offset(course->is_buffer, course->slot_bytes, chunk);
+}
+
+static uint32_t wire_bytes_of(gpuproxy_framing_t framing, uint32_t bytes)
+{
+    switch (framing) {
+    case GPUPROXY_PACKETS:
+        return gpucoll_packet_offset(howmany(bytes, GPUCOLL_VECTOR_BYTES) - 1) +
+               GPUCOLL_PACKET_SECOND_HALF + GPUCOLL_VECTOR_BYTES;
+    case GPUPROXY_LINES:
+        return howmany(bytes, GPUCOLL_SHEAF_DATA_BYTES) * GPUCOLL_SHEAF_BYTES;
+    default:
+        return bytes;
+    }
+}
+
+/* Backwards, since the last packets tend to be the last to come. */
+static bool packets_are_whole(uint64_t slot, uint32_t bytes, uint32_t flag)
+{
+    for (uint32_t packet = howmany(bytes, GPUCOLL_VECTOR_BYTES); packet-- > 0;) {
+        const _Atomic uint64_t *first = (void *)(uintptr_t)(slot + gpucoll_packet_offset(packet));
+        const _Atomic uint64_t *second = first + GPUCOLL_PACKET_SECOND_HALF / sizeof *first;
+
+        if (first[0] >> 32 != flag || first[1] >> 32 != flag || second[0] >> 32 != flag ||
+            second[1] >> 32 != flag) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool is_filled(const gpuproxy_flow_t *flow, uint32_t bytes)
+{
+    const gpuproxy_course_t *course = &flow->course;
+
+    if (course->framing == GPUPROXY_PACKETS) {
+        return packets_are_whole(slot_of(course, flow->received), bytes,
+                                 (uint32_t)flow->received + 1);
+    }
+    return course->is_buffer || *course->filled > flow->received;
+}
+
+static void take_filled_slots(gpuproxy_flow_t *flow)
+{
+    while (flow->received < MIN(flow->posted, flow->done + GPUCOLL_FIFO_SLOTS)) {
+        gpucoll_cursor_t cursor = flow->cursor;
+        const uint32_t bytes = gpuproxy_flow_next_chunk(&flow->course, &cursor, flow->received);
+
+        if (!is_filled(flow, bytes)) {
+            break;
+        }
+        flow->cursor = cursor;
+        flow->wire_bytes[flow->received++ % GPUCOLL_FIFO_SLOTS] =
+            wire_bytes_of(flow->course.framing, bytes);
+    }
+    flow->flushed = flow->received;
+}
+
+static void transmit(gpuproxy_flow_t *flow, uint64_t chunk)
+{
+    const gpuproxy_course_t *course = &flow->course;
+    const gpuproxy_credit_t *credit = &flow->grant->credit;
+    const uint64_t slot = chunk % GPUCOLL_FIFO_SLOTS;
+
+    flow->operations[slot] = (gpuproxy_operation_t){
+        .verb = credit->early ? GPUPROXY_PUT : GPUPROXY_PUT_NOTICE,
+        .memory = gpuproxy_registration_memory(course->registration, course->channel),
+        .local = slot_of(course, chunk),
+        .remote = &flow->remote,
+        .offset =
+            credit->offset + gpuproxy_slot_offset(credit->is_buffer, course->slot_bytes, chunk),
+        .bytes = flow->wire_bytes[slot],
+        .value = (uint32_t)(credit->token * GPUCOLL_FIFO_SLOTS + slot)};
+    gpuproxy_flow_post(flow->endpoint, &flow->operations[slot]);
+}
+
+static void free_slots(gpuproxy_flow_t *flow)
+{
+    const uint64_t before = flow->done;
+
+    while (flow->done < flow->transmitted &&
+           flow->operations[flow->done % GPUCOLL_FIFO_SLOTS].status == GPUCOLL_OK) {
+        flow->done++;
+    }
+    if (flow->done > before && !flow->course.is_buffer) {
+        *flow->course.drained = flow->done;
+    }
+}
+
+static gpucoll_status_t advance_end(gpuproxy_flow_t *flow)
+{
+    free_slots(flow);
+    GPUCOLL_TRY(take_credit(flow));
+    take_filled_slots(flow);
+    for (int i = 0; i < CHUNKS_IN_A_TURN && flow->transmitted < flow->flushed; i++) {
+        transmit(flow, flow->transmitted++);
+    }
+    return GPUCOLL_OK;
+}
+
+const gpuproxy_end_t gpuproxy_sending_end = {open_end, advance_end, close_end};
