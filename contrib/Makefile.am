@@ -13,7 +13,8 @@ bench_sources = \
 
 bin_PROGRAMS = contrib/tools/gpucoll-info contrib/tools/gpucoll-tune
 
-contrib_tools_gpucoll_info_SOURCES = contrib/tools/info.c contrib/tools/parameters.c \
+contrib_tools_gpucoll_info_SOURCES = contrib/tools/info.c contrib/tools/cluster.c \
+    contrib/tools/cluster.h contrib/tools/parameters.c \
     contrib/tools/parameters.h contrib/tools/patterns.c contrib/tools/patterns.h
 contrib_tools_gpucoll_info_LDADD = opal/libgpucoll.la $(MPI_LIBS) -ldl -lm
 

@@ -7,18 +7,20 @@
 #include <string.h>
 #include <time.h>
 
+#include "contrib/tools/cluster.h"
 #include "contrib/tools/parameters.h"
 #include "contrib/tools/patterns.h"
 #include "opal/mca/common/gpucoll/team/topology.h"
 #include "opal/mca/common/gpucoll/team/tuning.h"
 
-enum { MOST_RANKS = 1 << 16, TYPICAL_SMS = 132, TIMED_PLANS = 20 };
+enum { MOST_RANKS = 1 << 16, MOST_NODES = 8192, TYPICAL_SMS = 132, TIMED_PLANS = 20 };
 
 static const char usage[] =
     "usage: gpucoll-info [OPTION]... [COLLECTIVE BYTES]\n"
     "Prints the node's topology, its fast paths, the parameters and the cost model. With a\n"
     "collective of floats and its longest buffer (8, 64K, 16M, 1G), prints the choice for it.\n"
     "  --ranks N             which take the GPUs in turn (default: one for each GPU)\n"
+    "  --nodes N             plan for so many nodes like this one, each with those ranks\n"
     "  --memory KIND         malloc (the default), vmm or pool\n"
     "  --topology FILE       plan for that node instead\n"
     "  --tuning FILE         plan with those constants instead\n"
@@ -26,13 +28,14 @@ static const char usage[] =
 
 static struct {
     int ranks;
+    int nodes;
     const char *memory;
     const char *topology_file;
     const char *tuning_file;
     const char *saved_file;
     gpucoll_pattern_t pattern;
     uint64_t bytes; /* 0: no collective was named */
-} options = {.memory = "malloc"};
+} options = {.nodes = 1, .memory = "malloc"};
 
 static gpucoll_topology_t topology;
 static gpucoll_model_t model = GPUCOLL_DEFAULT_MODEL;
@@ -72,33 +75,32 @@ static gpucoll_pattern_t parse_collective(const char *text)
         text);
 }
 
-static int parse_ranks(const char *text)
+static int parse_count(const char *option, const char *text, int most)
 {
     char *rest;
-    const long ranks = strtol(text, &rest, 10);
+    const long count = strtol(text, &rest, 10);
 
-    if (*rest != '\0' || ranks < 1 || ranks > MOST_RANKS) {
-        die("--ranks takes 1 to %d, not %s", MOST_RANKS, text);
+    if (*rest != '\0' || count < 1 || count > most) {
+        die("%s takes 1 to %d, not %s", option, most, text);
     }
-    return (int)ranks;
+    return (int)count;
 }
 
 static void parse_options(int argc, char **argv)
 {
-    static const struct option known[] = {{"ranks", required_argument, NULL, 'r'},
-                                          {"memory", required_argument, NULL, 'm'},
-                                          {"topology", required_argument, NULL, 't'},
-                                          {"tuning", required_argument, NULL, 'u'},
-                                          {"save-topology", required_argument, NULL, 's'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {0}};
+    static const struct option known[] = {
+        {"ranks", required_argument, NULL, 'r'},  {"nodes", required_argument, NULL, 'n'},
+        {"memory", required_argument, NULL, 'm'}, {"topology", required_argument, NULL, 't'},
+        {"tuning", required_argument, NULL, 'u'}, {"save-topology", required_argument, NULL, 's'},
+        {"help", no_argument, NULL, 'h'},         {0}};
 
     for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
         if (option == 'h' || option == '?') {
             fputs(usage, option == 'h' ? stdout : stderr);
             exit(option == 'h' ? 0 : 2);
         }
-        options.ranks = option == 'r' ? parse_ranks(optarg) : options.ranks;
+        options.ranks = option == 'r' ? parse_count("--ranks", optarg, MOST_RANKS) : options.ranks;
+        options.nodes = option == 'n' ? parse_count("--nodes", optarg, MOST_NODES) : options.nodes;
         options.memory = option == 'm' ? optarg : options.memory;
         options.topology_file = option == 't' ? optarg : options.topology_file;
         options.tuning_file = option == 'u' ? optarg : options.tuning_file;
@@ -111,7 +113,7 @@ static void parse_options(int argc, char **argv)
     if (argc == optind + 2) {
         options.pattern = parse_collective(argv[optind]);
         options.bytes = parse_bytes(argv[optind + 1]);
-    } else if (argc != optind) {
+    } else if (argc != optind || options.nodes > 1) {
         die("expected a collective and a size, as in: allreduce 16M");
     }
 }
@@ -280,6 +282,20 @@ static void print_choices(void)
     free(members);
 }
 
+static void print_plan_across_nodes(void)
+{
+    const cluster_t cluster = {options.nodes, options.ranks,
+                               parameters.preferences.share_gpu ? fabric.gpus : options.ranks,
+                               &model, parameters.preferences};
+
+    if (options.ranks > GPUCOLL_MAX_FAN) {
+        die("with --nodes, --ranks takes 1 to %d", GPUCOLL_MAX_FAN);
+    }
+    if (!cluster_print_plan(&cluster, options.pattern, options.bytes)) {
+        puts("No window holds a part of every rank's block, so it is staged.");
+    }
+}
+
 int main(int argc, char **argv)
 {
     char *listing = NULL;
@@ -309,7 +325,9 @@ int main(int argc, char **argv)
     } else {
         puts("\n# Fast paths\nAll are off: there is no GPU.");
     }
-    if (options.bytes > 0) {
+    if (options.nodes > 1) {
+        print_plan_across_nodes();
+    } else if (options.bytes > 0) {
         print_choices();
     } else {
         printf("\n# Parameters\n%s\n# Cost model\n", listing);

@@ -69,6 +69,20 @@ def mesh():
     expect(plan("mesh", "--ranks", "16", "allreduce", "64M"), r"^chosen +two_level", "0 4 8 12 1 5")
 
 
+def cluster():
+    """The seventh column counts connections."""
+    output = plan("nvswitch", "--nodes", "1000", "allreduce", "1G")
+    expect(
+        output, r"^8 rails", r"^if forced +ring( +\S+){4} +2 ", r"^chosen +tree( +\S+){4} +[45] "
+    )
+    expect(plan("nvswitch", "--nodes", "16", "allgather", "1G"), r"^if forced +pat( +\S+){4} +7 ")
+    expect(plan("nvswitch", "--nodes", "2", "scan", "8"), "it is staged", r"^chosen +chain")
+    held = r"A rank holds .*"
+    few, many = (plan("nvswitch", "--nodes", n, "alltoall", "64G") for n in ("2", "4096"))
+    assert re.search(held, few)[0] == re.search(held, many)[0]
+    expect(plan("nvswitch", "--nodes", "9000", "bcast", "1", status=2), "--nodes takes 1 to 8192")
+
+
 def bridge(address, buses, inside):
     return (
         f'<object type="Bridge" bridge_type="1-1" depth="1" bridge_pci="0051:[{buses}]" '
