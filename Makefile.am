@@ -42,10 +42,12 @@ pkgconfig_DATA = gpucoll.pc
 include kernels/Makefile.am
 include opal/Makefile.am
 include ompi/Makefile.am
+include ompi/mca/osc/gpucoll/Makefile.am
 include contrib/Makefile.am
 include test/Makefile.am
 
 .PHONY: print-lint-flags
 print-lint-flags:
 	@echo -I. $(DEFS) $(CUDA_CPPFLAGS) $(OMPI_CPPFLAGS) -idirafter config/shims \
+	    -Iompi/mpiext/gpucoll \
 	    '-DGPUCOLL_FATBIN=""' '-DGPUCOLL_CUDA_ARCHS=""'

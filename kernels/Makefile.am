@@ -1,5 +1,7 @@
 kernel_sources = \
     kernels/kernels.cu \
+    kernels/accumulate.cuh \
+    kernels/accumulate.h \
     kernels/barrier.cuh \
     kernels/buffer.cuh \
     kernels/combine.cuh \

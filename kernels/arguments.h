@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+#include "kernels/accumulate.h"
 #include "kernels/arena.h"
 #include "kernels/lane.h"
 #include "kernels/multimem.h"
@@ -16,6 +17,7 @@
     X(MOVE, gpucoll_move, gpucoll_move_arguments_t, 512)                                           \
     X(SHORT_MOVE, gpucoll_short_move, gpucoll_short_move_arguments_t, 256)                         \
     X(REPACK, gpucoll_repack, gpucoll_repack_arguments_t, 256)                                     \
+    X(ACCUMULATE, gpucoll_accumulate, gpucoll_accumulate_arguments_t, 256)                         \
     X(PACKETS, gpucoll_packets, gpucoll_packets_arguments_t, 256)                                  \
     X(STEPS_LL, gpucoll_steps_ll, gpucoll_steps_arguments_t, 512)                                  \
     X(STEPS_SIMPLE, gpucoll_steps_simple, gpucoll_steps_arguments_t, 512)                          \

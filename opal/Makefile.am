@@ -131,6 +131,7 @@ components_mca_gpuproxy_ipc_la_LIBADD = opal/libgpucoll.la
 
 include opal/mca/common/gpucoll/engine/nodes/Makefile.am
 include opal/mca/gpuproxy/base/flow.am
+include opal/mca/common/gpucoll/rma/Makefile.am
 include opal/mca/gpuproxy/base/network.am
 include opal/mca/gpuproxy/ucx/Makefile.am
 include opal/mca/gpuproxy/verbs/Makefile.am

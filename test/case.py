@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 SUITE = "test/mpi/suite"
 ENGINE = "test/engine/suite"
 DRIVERLESS = "test/mpi/without_driver"
+# For tests that open and close the engine themselves, so no component may hold it open.
+BELOW_MPI = "--mca coll ^gpucoll --mca osc sm"
 
 
 @dataclass
@@ -35,7 +37,7 @@ def suite(names, suffix="", **options):
 
 
 def engine(name, **options):
-    return Case(name, f"{ENGINE} {name}", flags="--mca coll ^gpucoll", **options)
+    return Case(name, f"{ENGINE} {name}", flags=BELOW_MPI, **options)
 
 
 TWO_NODES = "node-a:2,node-b:2"

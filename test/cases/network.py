@@ -1,6 +1,6 @@
 """The network below the collectives and windows: its thread, peers and registered memory."""
 
-from case import ENGINE, PAIR, QUIET, TCP, Case
+from case import BELOW_MPI, ENGINE, PAIR, QUIET, TCP, Case
 
 
 def network(names, suffix="", environment=(), **options):
@@ -8,7 +8,7 @@ def network(names, suffix="", environment=(), **options):
     return Case(
         names.split()[0] + suffix,
         f"{ENGINE} {names}",
-        flags="--mca coll ^gpucoll",
+        flags=BELOW_MPI,
         environment={**TCP, **dict(environment)},
         **options,
     )

@@ -1,6 +1,6 @@
 """One conformance suite for every gpuproxy component."""
 
-from case import ENGINE, GPUDIRECT, Case
+from case import BELOW_MPI, ENGINE, GPUDIRECT, Case
 
 TRANSFERS = (
     "puts_and_gets long_transfers notices_follow_their_bytes signals_follow_puts "
@@ -42,7 +42,7 @@ def conformance(component, part, tests, environment=(), **options):
         f"transport_{component}_{part}",
         f"test/transport/suite {tests}",
         ranks=2,
-        flags="--mca coll ^gpucoll",
+        flags=BELOW_MPI,
         environment={**dict(environment), "OMPI_MCA_gpuproxy": component},
         threads=True,
         **options,
@@ -118,7 +118,7 @@ def between_nodes(name, tests, **options):
         f"transport_verbs_{name}",
         f"{ENGINE} {tests}",
         ranks=2,
-        flags="--mca coll ^gpucoll",
+        flags=BELOW_MPI,
         nodes="node-a:1,node-b:1",
         guest=True,
         threads=True,

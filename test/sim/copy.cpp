@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <thread>
 
 namespace
 {
@@ -90,6 +91,29 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream 
     return submit([=] { copy(to, from, bytes); }, to, from, stream);
 }
 
+#if CUDA_VERSION >= 13000
+/* A batch keeps no order, so this one runs backwards. */
+CUresult cuMemcpyBatchAsync(CUdeviceptr *to, CUdeviceptr *from, size_t *bytes, size_t count,
+                            CUmemcpyAttributes * /*attributes*/, size_t * /*firsts*/,
+                            size_t /*attribute_count*/, CUstream stream)
+{
+    std::vector<sim::Work> copies;
+
+    SIM_ENTER_CONTEXT();
+    for (size_t i = count; i-- > 0;) {
+        if (!is_valid(to[i], bytes[i]) || !is_valid(from[i], bytes[i])) {
+            return CUDA_ERROR_INVALID_VALUE;
+        }
+        copies.emplace_back([a = to[i], b = from[i], n = bytes[i]] { copy(a, b, n); });
+    }
+    return sim::enqueue(stream, [copies] {
+        for (const sim::Work &one : copies) {
+            one();
+        }
+    });
+}
+#endif
+
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *rectangle, CUstream stream)
 {
     const CUDA_MEMCPY2D r = *rectangle;
@@ -168,6 +192,23 @@ CUresult cuMemsetD8(CUdeviceptr address, unsigned char value, size_t count)
 CUresult cuMemsetD32(CUdeviceptr address, unsigned value, size_t count)
 {
     return cuMemsetD32Async(address, value, count, CU_STREAM_LEGACY);
+}
+
+/* Only for CU_STREAM_WAIT_VALUE_GEQ. */
+CUresult cuStreamWaitValue64(CUstream stream, CUdeviceptr address, cuuint64_t value, unsigned flags)
+{
+    SIM_ENTER_CONTEXT();
+    if (flags != CU_STREAM_WAIT_VALUE_GEQ) {
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    return sim::enqueue(stream, [=] {
+        visit_or_fault(address, sizeof value, [value](char *data, size_t, size_t) {
+            const auto *word = reinterpret_cast<const cuuint64_t *>(data);
+            while (static_cast<int64_t>(__atomic_load_n(word, __ATOMIC_ACQUIRE) - value) < 0) {
+                std::this_thread::yield();
+            }
+        });
+    });
 }
 
 CUresult cuStreamWriteValue64(CUstream stream, CUdeviceptr address, cuuint64_t value,

@@ -20,6 +20,32 @@ enum {
  */
 int MPIX_Op_create_half(MPI_Op base, int format, MPI_Op *op);
 
+/*
+ * Signals. A window has counters at each rank, and a counter rises by one once the data of the
+ * operation, and of all earlier ones from that origin on that window, is visible there. A window
+ * that is host memory on all ranks has them only if it was made with gpucoll_signal=true.
+ */
+
+/* Collective. All counters start again from 0. A window has one at creation. */
+int MPIX_Win_set_num_notify(MPI_Win win, MPI_Info info, int num);
+
+/* These four need an access epoch. A get's signal tells the target that its data has been read. */
+int MPIX_Put_notify(const void *origin, int count, MPI_Datatype type, int rank, MPI_Aint disp,
+                    int target_count, MPI_Datatype target_type, int index, MPI_Win win);
+int MPIX_Get_notify(void *origin, int count, MPI_Datatype type, int rank, MPI_Aint disp,
+                    int target_count, MPI_Datatype target_type, int index, MPI_Win win);
+int MPIX_Accumulate_notify(const void *origin, int count, MPI_Datatype type, int rank,
+                           MPI_Aint disp, int target_count, MPI_Datatype target_type, MPI_Op op,
+                           int index, MPI_Win win);
+int MPIX_Win_notify(int rank, int index, MPI_Win win);
+
+/* The signals from all origins since the last reset. */
+int MPIX_Win_get_notify_value(MPI_Win win, int index, MPI_Count *value);
+int MPIX_Win_reset_notify_value(MPI_Win win, int index, MPI_Count *value);
+
+/* Waits for counts[i] signals from ranks[i], beyond those that earlier waits and resets took. */
+int MPIX_Win_wait_notify(int n, const int ranks[], const int counts[], int index, MPI_Win win);
+
 #ifdef __cplusplus
 }
 #endif

@@ -32,11 +32,19 @@ void mca_common_gpucoll_find_help(void);
 int mca_common_gpucoll_conclude(const gpucoll_result_t *result, const char *operation,
                                 ompi_communicator_t *comm);
 
+int mca_common_gpucoll_class_of(gpucoll_status_t status);
+const char *mca_common_gpucoll_topic_of(gpucoll_status_t status);
+/* On this rank's own stderr, so that it is there even if the rank aborts next. */
+void mca_common_gpucoll_print_failure(const char *topic, const char *operation, const char *object,
+                                      const char *cause);
+
 /* Membership. */
 
 /* From a component's open function: tells the job what this process is. */
 int mca_common_gpucoll_publish(const gpucoll_settings_t *settings, int priority);
 void mca_common_gpucoll_forget_peers(void);
+/* Alike on a node's processes. Open MPI's locality flags can differ between a pair's two sides. */
+uint64_t mca_common_gpucoll_own_node(void);
 
 /* Fills in all but the messenger. False if the stock components can have the communicator. */
 bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *roster,

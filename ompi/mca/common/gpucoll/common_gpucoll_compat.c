@@ -28,12 +28,12 @@ void mca_common_gpucoll_lend_type_arrays(ompi_coll_base_nbc_request_t *request,
     }
 }
 
-bool mca_common_gpucoll_info_get(ompi_communicator_t *comm, const char *key, char *value)
+bool mca_common_gpucoll_info_value(opal_info_t *info, const char *key, char *value)
 {
     int found = 0;
 
-    if (comm->super.s_info != NULL) {
-        opal_info_get(comm->super.s_info, key, MPI_MAX_INFO_VAL, value, &found);
+    if (info != NULL) {
+        opal_info_get(info, key, MPI_MAX_INFO_VAL, value, &found);
     }
     return found != 0;
 }
@@ -54,13 +54,13 @@ void mca_common_gpucoll_lend_type_arrays(ompi_coll_base_nbc_request_t *request,
     (void)received;
 }
 
-bool mca_common_gpucoll_info_get(ompi_communicator_t *comm, const char *key, char *value)
+bool mca_common_gpucoll_info_value(opal_info_t *info, const char *key, char *value)
 {
     opal_cstring_t *text = NULL;
     int found = 0;
 
-    if (comm->super.s_info != NULL) {
-        opal_info_get(comm->super.s_info, key, &text, &found);
+    if (info != NULL) {
+        opal_info_get(info, key, &text, &found);
     }
     if (found != 0) {
         snprintf(value, MPI_MAX_INFO_VAL + 1, "%s", text->string);
@@ -70,6 +70,11 @@ bool mca_common_gpucoll_info_get(ompi_communicator_t *comm, const char *key, cha
 }
 
 #endif
+
+bool mca_common_gpucoll_info_get(ompi_communicator_t *comm, const char *key, char *value)
+{
+    return mca_common_gpucoll_info_value(comm->super.s_info, key, value);
+}
 
 #if defined(OPAL_ENABLE_FT_MPI) && OPAL_ENABLE_FT_MPI
 #pragma weak ompi_ftmpi_enabled

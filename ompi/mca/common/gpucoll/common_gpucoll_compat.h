@@ -26,6 +26,7 @@ bool mca_common_gpucoll_modex_is_complete(void);
 uint64_t mca_common_gpucoll_modex_receive(const char *key, opal_process_name_t name);
 
 /* `value` has room for MPI_MAX_INFO_VAL characters and the terminator. */
+bool mca_common_gpucoll_info_value(opal_info_t *info, const char *key, char *value);
 bool mca_common_gpucoll_info_get(ompi_communicator_t *comm, const char *key, char *value);
 
 /*

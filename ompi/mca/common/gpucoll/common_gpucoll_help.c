@@ -23,6 +23,9 @@ static const struct {
     [GPUCOLL_ERR_STRICT] = {MPI_ERR_UNSUPPORTED_OPERATION, "strict"},
     [GPUCOLL_ERR_FILE] = {MPI_ERR_OTHER, "system"},
     [GPUCOLL_ERR_NETWORK] = {MPI_ERR_OTHER, "network"},
+    [GPUCOLL_ERR_RANGE] = {MPI_ERR_RMA_RANGE, "range"},
+    [GPUCOLL_ERR_ARGUMENT] = {MPI_ERR_ARG, "argument"},
+    [GPUCOLL_ERR_NO_CONTEXT] = {MPI_ERR_INFO_VALUE, "no-context"},
     [GPUCOLL_ERR_HOST] = {MPI_ERR_INTERN, "stock"},
 };
 
@@ -59,6 +62,28 @@ static void show(gpucoll_status_t status, const char *consequence, bool for_all,
         opal_show_help(MESSAGE);
     }
 #undef MESSAGE
+    free(text);
+}
+
+int mca_common_gpucoll_class_of(gpucoll_status_t status)
+{
+    return errors[status].error_class;
+}
+
+const char *mca_common_gpucoll_topic_of(gpucoll_status_t status)
+{
+    return errors[status].topic;
+}
+
+void mca_common_gpucoll_print_failure(const char *topic, const char *operation, const char *object,
+                                      const char *cause)
+{
+    char *text = opal_show_help_string(MCA_COMMON_GPUCOLL_HELP, topic, true, operation, object,
+                                       "failed", cause);
+
+    if (text != NULL) {
+        fputs(text, stderr);
+    }
     free(text);
 }
 

@@ -67,11 +67,11 @@ static uint64_t fact_of(const fact_t *fact, ompi_group_t *group, int rank)
 }
 
 /* FNV-1a: among thousands of nodes, 32 bits would make two of them one. */
-static uint64_t hash_of(const char *text)
+uint64_t mca_common_gpucoll_own_node(void)
 {
     uint64_t hash = UINT64_C(0xcbf29ce484222325);
 
-    for (; *text != 0; text++) {
+    for (const char *text = opal_process_info.nodename; *text != 0; text++) {
         hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
     }
     return hash;
@@ -87,7 +87,7 @@ int mca_common_gpucoll_publish(const gpucoll_settings_t *settings, int priority)
         preferences->channels, preferences->share_gpu, preferences->reproducible, settings->strict,
         priority, opal_uicrc(&settings->model, sizeof settings->model));
 
-    const int error = publish(&nodes, hash_of(opal_process_info.nodename));
+    const int error = publish(&nodes, mca_common_gpucoll_own_node());
 
     return error != OMPI_SUCCESS
                ? error

@@ -74,10 +74,19 @@
     X(cuMulticastGetGranularity)                                                                   \
     X(cuMulticastUnbind)
 
+/* From 13.0 on, in this form. */
+#define GPUCOLL_HAS_BATCHED_COPIES (CUDA_VERSION >= 13000)
+#if GPUCOLL_HAS_BATCHED_COPIES
+#define GPUCOLL_BATCH_CALLS(X) X(cuMemcpyBatchAsync)
+#else
+#define GPUCOLL_BATCH_CALLS(X)
+#endif
+
 typedef struct gpucoll_driver {
 #define GPUCOLL_DRIVER_FIELD(name) __typeof__(name) *(name);
     GPUCOLL_DRIVER_CALLS(GPUCOLL_DRIVER_FIELD)
     GPUCOLL_MULTICAST_CALLS(GPUCOLL_DRIVER_FIELD)
+    GPUCOLL_BATCH_CALLS(GPUCOLL_DRIVER_FIELD)
 #undef GPUCOLL_DRIVER_FIELD
 } gpucoll_driver_t;
 

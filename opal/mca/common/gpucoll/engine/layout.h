@@ -40,7 +40,7 @@ GPUCOLL_EXPORT void gpucoll_layout_finish(gpucoll_layout_t *layout);
 GPUCOLL_EXPORT void gpucoll_layout_destroy(gpucoll_layout_t *layout);
 
 /* From a block's lowest byte to its highest. */
-gpucoll_span_t gpucoll_block_span(const gpucoll_block_t *block);
+GPUCOLL_EXPORT gpucoll_span_t gpucoll_block_span(const gpucoll_block_t *block);
 
 /*
  * Visits `bytes` of a block's data, from `start` on, as runs in no particular order. A run's offset

@@ -21,6 +21,9 @@ typedef enum gpucoll_status {
     GPUCOLL_ERR_STRICT,
     GPUCOLL_ERR_FILE,
     GPUCOLL_ERR_NETWORK,
+    GPUCOLL_ERR_RANGE, /* outside a window */
+    GPUCOLL_ERR_ARGUMENT,
+    GPUCOLL_ERR_NO_CONTEXT,
     GPUCOLL_ERR_HOST, /* a callback into MPI failed, and knows why */
 } gpucoll_status_t;
 

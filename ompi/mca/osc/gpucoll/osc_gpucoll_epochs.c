@@ -1,0 +1,405 @@
+/* Synchronization. Fence and post-start-complete-wait use signals with indices of their own. */
+#include "ompi/mca/osc/gpucoll/osc_gpucoll.h"
+
+#include "opal/runtime/opal_progress.h"
+
+#define REFUSE(call, ...) mca_osc_gpucoll_refuse(win, call, MPI_ERR_RMA_SYNC, __VA_ARGS__)
+#define TRY(call, status) MCA_OSC_GPUCOLL_TRY(mca_osc_gpucoll_conclude(win, call, status))
+
+typedef mca_osc_gpucoll_module_t module_t;
+typedef mca_osc_gpucoll_partners_t partners_t;
+
+static bool is_passive(const module_t *module)
+{
+    return module->locks > 0 || module->all_locked;
+}
+
+/* A fence opens an epoch only if operations follow it. */
+static int leave_fence(ompi_win_t *win, const char *call)
+{
+    module_t *module = mca_osc_gpucoll_module_of(win);
+
+    if (module->used_since_fence) {
+        return REFUSE(call, "operations since the last fence are not yet closed by another");
+    }
+    module->fenced = false;
+    return MPI_SUCCESS;
+}
+
+/* Active target. */
+
+static int fence(int assertions, ompi_win_t *win)
+{
+    static const char call[] = "MPI_Win_fence";
+    module_t *module = mca_osc_gpucoll_module_of(win);
+
+    if (is_passive(module) || module->targets.ranks != NULL || module->origins.ranks != NULL) {
+        return REFUSE(call, "an epoch of another kind is open");
+    }
+    /* The others wait for this rank, so it goes on after a failure. */
+    int error = mca_osc_gpucoll_conclude(
+        win, call, gpucoll_window_complete(module->window, GPUCOLL_ALL_RANKS, false));
+
+    if (error == MPI_SUCCESS) {
+        error = mca_osc_gpucoll_conclude(win, call, gpucoll_window_await_own_work(module->window));
+    }
+    module->fenced = (assertions & MPI_MODE_NOSUCCEED) == 0;
+    module->used_since_fence = false;
+    TRY(call, gpucoll_window_barrier(module->window));
+    return error;
+}
+
+static int find_partners(ompi_win_t *win, const char *call, ompi_group_t *group,
+                         partners_t *partners)
+{
+    const int count = ompi_group_size(group);
+    int *ranks = calloc(2 * (size_t)count + 1, sizeof *ranks);
+
+    if (ranks == NULL) {
+        mca_osc_gpucoll_show(win, call, gpucoll_fail_no_memory());
+        return MPI_ERR_NO_MEM;
+    }
+    for (int i = 0; i < count; i++) {
+        ranks[count + i] = i;
+    }
+    ompi_group_translate_ranks(group, count, ranks + count, win->w_group, ranks);
+    for (int i = 0; i < count; i++) {
+        if (ranks[i] == MPI_UNDEFINED) {
+            free(ranks);
+            mca_osc_gpucoll_refuse(win, call, MPI_ERR_GROUP,
+                                   "rank %d of the group is not in the window", i);
+            return MPI_ERR_GROUP;
+        }
+    }
+    *partners = (partners_t){ranks, count};
+    return MPI_SUCCESS;
+}
+
+static void forget_partners(partners_t *partners)
+{
+    free(partners->ranks);
+    *partners = (partners_t){0};
+}
+
+static gpucoll_status_t signal_all(const module_t *module, const partners_t *partners, int index)
+{
+    for (int i = 0; i < partners->count; i++) {
+        GPUCOLL_TRY(gpucoll_window_signal(module->window, partners->ranks[i], index));
+    }
+    return GPUCOLL_OK;
+}
+
+static void expect_all(const module_t *module, const partners_t *partners, int index)
+{
+    for (int i = 0; i < partners->count; i++) {
+        gpucoll_window_expect(module->window, partners->ranks[i], index, 1);
+    }
+}
+
+static int post(ompi_group_t *group, int assertions, ompi_win_t *win)
+{
+    static const char call[] = "MPI_Win_post";
+    module_t *module = mca_osc_gpucoll_module_of(win);
+
+    if (module->origins.ranks != NULL) {
+        return REFUSE(call, "an earlier MPI_Win_post is not yet closed");
+    }
+    MCA_OSC_GPUCOLL_TRY(leave_fence(win, call));
+    TRY(call, gpucoll_window_await_own_work(module->window));
+    MCA_OSC_GPUCOLL_TRY(find_partners(win, call, group, &module->origins));
+    expect_all(module, &module->origins, GPUCOLL_SIGNAL_COMPLETE);
+    if ((assertions & MPI_MODE_NOCHECK) == 0) {
+        TRY(call, signal_all(module, &module->origins, GPUCOLL_SIGNAL_POST));
+    }
+    return MPI_SUCCESS;
+}
+
+static int start(ompi_group_t *group, int assertions, ompi_win_t *win)
+{
+    static const char call[] = "MPI_Win_start";
+    module_t *module = mca_osc_gpucoll_module_of(win);
+    partners_t *targets = &module->targets;
+
+    if (is_passive(module) || targets->ranks != NULL) {
+        return REFUSE(call, "another access epoch is open");
+    }
+    MCA_OSC_GPUCOLL_TRY(leave_fence(win, call));
+    MCA_OSC_GPUCOLL_TRY(find_partners(win, call, group, targets));
+    for (int i = 0; i < targets->count; i++) {
+        module->accesses[targets->ranks[i]] = MCA_OSC_GPUCOLL_STARTED;
+    }
+    if ((assertions & MPI_MODE_NOCHECK) == 0) {
+        expect_all(module, targets, GPUCOLL_SIGNAL_POST);
+        TRY(call, gpucoll_window_await_signals(module->window, targets->ranks, targets->count,
+                                               GPUCOLL_SIGNAL_POST, false));
+    }
+    return MPI_SUCCESS;
+}
+
+static int complete(ompi_win_t *win)
+{
+    static const char call[] = "MPI_Win_complete";
+    module_t *module = mca_osc_gpucoll_module_of(win);
+    partners_t *targets = &module->targets;
+
+    if (targets->ranks == NULL) {
+        return REFUSE(call, "no MPI_Win_start is open");
+    }
+    const gpucoll_status_t status = signal_all(module, targets, GPUCOLL_SIGNAL_COMPLETE);
+
+    for (int i = 0; i < targets->count; i++) {
+        module->accesses[targets->ranks[i]] = MCA_OSC_GPUCOLL_CLOSED;
+    }
+    forget_partners(targets);
+    TRY(call, status);
+    TRY(call, gpucoll_window_complete(module->window, GPUCOLL_ALL_RANKS, false));
+    return MPI_SUCCESS;
+}
+
+static int end_exposure(ompi_win_t *win, const char *call, int *done)
+{
+    module_t *module = mca_osc_gpucoll_module_of(win);
+    partners_t *origins = &module->origins;
+
+    if (origins->ranks == NULL) {
+        return REFUSE(call, "no MPI_Win_post is open");
+    }
+    const gpucoll_status_t status = gpucoll_window_await_signals(
+        module->window, origins->ranks, origins->count, GPUCOLL_SIGNAL_COMPLETE, done != NULL);
+
+    if (done != NULL) {
+        *done = status == GPUCOLL_OK;
+    }
+    if (status == GPUCOLL_BUSY) {
+        opal_progress();
+        return MPI_SUCCESS;
+    }
+    forget_partners(origins);
+    return mca_osc_gpucoll_conclude(win, call, status);
+}
+
+static int wait_for_origins(ompi_win_t *win)
+{
+    return end_exposure(win, "MPI_Win_wait", NULL);
+}
+
+static int test_origins(ompi_win_t *win, int *done)
+{
+    return end_exposure(win, "MPI_Win_test", done);
+}
+
+/* Passive target. */
+
+static bool changes(module_t *module, int rank, mca_osc_gpucoll_access_t from,
+                    mca_osc_gpucoll_access_t to)
+{
+    return atomic_compare_exchange_strong(&module->accesses[rank], &(unsigned char){from}, to);
+}
+
+/* From MCA_OSC_GPUCOLL_LOCKING. */
+static gpucoll_status_t acquire(module_t *module, int rank, mca_osc_gpucoll_access_t access,
+                                mca_osc_gpucoll_access_t after_failure)
+{
+    const gpucoll_status_t status =
+        access == MCA_OSC_GPUCOLL_UNCHECKED
+            ? GPUCOLL_OK
+            : gpucoll_window_lock(module->window, rank, access == MCA_OSC_GPUCOLL_EXCLUSIVE);
+
+    module->accesses[rank] = status == GPUCOLL_OK ? access : after_failure;
+    return status;
+}
+
+static gpucoll_status_t release(module_t *module, int rank)
+{
+    const unsigned access = atomic_exchange(&module->accesses[rank], MCA_OSC_GPUCOLL_CLOSED);
+
+    return access == MCA_OSC_GPUCOLL_SHARED || access == MCA_OSC_GPUCOLL_EXCLUSIVE
+               ? gpucoll_window_unlock(module->window, rank, access == MCA_OSC_GPUCOLL_EXCLUSIVE)
+               : GPUCOLL_OK;
+}
+
+static gpucoll_status_t acquire_if_due(module_t *module, int rank)
+{
+    while (module->accesses[rank] == MCA_OSC_GPUCOLL_TO_LOCK ||
+           module->accesses[rank] == MCA_OSC_GPUCOLL_LOCKING) {
+        if (changes(module, rank, MCA_OSC_GPUCOLL_TO_LOCK, MCA_OSC_GPUCOLL_LOCKING)) {
+            return acquire(module, rank, MCA_OSC_GPUCOLL_SHARED, MCA_OSC_GPUCOLL_TO_LOCK);
+        }
+        opal_progress();
+    }
+    return GPUCOLL_OK;
+}
+
+int mca_osc_gpucoll_enter_epoch(ompi_win_t *win, const char *call, int rank)
+{
+    module_t *module = mca_osc_gpucoll_module_of(win);
+
+    if (module->accesses[rank] != MCA_OSC_GPUCOLL_CLOSED) {
+        return mca_osc_gpucoll_conclude(win, call, acquire_if_due(module, rank));
+    }
+    if (!module->fenced) {
+        return REFUSE(call, "no access epoch to rank %d is open", rank);
+    }
+    atomic_store_explicit(&module->used_since_fence, true, memory_order_relaxed);
+    return MPI_SUCCESS;
+}
+
+static int lock(int type, int rank, int assertions, ompi_win_t *win)
+{
+    static const char call[] = "MPI_Win_lock";
+    module_t *module = mca_osc_gpucoll_module_of(win);
+    const mca_osc_gpucoll_access_t checked =
+        type == MPI_LOCK_EXCLUSIVE ? MCA_OSC_GPUCOLL_EXCLUSIVE : MCA_OSC_GPUCOLL_SHARED;
+
+    MCA_OSC_GPUCOLL_TRY(leave_fence(win, call));
+    if (module->targets.ranks != NULL ||
+        !changes(module, rank, MCA_OSC_GPUCOLL_CLOSED, MCA_OSC_GPUCOLL_LOCKING)) {
+        return REFUSE(call, "another access epoch to rank %d is open", rank);
+    }
+    TRY(call, acquire(module, rank,
+                      (assertions & MPI_MODE_NOCHECK) != 0 ? MCA_OSC_GPUCOLL_UNCHECKED : checked,
+                      MCA_OSC_GPUCOLL_CLOSED));
+    module->locks++;
+    return MPI_SUCCESS;
+}
+
+/* The program's kernels may have used the memory under the lock, if it has that mapped. */
+static gpucoll_status_t finish_epoch(ompi_win_t *win, int rank)
+{
+    gpucoll_window_t *window = mca_osc_gpucoll_module_of(win)->window;
+
+    GPUCOLL_TRY(gpucoll_window_complete(window, rank, false));
+    return rank == GPUCOLL_ALL_RANKS || rank == ompi_win_rank(win) ||
+                   win->w_flavor == MPI_WIN_FLAVOR_SHARED
+               ? gpucoll_window_await_own_work(window)
+               : GPUCOLL_OK;
+}
+
+static int unlock(int rank, ompi_win_t *win)
+{
+    static const char call[] = "MPI_Win_unlock";
+    module_t *module = mca_osc_gpucoll_module_of(win);
+
+    if (module->all_locked || module->accesses[rank] < MCA_OSC_GPUCOLL_SHARED) {
+        return REFUSE(call, "no MPI_Win_lock of rank %d is open", rank);
+    }
+    const int error = mca_osc_gpucoll_conclude(win, call, finish_epoch(win, rank));
+
+    module->locks--;
+    TRY(call, release(module, rank));
+    return error;
+}
+
+static int lock_all(int assertions, ompi_win_t *win)
+{
+    static const char call[] = "MPI_Win_lock_all";
+    module_t *module = mca_osc_gpucoll_module_of(win);
+
+    if (is_passive(module) || module->targets.ranks != NULL) {
+        return REFUSE(call, "another access epoch is open");
+    }
+    MCA_OSC_GPUCOLL_TRY(leave_fence(win, call));
+    module->all_locked = true;
+    for (int rank = 0; rank < module->size; rank++) {
+        atomic_store_explicit(&module->accesses[rank],
+                              (assertions & MPI_MODE_NOCHECK) != 0 ? MCA_OSC_GPUCOLL_UNCHECKED
+                                                                   : MCA_OSC_GPUCOLL_TO_LOCK,
+                              memory_order_relaxed);
+    }
+    /* What the program can load and store itself cannot wait for an operation. */
+    for (int rank = 0; rank < module->size; rank++) {
+        if (rank == ompi_win_rank(win) || win->w_flavor == MPI_WIN_FLAVOR_SHARED) {
+            TRY(call, acquire_if_due(module, rank));
+        }
+    }
+    return MPI_SUCCESS;
+}
+
+static int unlock_all(ompi_win_t *win)
+{
+    static const char call[] = "MPI_Win_unlock_all";
+    module_t *module = mca_osc_gpucoll_module_of(win);
+
+    if (!module->all_locked) {
+        return REFUSE(call, "no MPI_Win_lock_all is open");
+    }
+    int error = mca_osc_gpucoll_conclude(win, call, finish_epoch(win, GPUCOLL_ALL_RANKS));
+
+    for (int rank = 0; rank < module->size; rank++) {
+        const int released = mca_osc_gpucoll_conclude(win, call, release(module, rank));
+
+        error = error != MPI_SUCCESS ? error : released;
+    }
+    module->all_locked = false;
+    return error;
+}
+
+static int flush_as(ompi_win_t *win, const char *call, int rank, bool locally)
+{
+    const module_t *module = mca_osc_gpucoll_module_of(win);
+
+    if (rank == GPUCOLL_ALL_RANKS ? !is_passive(module)
+                                  : module->accesses[rank] < MCA_OSC_GPUCOLL_TO_LOCK) {
+        return REFUSE(call, "it is only for targets that this rank has locked");
+    }
+    return mca_osc_gpucoll_conclude(win, call,
+                                    gpucoll_window_complete(module->window, rank, locally));
+}
+
+/* The bindings do not check the rank of a flush. */
+static int flush_one(ompi_win_t *win, const char *call, int rank, bool locally)
+{
+    if (rank == MPI_PROC_NULL) {
+        return MPI_SUCCESS;
+    }
+    return ompi_win_peer_invalid(win, rank)
+               ? mca_osc_gpucoll_refuse(win, call, MPI_ERR_RANK, "the window has no rank %d", rank)
+               : flush_as(win, call, rank, locally);
+}
+
+static int flush(int rank, ompi_win_t *win)
+{
+    return flush_one(win, "MPI_Win_flush", rank, false);
+}
+
+static int flush_local(int rank, ompi_win_t *win)
+{
+    return flush_one(win, "MPI_Win_flush_local", rank, true);
+}
+
+static int flush_all(ompi_win_t *win)
+{
+    return flush_as(win, "MPI_Win_flush_all", GPUCOLL_ALL_RANKS, false);
+}
+
+static int flush_local_all(ompi_win_t *win)
+{
+    return flush_as(win, "MPI_Win_flush_local_all", GPUCOLL_ALL_RANKS, true);
+}
+
+/* Programs poll their windows with it. */
+static int sync_memory(ompi_win_t *win)
+{
+    opal_progress();
+    return mca_osc_gpucoll_conclude(
+        win, "MPI_Win_sync", gpucoll_window_await_own_work(mca_osc_gpucoll_module_of(win)->window));
+}
+
+void mca_osc_gpucoll_install_epochs(ompi_osc_base_module_t *functions)
+{
+    functions->osc_fence = fence;
+    functions->osc_start = start;
+    functions->osc_complete = complete;
+    functions->osc_post = post;
+    functions->osc_wait = wait_for_origins;
+    functions->osc_test = test_origins;
+    functions->osc_lock = lock;
+    functions->osc_unlock = unlock;
+    functions->osc_lock_all = lock_all;
+    functions->osc_unlock_all = unlock_all;
+    functions->osc_sync = sync_memory;
+    functions->osc_flush = flush;
+    functions->osc_flush_all = flush_all;
+    functions->osc_flush_local = flush_local;
+    functions->osc_flush_local_all = flush_local_all;
+}

@@ -1,0 +1,35 @@
+/* Messages that name the call and the window. */
+#include "ompi/mca/osc/gpucoll/osc_gpucoll.h"
+
+#include <stdarg.h>
+
+static const char *name_of(const ompi_win_t *win)
+{
+    return win->w_name[0] != '\0' ? win->w_name : "a window";
+}
+
+int mca_osc_gpucoll_refuse(ompi_win_t *win, const char *call, int error_class, const char *format,
+                           ...)
+{
+    char cause[GPUCOLL_MESSAGE_BYTES];
+    const char *topic = "argument";
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    if (error_class == MPI_ERR_RMA_SYNC) {
+        topic = "epoch";
+    } else if (error_class == MPI_ERR_UNSUPPORTED_OPERATION) {
+        topic = "no-signals";
+    }
+    mca_common_gpucoll_print_failure(topic, call, name_of(win), cause);
+    return error_class;
+}
+
+int mca_osc_gpucoll_show(ompi_win_t *win, const char *call, gpucoll_status_t status)
+{
+    mca_common_gpucoll_print_failure(mca_common_gpucoll_topic_of(status), call, name_of(win),
+                                     gpucoll_explanation());
+    return mca_common_gpucoll_class_of(status);
+}

@@ -1,0 +1,99 @@
+/* The requests of MPI_Rput and its like. One is complete when its buffers are free again. */
+#include "ompi/mca/osc/gpucoll/osc_gpucoll.h"
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "opal/runtime/opal_progress.h"
+
+typedef struct mca_osc_gpucoll_request {
+    ompi_request_t super;
+    TAILQ_ENTRY(mca_osc_gpucoll_request) link;
+    ompi_win_t *win;
+    const char *call;
+    gpucoll_completion_t completion;
+} mca_osc_gpucoll_request_t;
+
+static OBJ_CLASS_INSTANCE(mca_osc_gpucoll_request_t, ompi_request_t, NULL, NULL);
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static TAILQ_HEAD(, mca_osc_gpucoll_request) pending = TAILQ_HEAD_INITIALIZER(pending);
+static atomic_uint pending_count;
+
+/* MPI forbids freeing one that is not complete. */
+static int free_request(ompi_request_t **request)
+{
+    if (!REQUEST_COMPLETE(*request)) {
+        return MPI_ERR_REQUEST;
+    }
+    OMPI_REQUEST_FINI(*request);
+    OBJ_RELEASE(*request);
+    *request = MPI_REQUEST_NULL;
+    return OMPI_SUCCESS;
+}
+
+static int cancel_request(ompi_request_t *request, int complete)
+{
+    (void)request;
+    (void)complete;
+    return MPI_ERR_REQUEST;
+}
+
+int mca_osc_gpucoll_request(ompi_win_t *win, const char *call, int rank, ompi_request_t **made)
+{
+    mca_osc_gpucoll_request_t *request = OBJ_NEW(mca_osc_gpucoll_request_t);
+
+    if (request == NULL) {
+        return mca_osc_gpucoll_conclude(win, call, gpucoll_fail_no_memory());
+    }
+    OMPI_REQUEST_INIT(&request->super, false);
+    request->super.req_type = OMPI_REQUEST_WIN;
+    request->super.req_mpi_object.win = win;
+    request->super.req_state = OMPI_REQUEST_ACTIVE;
+    request->super.req_status = ompi_status_empty;
+    request->super.req_free = free_request;
+    request->super.req_cancel = cancel_request;
+    request->win = win;
+    request->call = call;
+    request->completion = (gpucoll_completion_t){.rank = rank, .locally = true};
+    mca_osc_gpucoll_module_of(win)->requests++;
+
+    pthread_mutex_lock(&lock);
+    TAILQ_INSERT_TAIL(&pending, request, link);
+    const bool is_first = pending_count++ == 0;
+    pthread_mutex_unlock(&lock);
+
+    /* Registering again changes nothing. */
+    if (is_first) {
+        opal_progress_register(mca_osc_gpucoll_progress_requests);
+    }
+    *made = &request->super;
+    return MPI_SUCCESS;
+}
+
+int mca_osc_gpucoll_progress_requests(void)
+{
+    int completed = 0;
+
+    if (pending_count == 0 || pthread_mutex_trylock(&lock) != 0) {
+        return 0;
+    }
+    for (mca_osc_gpucoll_request_t *next, *request = TAILQ_FIRST(&pending); request != NULL;
+         request = next) {
+        mca_osc_gpucoll_module_t *module = mca_osc_gpucoll_module_of(request->win);
+        const gpucoll_status_t status = gpucoll_window_test(module->window, &request->completion);
+
+        next = TAILQ_NEXT(request, link);
+        if (status != GPUCOLL_BUSY) {
+            TAILQ_REMOVE(&pending, request, link);
+            pending_count--;
+            request->super.req_status.MPI_ERROR =
+                mca_osc_gpucoll_conclude(request->win, request->call, status);
+            module->requests--;
+            ompi_request_complete(&request->super, true);
+            completed++;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return completed;
+}

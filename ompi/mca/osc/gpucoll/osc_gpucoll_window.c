@@ -1,0 +1,257 @@
+/* Whose a window is, and the life of ours. */
+#include "ompi/mca/osc/gpucoll/osc_gpucoll.h"
+
+#include <string.h>
+
+#include "opal/runtime/opal_progress.h"
+
+/* What ranks vote on, by a maximum. */
+enum { HAS_DRIVER, ON_DEVICE, SIGNALS, ZERO_SM, NOT_CONTIGUOUS, BAD_INFO, VOTES };
+
+static const char creation[] = "the creation of a window";
+
+static gpucoll_status_t status_of(int error)
+{
+    return error == OMPI_SUCCESS
+               ? GPUCOLL_OK
+               : gpucoll_fail(GPUCOLL_ERR_HOST, "a collective failed with error %d", error);
+}
+
+static gpucoll_status_t maximum(void *group, uint64_t *values, int count)
+{
+    ompi_communicator_t *comm = group;
+
+    return status_of(comm->c_coll->coll_allreduce(MPI_IN_PLACE, values, count, MPI_UINT64_T,
+                                                  MPI_MAX, comm,
+                                                  comm->c_coll->coll_allreduce_module));
+}
+
+static gpucoll_status_t gather(void *group, const void *mine, void *all, size_t bytes)
+{
+    ompi_communicator_t *comm = group;
+
+    return status_of(comm->c_coll->coll_allgather(mine, (int)bytes, MPI_BYTE, all, (int)bytes,
+                                                  MPI_BYTE, comm,
+                                                  comm->c_coll->coll_allgather_module));
+}
+
+static void progress(void)
+{
+    opal_progress();
+}
+
+static const gpucoll_window_host_t host = {maximum, gather, progress, mca_osc_gpucoll_combine};
+
+static int shared_query(ompi_win_t *win, int rank, size_t *size, int *disp_unit, void *base)
+{
+    const mca_osc_gpucoll_module_t *module = mca_osc_gpucoll_module_of(win);
+
+    if (win->w_flavor != MPI_WIN_FLAVOR_SHARED) {
+        return mca_osc_gpucoll_refuse(win, "MPI_Win_shared_query", MPI_ERR_RMA_FLAVOR,
+                                      "MPI_Win_allocate_shared did not make the window");
+    }
+    gpucoll_part_t part = gpucoll_window_part_of(module->window, rank == MPI_PROC_NULL ? 0 : rank);
+
+    for (int next = 1; rank == MPI_PROC_NULL && part.bytes == 0 && next < module->size; next++) {
+        part = gpucoll_window_part_of(module->window, next);
+    }
+    *size = part.bytes;
+    *disp_unit = (int)part.unit;
+    *(void **)base = (void *)part.address;
+    return MPI_SUCCESS;
+}
+
+static int check_dynamic(ompi_win_t *win, const char *call)
+{
+    return win->w_flavor == MPI_WIN_FLAVOR_DYNAMIC
+               ? MPI_SUCCESS
+               : mca_osc_gpucoll_refuse(win, call, MPI_ERR_RMA_FLAVOR,
+                                        "MPI_Win_create_dynamic did not make the window");
+}
+
+static int conclude_attaching(ompi_win_t *win, const char *call, gpucoll_status_t status)
+{
+    return status == GPUCOLL_ERR_RANGE
+               ? mca_osc_gpucoll_refuse(win, call, MPI_ERR_RMA_ATTACH, "%s", gpucoll_explanation())
+               : mca_osc_gpucoll_conclude(win, call, status);
+}
+
+static int attach(ompi_win_t *win, void *base, size_t size)
+{
+    MCA_OSC_GPUCOLL_TRY(check_dynamic(win, "MPI_Win_attach"));
+    return conclude_attaching(
+        win, "MPI_Win_attach",
+        gpucoll_window_attach(mca_osc_gpucoll_module_of(win)->window, (uint64_t)base, size));
+}
+
+static int detach(ompi_win_t *win, const void *base)
+{
+    MCA_OSC_GPUCOLL_TRY(check_dynamic(win, "MPI_Win_detach"));
+    return conclude_attaching(
+        win, "MPI_Win_detach",
+        gpucoll_window_detach(mca_osc_gpucoll_module_of(win)->window, (uint64_t)base));
+}
+
+static void destroy(mca_osc_gpucoll_module_t *module)
+{
+    if (module != NULL) {
+        free(module->targets.ranks);
+        free(module->origins.ranks);
+        free(module->accesses);
+        free(module);
+    }
+}
+
+static int free_window(ompi_win_t *win)
+{
+    mca_osc_gpucoll_module_t *module = mca_osc_gpucoll_module_of(win);
+
+    while (module->requests > 0) {
+        opal_progress();
+    }
+    /* Its memory is gone either way, so a failure is shown, but the handle is freed. */
+    mca_osc_gpucoll_conclude(win, "MPI_Win_free", gpucoll_window_destroy(module->window));
+    ompi_comm_free(&module->comm);
+    destroy(module);
+    return MPI_SUCCESS;
+}
+
+bool mca_osc_gpucoll_owns(const ompi_win_t *win)
+{
+    return win->w_osc_module->osc_free == free_window;
+}
+
+static mca_osc_gpucoll_module_t *allocate(int size)
+{
+    mca_osc_gpucoll_module_t *module = calloc(1, sizeof *module);
+
+    if (module == NULL || (module->accesses = calloc((size_t)size, 1)) == NULL) {
+        free(module);
+        return NULL;
+    }
+    module->size = size;
+    module->super = (ompi_osc_base_module_t){.osc_win_shared_query = shared_query,
+                                             .osc_win_attach = attach,
+                                             .osc_win_detach = detach,
+                                             .osc_free = free_window};
+    mca_osc_gpucoll_install_operations(&module->super);
+    mca_osc_gpucoll_install_epochs(&module->super);
+    return module;
+}
+
+/* A value that is neither choice is a failure of the window. */
+static bool read_choice(opal_info_t *info, const char *key, const char *no, const char *yes,
+                        gpucoll_status_t *failure)
+{
+    char value[MPI_MAX_INFO_VAL + 1];
+
+    if (!mca_common_gpucoll_info_value(info, key, value) || strcmp(value, no) == 0) {
+        return false;
+    }
+    if (strcmp(value, yes) != 0) {
+        *failure =
+            gpucoll_fail(GPUCOLL_ERR_ARGUMENT, "the info key %s is \"%.64s\", but must be %s or %s",
+                         key, value, no, yes);
+    }
+    return true;
+}
+
+static gpucoll_flavor_t flavor_of(int flavor, const uint64_t *votes)
+{
+    switch (flavor) {
+    case MPI_WIN_FLAVOR_CREATE:
+        return GPUCOLL_WINDOW_GIVEN;
+    case MPI_WIN_FLAVOR_ALLOCATE:
+        return GPUCOLL_WINDOW_ALLOCATED;
+    case MPI_WIN_FLAVOR_SHARED:
+        return votes[NOT_CONTIGUOUS] ? GPUCOLL_WINDOW_SHARED : GPUCOLL_WINDOW_SHARED_CONTIGUOUS;
+    default:
+        return GPUCOLL_WINDOW_DYNAMIC;
+    }
+}
+
+static void read_info(opal_info_t *info, int flavor, gpucoll_window_wish_t *wish, uint64_t *votes)
+{
+    const bool allocates = flavor == MPI_WIN_FLAVOR_ALLOCATE || flavor == MPI_WIN_FLAVOR_SHARED;
+    gpucoll_allocation_t allocation = {0};
+
+    if (flavor == MPI_WIN_FLAVOR_CREATE && wish->bytes > 0) {
+        gpucoll_pointer_classify(wish->address, &allocation);
+    }
+    wish->on_device =
+        allocates && read_choice(info, "gpucoll_memory", "host", "device", &wish->failure);
+    votes[HAS_DRIVER] = gpucoll_driver_load();
+    votes[ON_DEVICE] = wish->on_device || allocation.kind != GPUCOLL_MEMORY_HOST;
+    votes[SIGNALS] = read_choice(info, "gpucoll_signal", "false", "true", &wish->failure);
+    votes[ZERO_SM] = read_choice(info, "gpucoll_zero_sm", "false", "true", &wish->failure);
+    votes[BAD_INFO] = wish->failure != GPUCOLL_OK;
+
+    char value[MPI_MAX_INFO_VAL + 1];
+
+    votes[NOT_CONTIGUOUS] = mca_common_gpucoll_info_value(info, "alloc_shared_noncontig", value) &&
+                            strcmp(value, "true") == 0;
+}
+
+static int create(ompi_win_t *win, ompi_communicator_t *comm, gpucoll_window_wish_t *wish,
+                  bool puts_signal)
+{
+    ompi_communicator_t *own;
+    gpucoll_window_t *window;
+
+    /* Unlike a duplicate, it runs none of the program's attribute callbacks. */
+    MCA_OSC_GPUCOLL_TRY(ompi_comm_split(comm, 0, wish->rank, &own, false));
+    mca_osc_gpucoll_module_t *module = allocate(wish->size);
+
+    wish->group = own;
+    wish->failure = module != NULL ? wish->failure : gpucoll_fail_no_memory();
+    const gpucoll_status_t status = gpucoll_window_create(wish, &window);
+
+    if (status != GPUCOLL_OK || module == NULL) {
+        /* One rank speaks for all, before any can abort. */
+        if (wish->rank == 0) {
+            mca_common_gpucoll_print_failure(mca_common_gpucoll_topic_of(status), creation,
+                                             "a communicator", gpucoll_explanation());
+        }
+        maximum(own, &(uint64_t){0}, 1);
+        ompi_comm_free(&own);
+        destroy(module);
+        return mca_common_gpucoll_class_of(status);
+    }
+    module->comm = own;
+    module->window = window;
+    module->puts_signal = puts_signal;
+    win->w_osc_module = &module->super;
+    return MPI_SUCCESS;
+}
+
+int mca_osc_gpucoll_select(ompi_win_t *win, void **base, size_t size, int disp_unit,
+                           ompi_communicator_t *comm, opal_info_t *info, int flavor, int *model)
+{
+    const bool is_dynamic = flavor == MPI_WIN_FLAVOR_DYNAMIC;
+    gpucoll_window_wish_t wish = {.host = &host,
+                                  .rank = ompi_comm_rank(comm),
+                                  .size = ompi_comm_size(comm),
+                                  .node = mca_common_gpucoll_own_node(),
+                                  .address = flavor == MPI_WIN_FLAVOR_CREATE ? (uint64_t)*base : 0,
+                                  .bytes = is_dynamic ? 0 : size,
+                                  .unit = is_dynamic ? 1 : (uint64_t)disp_unit,
+                                  .maps = mca_osc_gpucoll_parameters.map_windows};
+    uint64_t votes[VOTES];
+
+    read_info(info, flavor, &wish, votes);
+    MCA_OSC_GPUCOLL_TRY(mca_osc_gpucoll_conclude(win, creation, maximum(comm, votes, VOTES)));
+    if (!votes[ON_DEVICE] && !votes[SIGNALS] && !votes[BAD_INFO] &&
+        !(is_dynamic && votes[HAS_DRIVER])) {
+        return mca_osc_gpucoll_select_stock(win, base, size, disp_unit, comm, info, flavor, model);
+    }
+    wish.flavor = flavor_of(flavor, votes);
+    wish.on_device |= flavor == MPI_WIN_FLAVOR_SHARED && votes[ON_DEVICE];
+    wish.zero_sm = votes[ZERO_SM];
+    MCA_OSC_GPUCOLL_TRY(create(win, comm, &wish, votes[SIGNALS]));
+    if (flavor == MPI_WIN_FLAVOR_ALLOCATE || flavor == MPI_WIN_FLAVOR_SHARED) {
+        *base = (void *)gpucoll_window_part_of(mca_osc_gpucoll_module_of(win)->window, wish.rank)
+                    .address;
+    }
+    *model = MPI_WIN_UNIFIED;
+    return MPI_SUCCESS;
+}

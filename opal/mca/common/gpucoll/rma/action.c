@@ -1,0 +1,258 @@
+#include "opal/mca/common/gpucoll/rma/action.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum {
+    HOST_WORK_BYTES = 64 << 10,
+    BLOCKS_ON_AN_SM = 16,
+    SPLIT_FIRST_BYTES = 2,
+    SPLIT_SECOND_BYTES = 4,
+};
+
+static gpucoll_side_of_copy_t side_of(const gpucoll_act_t *act, const gpucoll_patch_t *patch,
+                                      gpucoll_role_t role)
+{
+    return (gpucoll_side_of_copy_t){patch->at[role], act->residences[role]};
+}
+
+gpucoll_status_t gpucoll_action_copy(const gpucoll_rma_action_t *action, gpucoll_mover_t *mover,
+                                     gpucoll_side_of_copy_t to, gpucoll_side_of_copy_t from,
+                                     const gpucoll_patch_t *patch)
+{
+    if (!action->split) {
+        return gpucoll_mover_copy(mover, to, from, patch->bytes, patch->rows);
+    }
+    GPUCOLL_TRY(gpucoll_mover_copy(mover, to, from, SPLIT_FIRST_BYTES, patch->rows));
+    to.at.address += GPUCOLL_SPLIT_BYTES - SPLIT_SECOND_BYTES;
+    from.at.address += GPUCOLL_SPLIT_BYTES - SPLIT_SECOND_BYTES;
+    return gpucoll_mover_copy(mover, to, from, SPLIT_SECOND_BYTES, patch->rows);
+}
+
+static gpucoll_status_t copy(const gpucoll_act_t *act, gpucoll_side_of_copy_t to,
+                             gpucoll_side_of_copy_t from, const gpucoll_patch_t *patch)
+{
+    if (act->bounces && !gpucoll_is_on_host(to.residence) && !gpucoll_is_on_host(from.residence)) {
+        return gpucoll_mover_bounce(act->mover, to, from, patch->bytes, patch->rows);
+    }
+    return gpucoll_action_copy(act->action, act->mover, to, from, patch);
+}
+
+static gpucoll_status_t fetch(const gpucoll_act_t *act, const gpucoll_patch_t *patch)
+{
+    return act->action->fetches ? copy(act, side_of(act, patch, GPUCOLL_FETCHED),
+                                       side_of(act, patch, GPUCOLL_TARGET), patch)
+                                : GPUCOLL_OK;
+}
+
+static gpucoll_status_t copy_patch(void *state, const gpucoll_patch_t *patch)
+{
+    const gpucoll_act_t *act = state;
+
+    GPUCOLL_TRY(fetch(act, patch));
+    if (!act->action->brings) {
+        return GPUCOLL_OK;
+    }
+    if (act->action->fetches) {
+        GPUCOLL_TRY(gpucoll_mover_submit(act->mover));
+    }
+    return copy(act, side_of(act, patch, GPUCOLL_TARGET), side_of(act, patch, GPUCOLL_OPERAND),
+                patch);
+}
+
+/* On the GPU. */
+
+static gpucoll_status_t launch_updates(const gpucoll_act_t *act)
+{
+    gpucoll_accumulate_arguments_t *kernel = act->kernel;
+
+    if (kernel->update_count == 0) {
+        return GPUCOLL_OK;
+    }
+    const gpucoll_update_t *last = &kernel->updates[kernel->update_count - 1];
+    const gpucoll_status_t status = gpucoll_mover_launch(act->mover, GPUCOLL_KERNEL_ACCUMULATE,
+                                                         last->first_block + last->blocks, kernel);
+
+    kernel->update_count = 0;
+    return status;
+}
+
+static gpucoll_status_t add_update(const gpucoll_act_t *act, const gpucoll_patch_t *patch,
+                                   gpucoll_rma_rows_t operand)
+{
+    gpucoll_accumulate_arguments_t *kernel = act->kernel;
+    gpucoll_update_t *update = &kernel->updates[kernel->update_count++];
+    const uint64_t units = howmany(patch->bytes, GPUCOLL_VECTOR_BYTES) * patch->rows;
+
+    *update = (gpucoll_update_t){
+        .target = patch->at[GPUCOLL_TARGET].address,
+        .operand = operand.address,
+        .target_pitch = patch->at[GPUCOLL_TARGET].pitch,
+        .operand_pitch = operand.pitch,
+        .bytes = patch->bytes,
+        .rows = patch->rows,
+        .first_block = update > kernel->updates ? update[-1].first_block + update[-1].blocks : 0,
+        .blocks = MIN(howmany(units, GPUCOLL_UNITS_IN_FLIGHT * GPUCOLL_ACCUMULATE_THREADS),
+                      (uint64_t)BLOCKS_ON_AN_SM * act->mover->context->sm_count)};
+    return kernel->update_count == GPUCOLL_MAX_UPDATES ? launch_updates(act) : GPUCOLL_OK;
+}
+
+static gpucoll_status_t update_through_scratch(void *state, const gpucoll_patch_t *piece)
+{
+    const gpucoll_act_t *act = state;
+    const uint64_t bytes = piece->bytes * piece->rows;
+    gpucoll_side_of_copy_t scratch = {{.pitch = (int64_t)piece->bytes}, GPUCOLL_IN_MAPPED_HOST};
+
+    /* Scratch is used again once the stream is done, so all that reads it must be on the stream. */
+    if (!gpucoll_mover_has_scratch(act->mover, bytes)) {
+        GPUCOLL_TRY(launch_updates(act));
+    }
+    GPUCOLL_TRY(gpucoll_mover_scratch(act->mover, bytes, &scratch.at.address));
+    GPUCOLL_TRY(copy(act, scratch, side_of(act, piece, GPUCOLL_OPERAND), piece));
+    GPUCOLL_TRY(fetch(act, piece));
+    return add_update(act, piece, scratch.at);
+}
+
+static gpucoll_status_t update_patch(void *state, const gpucoll_patch_t *patch)
+{
+    const gpucoll_act_t *act = state;
+    const gpucoll_residence_t operand = act->residences[GPUCOLL_OPERAND];
+
+    if (operand != GPUCOLL_IN_DEVICE && operand != GPUCOLL_IN_MAPPED_HOST) {
+        return gpucoll_patch_cut(patch, GPUCOLL_MOVER_SCRATCH_BYTES, update_through_scratch, state);
+    }
+    GPUCOLL_TRY(fetch(act, patch));
+    return add_update(act, patch, patch->at[GPUCOLL_OPERAND]);
+}
+
+static gpucoll_status_t update_on_gpu(gpucoll_act_t *act, gpucoll_patch_source_t patches,
+                                      const void *source)
+{
+    const gpucoll_rma_action_t *action = act->action;
+    gpucoll_accumulate_arguments_t kernel = {
+        .reduction = action->reduction,
+        .swaps = action->verb == GPUCOLL_SWAP_IF_EQUAL,
+        .expected = {action->expected[0], action->expected[1]}};
+
+    act->kernel = &kernel;
+    gpucoll_status_t status = patches(source, update_patch, act);
+
+    if (status == GPUCOLL_OK) {
+        status = launch_updates(act);
+    }
+    act->kernel = NULL;
+    return status;
+}
+
+/* On the CPU, in aligned copies of the target and the operand. */
+
+static gpucoll_status_t update_piece_on_host(void *state, const gpucoll_patch_t *piece)
+{
+    const gpucoll_act_t *act = state;
+    const gpucoll_rma_action_t *action = act->action;
+    const uint64_t in_row = piece->bytes / action->element_bytes;
+    const int64_t pitch = (int64_t)(in_row * action->element_extent);
+    char *found = act->work;
+    char *operand = act->work + 2 * HOST_WORK_BYTES; /* an extent is under twice an element */
+    const gpucoll_side_of_copy_t found_side = {{(uint64_t)found, pitch}, GPUCOLL_IN_PAGEABLE};
+    const gpucoll_side_of_copy_t operand_side = {{(uint64_t)operand, pitch}, GPUCOLL_IN_PAGEABLE};
+
+    GPUCOLL_TRY(copy(act, found_side, side_of(act, piece, GPUCOLL_TARGET), piece));
+    if (action->brings) {
+        GPUCOLL_TRY(copy(act, operand_side, side_of(act, piece, GPUCOLL_OPERAND), piece));
+    }
+    GPUCOLL_TRY(gpucoll_mover_settle(act->mover));
+    if (action->fetches) {
+        GPUCOLL_TRY(copy(act, side_of(act, piece, GPUCOLL_FETCHED), found_side, piece));
+        GPUCOLL_TRY(gpucoll_mover_settle(act->mover));
+    }
+    if (!action->brings || (action->verb == GPUCOLL_SWAP_IF_EQUAL &&
+                            memcmp(found, action->expected, piece->bytes) != 0)) {
+        return GPUCOLL_OK;
+    }
+    if (action->verb == GPUCOLL_COMBINE) {
+        GPUCOLL_TRY(act->combine(action, operand, found, in_row * piece->rows));
+    }
+    GPUCOLL_TRY(copy(act, side_of(act, piece, GPUCOLL_TARGET),
+                     action->verb == GPUCOLL_COMBINE ? found_side : operand_side, piece));
+    return gpucoll_mover_settle(act->mover);
+}
+
+static gpucoll_status_t update_patch_on_host(void *state, const gpucoll_patch_t *patch)
+{
+    return gpucoll_patch_cut(patch, HOST_WORK_BYTES, update_piece_on_host, state);
+}
+
+static gpucoll_status_t update_on_host(gpucoll_act_t *act, gpucoll_patch_source_t patches,
+                                       const void *source)
+{
+    GPUCOLL_TRY(gpucoll_mover_settle(act->mover));
+    act->work = malloc(4 * HOST_WORK_BYTES);
+    if (act->work == NULL) {
+        return gpucoll_fail_no_memory();
+    }
+    const gpucoll_status_t status = patches(source, update_patch_on_host, act);
+
+    free(act->work);
+    return status;
+}
+
+bool gpucoll_action_needs_host(const gpucoll_rma_action_t *action, gpucoll_residence_t target)
+{
+    if (action->verb == GPUCOLL_ATOMIC_COPY) {
+        return gpucoll_is_on_host(target);
+    }
+    return target != GPUCOLL_IN_DEVICE ||
+           (action->verb == GPUCOLL_COMBINE && action->reduction.type == GPUCOLL_TYPE_NONE);
+}
+
+/* Those before it in line wait only for their own streams, so it need not drive progress. */
+static uint64_t enter_turnstile(const gpucoll_passage_t *passage)
+{
+    gpucoll_turnstile_t *turnstile = passage->turnstile;
+    const uint64_t ticket = atomic_fetch_add(&turnstile->tickets, 1);
+
+    while (ticket != passage->after_own && turnstile->served != ticket) {
+        sched_yield();
+    }
+    return ticket;
+}
+
+static gpucoll_status_t leave_turnstile(const gpucoll_act_t *act, uint64_t ticket)
+{
+    gpucoll_passage_t *passage = act->passage;
+    const gpucoll_word_t served = {&passage->turnstile->served, passage->served_on_device};
+    const gpucoll_status_t status = gpucoll_mover_store(act->mover, served, ticket + 1);
+
+    /* One rank's fault must not stop the others. */
+    if (status != GPUCOLL_OK) {
+        gpucoll_mover_settle(act->mover);
+        *served.host = ticket + 1;
+    }
+    passage->after_own = ticket + 1;
+    return status;
+}
+
+gpucoll_status_t gpucoll_act(gpucoll_act_t *act, gpucoll_patch_source_t patches, const void *source)
+{
+    const gpucoll_rma_action_t *action = act->action;
+    gpucoll_status_t status;
+
+    if (action->verb == GPUCOLL_COPY) {
+        return patches(source, copy_patch, act);
+    }
+    const uint64_t ticket = enter_turnstile(act->passage);
+
+    if (gpucoll_action_needs_host(action, act->residences[GPUCOLL_TARGET])) {
+        status = update_on_host(act, patches, source);
+    } else if (action->verb == GPUCOLL_ATOMIC_COPY) {
+        status = patches(source, copy_patch, act);
+    } else {
+        status = update_on_gpu(act, patches, source);
+    }
+    const gpucoll_status_t left = leave_turnstile(act, ticket);
+
+    return status != GPUCOLL_OK ? status : left;
+}

@@ -1,0 +1,85 @@
+/*
+ * What a one-sided operation does to each of its patches, and the doing of it by whoever has the
+ * target's memory mapped: an origin on its node, or the target itself on an origin's behalf.
+ *
+ * Accumulates pass a target's turnstile one at a time, whoever carries them out and on whichever
+ * processor. A ticket is taken on the host and given back by the stream, so nobody waits on a GPU.
+ */
+#ifndef GPUCOLL_RMA_ACTION_H
+#define GPUCOLL_RMA_ACTION_H
+
+#include "opal/mca/common/gpucoll/rma/mover.h"
+
+typedef enum gpucoll_verb {
+    GPUCOLL_COPY,        /* a put or a get */
+    GPUCOLL_ATOMIC_COPY, /* MPI_REPLACE or MPI_NO_OP */
+    GPUCOLL_COMBINE,
+    GPUCOLL_SWAP_IF_EQUAL,
+} gpucoll_verb_t;
+
+/* Only MPI_SHORT_INT has a hole between its fields. */
+enum { GPUCOLL_SPLIT_DATA_BYTES = 6, GPUCOLL_SPLIT_BYTES = 8 };
+
+/* It travels between processes, so it holds no pointer. */
+typedef struct gpucoll_rma_action {
+    uint8_t verb; /* gpucoll_verb_t */
+    bool brings;  /* an operand */
+    bool fetches;
+    bool split; /* elements have that hole */
+
+    /* If these two differ or it is split, each row of a patch is one element. */
+    uint8_t element_bytes;
+    uint8_t element_extent;
+    uint8_t host_op; /* for the host's combiner */
+    uint8_t host_type;
+    gpucoll_reduction_t reduction;
+    uint64_t expected[2];
+} gpucoll_rma_action_t;
+
+/* into = operand op into, for aligned arrays. It may be called on any thread. */
+typedef gpucoll_status_t (*gpucoll_combiner_t)(const gpucoll_rma_action_t *action,
+                                               const void *operand, void *into, uint64_t count);
+
+/* In host memory that the target's node shares. */
+typedef struct gpucoll_turnstile {
+    _Atomic(uint64_t) tickets;
+    _Atomic(uint64_t) served;
+} gpucoll_turnstile_t;
+
+/* A mover's way through one turnstile. */
+typedef struct gpucoll_passage {
+    gpucoll_turnstile_t *turnstile;
+    uint64_t served_on_device;
+    uint64_t after_own; /* the ticket that its stream has let in, or will */
+} gpucoll_passage_t;
+
+typedef struct gpucoll_act {
+    const gpucoll_rma_action_t *action;
+    gpucoll_mover_t *mover;
+    gpucoll_residence_t residences[GPUCOLL_ROLES];
+    bool bounces;
+    gpucoll_passage_t *passage; /* for all but GPUCOLL_COPY */
+    gpucoll_combiner_t combine;
+
+    /* gpucoll_act sets these. */
+    char *work;
+    gpucoll_accumulate_arguments_t *kernel;
+} gpucoll_act_t;
+
+/* Gives an act its patches, by calling `visit` with `act`. */
+typedef gpucoll_status_t (*gpucoll_patch_source_t)(const void *source,
+                                                   gpucoll_patch_visitor_t visit, void *act);
+
+/* The work is done, or on the mover, when it returns. */
+gpucoll_status_t gpucoll_act(gpucoll_act_t *act, gpucoll_patch_source_t patches,
+                             const void *source);
+
+/* Whether an accumulate needs the CPU: for the target's memory, or for a type that no GPU has. */
+bool gpucoll_action_needs_host(const gpucoll_rma_action_t *action, gpucoll_residence_t target);
+
+/* Copies rows of a patch, and nothing in the hole of a split element. */
+gpucoll_status_t gpucoll_action_copy(const gpucoll_rma_action_t *action, gpucoll_mover_t *mover,
+                                     gpucoll_side_of_copy_t to, gpucoll_side_of_copy_t from,
+                                     const gpucoll_patch_t *patch);
+
+#endif

@@ -1,0 +1,92 @@
+/* The slots of parcels: host memory that the node can map, the GPU reach and the network read. */
+#include "opal/mca/common/gpucoll/rma/parcel.h"
+
+enum { DEPOT_BYTES = (GPUCOLL_OUTGOING_SLOTS + GPUCOLL_INCOMING_SLOTS) * GPUCOLL_SLOT_BYTES };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static gpucoll_segment_t segment;
+static gpuproxy_registration_t *registration;
+static gpucoll_context_t *pinned_in;
+static gpucoll_residence_t residence;
+
+/* Copies work on pageable memory too, so a failure only slows them. */
+static void pin(gpucoll_context_t *context)
+{
+    const gpucoll_visit_t visit = gpucoll_context_enter(context);
+    CUdeviceptr on_device = 0;
+
+    pinned_in = context;
+    residence = GPUCOLL_IN_PAGEABLE;
+    if (gpucoll_driver.cuMemHostRegister(segment.memory, DEPOT_BYTES,
+                                         CU_MEMHOSTREGISTER_PORTABLE |
+                                             CU_MEMHOSTREGISTER_DEVICEMAP) == CUDA_SUCCESS) {
+        gpucoll_driver.cuMemHostGetDevicePointer(&on_device, segment.memory, 0);
+        residence =
+            on_device == (uint64_t)segment.memory ? GPUCOLL_IN_MAPPED_HOST : GPUCOLL_IN_PINNED;
+    }
+    gpucoll_context_leave(visit);
+}
+
+gpucoll_status_t gpucoll_depot_slot(unsigned index, gpucoll_context_t *context,
+                                    gpucoll_slot_t *slot)
+{
+    pthread_mutex_lock(&lock);
+    const gpucoll_status_t status =
+        segment.memory == NULL ? gpucoll_segment_create(&segment, DEPOT_BYTES) : GPUCOLL_OK;
+
+    if (status == GPUCOLL_OK) {
+        if (context != NULL && context != pinned_in && gpucoll_context_lives(context) &&
+            (pinned_in == NULL || !gpucoll_context_lives(pinned_in))) {
+            pin(context);
+        }
+        *slot = (gpucoll_slot_t){(char *)segment.memory + index * GPUCOLL_SLOT_BYTES, residence};
+    }
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+gpucoll_status_t gpucoll_depot_memory(const gpuproxy_memory_t **memory)
+{
+    pthread_mutex_lock(&lock);
+    const gpucoll_status_t status =
+        registration == NULL
+            ? gpuproxy_register((uint64_t)segment.memory, DEPOT_BYTES, NULL, 0, &registration)
+            : GPUCOLL_OK;
+    pthread_mutex_unlock(&lock);
+
+    GPUCOLL_TRY(status);
+    GPUCOLL_TRY(gpuproxy_registration_status(registration));
+    *memory = gpuproxy_registration_memory(registration, 0);
+    return GPUCOLL_OK;
+}
+
+/* On the node, a key's address is the segment's id. */
+gpucoll_status_t gpucoll_depot_key(bool near, gpuproxy_key_t *key)
+{
+    const gpuproxy_memory_t *memory;
+
+    if (near) {
+        *key = (gpuproxy_key_t){.address = segment.id};
+        return GPUCOLL_OK;
+    }
+    GPUCOLL_TRY(gpucoll_depot_memory(&memory));
+    *key = memory->key;
+    return GPUCOLL_OK;
+}
+
+void gpucoll_depot_close(void)
+{
+    if (registration != NULL) {
+        gpuproxy_registration_revoke(registration);
+    }
+    if (residence != GPUCOLL_IN_PAGEABLE && gpucoll_context_lives(pinned_in)) {
+        const gpucoll_visit_t visit = gpucoll_context_enter(pinned_in);
+
+        gpucoll_driver.cuMemHostUnregister(segment.memory);
+        gpucoll_context_leave(visit);
+    }
+    gpucoll_segment_destroy(&segment);
+    registration = NULL;
+    pinned_in = NULL;
+    residence = GPUCOLL_IN_PAGEABLE;
+}

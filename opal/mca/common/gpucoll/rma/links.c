@@ -1,0 +1,174 @@
+/* A window's connections, made on first use, and the letters that are on their way out. */
+#include "opal/mca/common/gpucoll/rma/parcel.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct outgoing {
+    LIST_ENTRY(outgoing) link;
+    gpucoll_window_t *window;
+    int rank;
+    gpuproxy_operation_t operation;
+    gpucoll_rma_letter_t letter;
+} outgoing_t;
+
+static LIST_HEAD(, outgoing) letters;
+
+/* The port to the node is ours alone, so the progress lock serves for it. */
+static void lock_port(const gpucoll_window_peer_t *peer)
+{
+    if (!peer->near) {
+        gpuproxy_network_lock();
+    }
+}
+
+static void unlock_port(const gpucoll_window_peer_t *peer)
+{
+    if (!peer->near) {
+        gpuproxy_network_unlock();
+    }
+}
+
+static gpucoll_status_t connect_to(gpucoll_window_peer_t *peer)
+{
+    if (peer->endpoint != NULL) {
+        return GPUCOLL_OK;
+    }
+    return peer->near ? gpuproxy_base_connect(peer->card.process, &peer->endpoint)
+                      : gpuproxy_peer_endpoint(peer->network_peer, 0, &peer->endpoint);
+}
+
+static gpucoll_status_t post(gpucoll_window_peer_t *peer, const gpuproxy_key_t *key,
+                             gpuproxy_remote_t *remote, gpuproxy_operation_t *batch)
+{
+    GPUCOLL_TRY(connect_to(peer));
+    if (remote != NULL && remote->handle == NULL) {
+        GPUCOLL_TRY(peer->endpoint->port->module->attach(peer->endpoint, NULL, key, remote));
+    }
+    batch->remote = remote;
+    return gpuproxy_base_post(peer->endpoint, batch);
+}
+
+gpucoll_status_t gpucoll_link_post(gpucoll_window_t *window, int rank, const gpuproxy_key_t *key,
+                                   gpuproxy_remote_t *remote, gpuproxy_operation_t *batch)
+{
+    gpucoll_window_peer_t *peer = &window->peers[rank];
+
+    lock_port(peer);
+    const gpucoll_status_t status = post(peer, key, remote, batch);
+    unlock_port(peer);
+
+    return status;
+}
+
+gpucoll_status_t gpucoll_link_status(const gpucoll_window_t *window, int rank,
+                                     const gpuproxy_operation_t *operation)
+{
+    const gpucoll_window_peer_t *peer = &window->peers[rank];
+    const gpuproxy_endpoint_t *endpoint = peer->endpoint;
+
+    lock_port(peer);
+    gpucoll_status_t status = operation != NULL ? operation->status : endpoint->status;
+
+    if (status > GPUCOLL_BUSY) {
+        status = peer->near
+                     ? gpucoll_fail(GPUCOLL_ERR_UNREACHABLE, "rank %d is out of reach: %s", rank,
+                                    endpoint->explanation)
+                     : gpuproxy_peer_fail(peer->network_peer, rank, 0, endpoint->explanation);
+    }
+    unlock_port(peer);
+    return status;
+}
+
+/* Returns whether the letter has left, or never will. */
+static bool retire(outgoing_t *outgoing)
+{
+    const gpucoll_window_peer_t *peer = &outgoing->window->peers[outgoing->rank];
+
+    if (peer->near) {
+        peer->endpoint->port->module->progress(peer->endpoint->port);
+    }
+    const gpucoll_status_t status =
+        gpucoll_link_status(outgoing->window, outgoing->rank, &outgoing->operation);
+
+    if (status == GPUCOLL_BUSY) {
+        return false;
+    }
+    gpucoll_window_record(outgoing->window, status);
+    outgoing->window->jobs--;
+    LIST_REMOVE(outgoing, link);
+    free(outgoing);
+    return true;
+}
+
+gpucoll_status_t gpucoll_link_send(gpucoll_window_t *window, int rank,
+                                   gpucoll_rma_heading_t heading, const void *body, size_t bytes)
+{
+    outgoing_t *outgoing = malloc(sizeof *outgoing);
+
+    if (outgoing == NULL) {
+        return gpucoll_fail_no_memory();
+    }
+    heading.window = window->peers[rank].card.window;
+    heading.sender = window->wish.rank;
+    outgoing->window = window;
+    outgoing->rank = rank;
+    outgoing->letter.heading = heading;
+    if (bytes > 0) {
+        memcpy(outgoing->letter.body, body, bytes);
+    }
+    outgoing->operation = (gpuproxy_operation_t){.verb = GPUPROXY_SEND,
+                                                 .local = (uint64_t)&outgoing->letter,
+                                                 .bytes = sizeof heading + bytes,
+                                                 .value = GPUPROXY_TOPIC_WINDOWS};
+    const gpucoll_status_t status =
+        gpucoll_link_post(window, rank, NULL, NULL, &outgoing->operation);
+
+    if (status != GPUCOLL_OK) {
+        free(outgoing);
+        return status;
+    }
+    window->jobs++;
+    LIST_INSERT_HEAD(&letters, outgoing, link);
+    retire(outgoing);
+    return GPUCOLL_OK;
+}
+
+bool gpucoll_letters_advance(unsigned *pending)
+{
+    bool happened = false;
+
+    for (outgoing_t *next, *outgoing = LIST_FIRST(&letters); outgoing != NULL; outgoing = next) {
+        next = LIST_NEXT(outgoing, link);
+        const bool has_left = retire(outgoing);
+
+        happened |= has_left;
+        *pending += !has_left;
+    }
+    return happened;
+}
+
+static void detach(const gpucoll_window_peer_t *peer, gpuproxy_remote_t *remote)
+{
+    if (remote->handle != NULL) {
+        peer->endpoint->port->module->detach(remote);
+    }
+}
+
+/* Endpoints to other nodes belong to the process. */
+void gpucoll_links_close(gpucoll_window_t *window)
+{
+    for (int rank = 0; rank < window->wish.size; rank++) {
+        gpucoll_window_peer_t *peer = &window->peers[rank];
+
+        gpucoll_segment_destroy(&peer->near_depot);
+        if (peer->endpoint != NULL && peer->near) {
+            peer->endpoint->port->module->disconnect(peer->endpoint);
+        } else if (peer->endpoint != NULL) {
+            gpuproxy_network_lock();
+            detach(peer, &peer->remote_area);
+            detach(peer, &peer->remote_depot);
+            gpuproxy_network_unlock();
+        }
+    }
+}

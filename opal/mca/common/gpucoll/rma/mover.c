@@ -1,0 +1,373 @@
+#include "opal/mca/common/gpucoll/rma/mover.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum {
+    SMALL_COPY_BYTES = 8 << 10,
+    /* So many copies start at once, so that a halo's few puts overlap what the program does next.
+     */
+    UNBATCHED_COPIES = 8,
+    BATCH_COPIES = 1024,
+    BOUNCE_BYTES = 1 << 20,
+    SCRATCH_ALIGNMENT = 16,
+};
+
+typedef struct gpucoll_mover_memory {
+    _Atomic(uint64_t) reached;
+    _Alignas(128) char scratch[GPUCOLL_MOVER_SCRATCH_BYTES];
+    char bounce[]; /* only with zero_sm; the stream's order keeps its uses apart */
+} memory_t;
+
+typedef struct gpucoll_batch {
+    size_t count;
+    CUdeviceptr to[BATCH_COPIES];
+    CUdeviceptr from[BATCH_COPIES];
+    size_t bytes[BATCH_COPIES];
+} batch_t;
+
+static void enter(gpucoll_mover_t *mover)
+{
+    if (!mover->entered) {
+        mover->visit = gpucoll_context_enter(mover->context);
+        mover->entered = true;
+    }
+}
+
+void gpucoll_mover_rest(gpucoll_mover_t *mover)
+{
+    if (mover->entered) {
+        gpucoll_context_leave(mover->visit);
+        mover->entered = false;
+    }
+}
+
+gpucoll_status_t gpucoll_mover_open(gpucoll_mover_t *mover)
+{
+    void *memory;
+
+    if (mover->memory != NULL) {
+        return GPUCOLL_OK;
+    }
+    if (mover->queue == NULL) {
+        GPUCOLL_TRY(gpucoll_queue_take(mover->context, &mover->queue));
+    }
+    enter(mover);
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemHostAlloc, &memory,
+                             sizeof(memory_t) + (mover->zero_sm ? BOUNCE_BYTES : 0),
+                             CU_MEMHOSTALLOC_DEVICEMAP));
+    ((memory_t *)memory)->reached = mover->marks;
+    mover->memory = memory;
+    return GPUCOLL_OK;
+}
+
+void gpucoll_mover_close(gpucoll_mover_t *mover)
+{
+    if (mover->memory != NULL && gpucoll_context_lives(mover->context)) {
+        enter(mover);
+        gpucoll_driver.cuStreamSynchronize(mover->queue->stream);
+        gpucoll_driver.cuMemFreeHost(mover->memory);
+    }
+    gpucoll_mover_rest(mover);
+    if (mover->queue != NULL) {
+        gpucoll_queue_give_back(mover->queue);
+    }
+    free(mover->batch);
+    *mover = (gpucoll_mover_t){.zero_sm = mover->zero_sm, .marks = mover->marks};
+}
+
+/* While a blocking stream is being captured, any use of the legacy one would ruin the capture. */
+static bool legacy_is_usable(void)
+{
+    CUstreamCaptureStatus capture;
+
+    return gpucoll_driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &capture) !=
+           CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+}
+
+gpucoll_status_t gpucoll_legacy_await(const gpucoll_context_t *context)
+{
+    if (context == NULL) {
+        return GPUCOLL_OK;
+    }
+    const gpucoll_visit_t visit = gpucoll_context_enter(context);
+    const gpucoll_status_t status =
+        legacy_is_usable() ? GPUCOLL_CUDA(cuStreamSynchronize, CU_STREAM_LEGACY) : GPUCOLL_OK;
+
+    gpucoll_context_leave(visit);
+    return status;
+}
+
+static gpucoll_status_t follow_legacy(gpucoll_mover_t *mover)
+{
+    if (!mover->follows_legacy || mover->context == NULL) {
+        return GPUCOLL_OK;
+    }
+    mover->follows_legacy = false;
+    enter(mover);
+    if (!legacy_is_usable()) {
+        return GPUCOLL_OK;
+    }
+    /* Asking costs more than an event, so it pays only if it may spare the stream altogether. */
+    const gpucoll_status_t status =
+        mover->unmarked ? GPUCOLL_BUSY : GPUCOLL_CUDA(cuStreamQuery, CU_STREAM_LEGACY);
+
+    if (status != GPUCOLL_BUSY) {
+        return status;
+    }
+    GPUCOLL_TRY(gpucoll_mover_open(mover));
+    mover->unmarked = true;
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuEventRecord, mover->queue->event, CU_STREAM_LEGACY));
+    return GPUCOLL_CUDA(cuStreamWaitEvent, mover->queue->stream, mover->queue->event, 0);
+}
+
+/* Before anything is put on the stream. */
+static gpucoll_status_t prepare(gpucoll_mover_t *mover)
+{
+    GPUCOLL_TRY(gpucoll_mover_open(mover));
+    enter(mover);
+    mover->unmarked = true;
+    return follow_legacy(mover);
+}
+
+static gpucoll_status_t enqueue_batch(batch_t *batch, size_t count, CUstream stream)
+{
+#if GPUCOLL_HAS_BATCHED_COPIES
+    if (count > 1 && gpucoll_driver.cuMemcpyBatchAsync != NULL) {
+        CUmemcpyAttributes attributes = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
+
+        return GPUCOLL_CUDA(cuMemcpyBatchAsync, batch->to, batch->from, batch->bytes, count,
+                            &attributes, &(size_t){0}, 1, stream);
+    }
+#endif
+    for (size_t i = 0; i < count; i++) {
+        GPUCOLL_TRY(
+            GPUCOLL_CUDA(cuMemcpyAsync, batch->to[i], batch->from[i], batch->bytes[i], stream));
+    }
+    return GPUCOLL_OK;
+}
+
+bool gpucoll_mover_has_batch(const gpucoll_mover_t *mover)
+{
+    return mover->batch != NULL && mover->batch->count > 0;
+}
+
+gpucoll_status_t gpucoll_mover_submit(gpucoll_mover_t *mover)
+{
+    if (!gpucoll_mover_has_batch(mover)) {
+        return follow_legacy(mover);
+    }
+    const size_t count = mover->batch->count;
+
+    mover->batch->count = 0;
+    mover->known = (gpucoll_span_t){0};
+    GPUCOLL_TRY(prepare(mover));
+    return enqueue_batch(mover->batch, count, mover->queue->stream);
+}
+
+static gpucoll_status_t add_to_batch(gpucoll_mover_t *mover, uint64_t to, uint64_t from,
+                                     uint64_t bytes)
+{
+    if (mover->batch == NULL && (mover->batch = calloc(1, sizeof *mover->batch)) == NULL) {
+        return gpucoll_fail_no_memory();
+    }
+    batch_t *batch = mover->batch;
+
+    batch->to[batch->count] = to;
+    batch->from[batch->count] = from;
+    batch->bytes[batch->count++] = bytes;
+    return batch->count == BATCH_COPIES ? gpucoll_mover_submit(mover) : GPUCOLL_OK;
+}
+
+static bool suits_batch(gpucoll_side_of_copy_t side)
+{
+    return side.residence != GPUCOLL_IN_PAGEABLE && side.residence != GPUCOLL_IN_ELSEWHERE;
+}
+
+static gpucoll_status_t copy_row(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
+                                 gpucoll_side_of_copy_t from, uint64_t bytes)
+{
+    if (gpucoll_is_on_host(to.residence) && gpucoll_is_on_host(from.residence)) {
+        memcpy((void *)to.at.address, (const void *)from.at.address, bytes);
+        return GPUCOLL_OK;
+    }
+    if (mover->copies_since_idle < UNBATCHED_COPIES) {
+        mover->copies_since_idle++;
+    } else if (bytes <= SMALL_COPY_BYTES && !mover->zero_sm && suits_batch(to) &&
+               suits_batch(from)) {
+        return add_to_batch(mover, to.at.address, from.at.address, bytes);
+    }
+    GPUCOLL_TRY(prepare(mover));
+    return GPUCOLL_CUDA(cuMemcpyAsync, to.at.address, from.at.address, bytes, mover->queue->stream);
+}
+
+static bool suits_2d_copy(gpucoll_side_of_copy_t side, uint64_t bytes)
+{
+    return side.at.pitch >= (int64_t)bytes && side.at.pitch <= INT32_MAX;
+}
+
+static gpucoll_status_t copy_rows(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
+                                  gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows)
+{
+    if (rows > 1 && suits_2d_copy(to, bytes) && suits_2d_copy(from, bytes) &&
+        !(gpucoll_is_on_host(to.residence) && gpucoll_is_on_host(from.residence))) {
+        const CUDA_MEMCPY2D rectangle = {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                         .srcDevice = from.at.address,
+                                         .srcPitch = (size_t)from.at.pitch,
+                                         .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                         .dstDevice = to.at.address,
+                                         .dstPitch = (size_t)to.at.pitch,
+                                         .WidthInBytes = bytes,
+                                         .Height = rows};
+
+        GPUCOLL_TRY(prepare(mover));
+        /* The driver refuses one whose rows lie in several allocations. */
+        if (gpucoll_driver.cuMemcpy2DAsync(&rectangle, mover->queue->stream) == CUDA_SUCCESS) {
+            return GPUCOLL_OK;
+        }
+    }
+    for (uint64_t row = 0; row < rows; row++) {
+        GPUCOLL_TRY(copy_row(mover, to, from, bytes));
+        to.at.address += (uint64_t)to.at.pitch;
+        from.at.address += (uint64_t)from.at.pitch;
+    }
+    return GPUCOLL_OK;
+}
+
+/* The driver may wait for the stream before it copies from pageable memory. */
+gpucoll_status_t gpucoll_mover_copy(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
+                                    gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows)
+{
+    if (from.residence == GPUCOLL_IN_PAGEABLE && !gpucoll_is_on_host(to.residence) &&
+        bytes * rows <= SMALL_COPY_BYTES) {
+        gpucoll_side_of_copy_t pinned = {{.pitch = (int64_t)bytes}, GPUCOLL_IN_MAPPED_HOST};
+
+        GPUCOLL_TRY(gpucoll_mover_scratch(mover, bytes * rows, &pinned.at.address));
+        GPUCOLL_TRY(copy_rows(mover, pinned, from, bytes, rows));
+        from = pinned;
+    }
+    return copy_rows(mover, to, from, bytes, rows);
+}
+
+static gpucoll_status_t bounce_piece(void *state, const gpucoll_patch_t *piece)
+{
+    gpucoll_mover_t *mover = state;
+    const gpucoll_side_of_copy_t to = {piece->at[GPUCOLL_TARGET], GPUCOLL_IN_DEVICE};
+    const gpucoll_side_of_copy_t from = {piece->at[GPUCOLL_OPERAND], GPUCOLL_IN_DEVICE};
+    const gpucoll_side_of_copy_t pinned = {{(uint64_t)mover->memory->bounce, (int64_t)piece->bytes},
+                                           GPUCOLL_IN_PINNED};
+
+    GPUCOLL_TRY(copy_rows(mover, pinned, from, piece->bytes, piece->rows));
+    return copy_rows(mover, to, pinned, piece->bytes, piece->rows);
+}
+
+gpucoll_status_t gpucoll_mover_bounce(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
+                                      gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows)
+{
+    const gpucoll_patch_t whole = {
+        bytes, rows, {[GPUCOLL_TARGET] = to.at, [GPUCOLL_OPERAND] = from.at}};
+
+    GPUCOLL_TRY(gpucoll_mover_open(mover));
+    return gpucoll_patch_cut(&whole, BOUNCE_BYTES, bounce_piece, mover);
+}
+
+gpucoll_status_t gpucoll_mover_launch(gpucoll_mover_t *mover, gpucoll_kernel_t kernel,
+                                      unsigned blocks, void *arguments)
+{
+    GPUCOLL_TRY(gpucoll_mover_submit(mover));
+    GPUCOLL_TRY(prepare(mover));
+    if (mover->context->module_status != GPUCOLL_OK) {
+        GPUCOLL_TRY(gpucoll_context_load_kernels(mover->context));
+    }
+    return gpucoll_context_launch(mover->context, kernel, blocks, mover->queue->stream, arguments);
+}
+
+bool gpucoll_mover_has_reached(const gpucoll_mover_t *mover, uint64_t mark)
+{
+    return mark == 0 || mover->memory == NULL ||
+           atomic_load_explicit(&mover->memory->reached, memory_order_acquire) >= mark;
+}
+
+gpucoll_status_t gpucoll_mover_is_idle(gpucoll_mover_t *mover, bool *idle)
+{
+    GPUCOLL_TRY(gpucoll_mover_submit(mover));
+    *idle = !mover->unmarked && gpucoll_mover_has_reached(mover, mover->marks);
+    return GPUCOLL_OK;
+}
+
+/* The driver puts a fence of system scope before the write. */
+static gpucoll_status_t write_value(gpucoll_mover_t *mover, uint64_t address, uint64_t value)
+{
+    GPUCOLL_TRY(prepare(mover));
+    return GPUCOLL_CUDA(cuStreamWriteValue64, mover->queue->stream, address, value,
+                        CU_STREAM_WRITE_VALUE_DEFAULT);
+}
+
+gpucoll_status_t gpucoll_mover_store(gpucoll_mover_t *mover, gpucoll_word_t word, uint64_t value)
+{
+    bool idle;
+
+    GPUCOLL_TRY(gpucoll_mover_is_idle(mover, &idle));
+    if (!idle) {
+        return write_value(mover, word.device, value);
+    }
+    atomic_store_explicit(word.host, value, memory_order_release);
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_mover_mark(gpucoll_mover_t *mover, uint64_t *mark)
+{
+    GPUCOLL_TRY(gpucoll_mover_submit(mover));
+    if (mover->unmarked) {
+        GPUCOLL_TRY(write_value(mover, (uint64_t)&mover->memory->reached, mover->marks + 1));
+        mover->marks++;
+        mover->unmarked = false;
+    }
+    mover->copies_since_idle = 0;
+    *mark = mover->marks;
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_mover_settle(gpucoll_mover_t *mover)
+{
+    bool idle;
+
+    GPUCOLL_TRY(gpucoll_mover_is_idle(mover, &idle));
+    if (!idle) {
+        enter(mover);
+        GPUCOLL_TRY(GPUCOLL_CUDA(cuStreamSynchronize, mover->queue->stream));
+    }
+    mover->unmarked = false;
+    mover->copies_since_idle = 0;
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_mover_check(const gpucoll_mover_t *mover)
+{
+    if (mover->memory == NULL) {
+        return GPUCOLL_OK;
+    }
+    const gpucoll_visit_t visit = gpucoll_context_enter(mover->context);
+    const gpucoll_status_t status = GPUCOLL_CUDA(cuStreamQuery, mover->queue->stream);
+
+    gpucoll_context_leave(visit);
+    return status == GPUCOLL_BUSY ? GPUCOLL_OK : status;
+}
+
+bool gpucoll_mover_has_scratch(const gpucoll_mover_t *mover, uint64_t bytes)
+{
+    return bytes <= GPUCOLL_MOVER_SCRATCH_BYTES - mover->scratch_used;
+}
+
+gpucoll_status_t gpucoll_mover_scratch(gpucoll_mover_t *mover, uint64_t bytes, uint64_t *address)
+{
+    GPUCOLL_TRY(gpucoll_mover_open(mover));
+    if (!gpucoll_mover_has_scratch(mover, bytes)) {
+        GPUCOLL_TRY(gpucoll_mover_settle(mover));
+        mover->scratch_used = 0;
+    }
+    *address = (uint64_t)&mover->memory->scratch[mover->scratch_used];
+    mover->scratch_used += roundup(bytes, SCRATCH_ALIGNMENT);
+    return GPUCOLL_OK;
+}

@@ -1,0 +1,154 @@
+/* Each rank's pages of counters: making them, telling the node, and mapping a peer's on first use.
+ */
+#include "opal/mca/common/gpucoll/rma/window.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+static size_t control_offset(const gpucoll_window_t *window, int indices)
+{
+    return roundup(gpucoll_cell_offset(window->wish.size, indices, 0, 0),
+                   _Alignof(gpucoll_window_control_t));
+}
+
+static gpucoll_status_t allocate(const gpucoll_window_t *window, gpucoll_counters_t *counters)
+{
+    const size_t ranks = (size_t)window->wish.size;
+    const size_t indices = (size_t)counters->indices;
+
+    counters->pages = calloc(ranks, sizeof *counters->pages);
+    counters->sent = calloc(indices * ranks, sizeof *counters->sent);
+    counters->expected = calloc(indices * ranks, sizeof *counters->expected);
+    counters->baselines = calloc(indices, sizeof *counters->baselines);
+    if (counters->pages == NULL || counters->sent == NULL || counters->expected == NULL ||
+        counters->baselines == NULL) {
+        return gpucoll_fail_no_memory();
+    }
+    gpucoll_page_t *own = &counters->pages[window->wish.rank];
+
+    GPUCOLL_TRY(gpucoll_segment_create(&own->segment, counters->page_bytes));
+    own->region = (gpucoll_region_t){own->segment.id, (uint64_t)own->segment.memory};
+    return GPUCOLL_OK;
+}
+
+/* Ahead of their first use, which reports a failure. */
+static void map_for_gpu(const gpucoll_window_t *window, const gpucoll_counters_t *counters)
+{
+    for (int rank = 0; rank < window->wish.size; rank++) {
+        if (window->peers[rank].near) {
+            gpucoll_page_on_gpu(window, counters, rank, &counters->pages[rank].on_gpu);
+        }
+    }
+}
+
+gpucoll_status_t gpucoll_counters_open(gpucoll_window_t *window, gpucoll_counters_t *counters,
+                                       int indices, gpucoll_status_t status)
+{
+    const gpucoll_window_wish_t *wish = &window->wish;
+    gpucoll_region_t *regions = calloc((size_t)wish->size, sizeof *regions);
+
+    *counters = (gpucoll_counters_t){
+        .indices = indices,
+        .page_bytes = control_offset(window, indices) +
+                      (counters == &window->sync_counters ? sizeof(gpucoll_window_control_t) : 0)};
+    if (status == GPUCOLL_OK) {
+        status = regions != NULL ? allocate(window, counters) : gpucoll_fail_no_memory();
+    }
+    status = gpucoll_window_agree(wish, status);
+    if (status == GPUCOLL_OK && regions != NULL) {
+        status = wish->host->gather(wish->group, &counters->pages[wish->rank].region, regions,
+                                    sizeof *regions);
+        for (int rank = 0; rank < wish->size; rank++) {
+            counters->pages[rank].region = regions[rank];
+        }
+    }
+    free(regions);
+    if (status == GPUCOLL_OK && wish->zero_sm && window->context != NULL) {
+        map_for_gpu(window, counters);
+    }
+    return status;
+}
+
+void gpucoll_mapping_release(gpucoll_mapping_t *mapping)
+{
+    if (mapping->import != NULL) {
+        gpucoll_import_release(mapping->import);
+        *mapping = (gpucoll_mapping_t){0};
+    }
+}
+
+/* Nobody recalls shared host memory, so the importer drops it. */
+void gpucoll_counters_leave_gpu(const gpucoll_window_t *window, const gpucoll_counters_t *counters)
+{
+    for (int rank = 0; counters->pages != NULL && rank < window->wish.size; rank++) {
+        gpucoll_page_t *page = &counters->pages[rank];
+
+        if (page->on_gpu.import != NULL || rank == window->wish.rank) {
+            gpucoll_mapping_release(&page->on_gpu);
+            gpucoll_import_drop(window->peers[rank].card.process, page->region.id);
+        }
+    }
+}
+
+void gpucoll_counters_close(const gpucoll_window_t *window, gpucoll_counters_t *counters)
+{
+    gpucoll_counters_leave_gpu(window, counters);
+    for (int rank = 0; counters->pages != NULL && rank < window->wish.size; rank++) {
+        gpucoll_segment_destroy(&counters->pages[rank].segment);
+    }
+    free(counters->pages);
+    free(counters->sent);
+    free(counters->expected);
+    free(counters->baselines);
+    *counters = (gpucoll_counters_t){0};
+}
+
+gpucoll_status_t gpucoll_page_on_host(const gpucoll_window_t *window,
+                                      const gpucoll_counters_t *counters, int rank, char **memory)
+{
+    gpucoll_page_t *page = &counters->pages[rank];
+
+    if (page->segment.memory == NULL) {
+        GPUCOLL_TRY(gpucoll_segment_attach(&page->segment, window->peers[rank].card.process,
+                                           page->region.id));
+    }
+    *memory = page->segment.memory;
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_page_on_gpu(const gpucoll_window_t *window,
+                                     const gpucoll_counters_t *counters, int rank,
+                                     gpucoll_mapping_t *mapping)
+{
+    if (mapping->import != NULL) {
+        return GPUCOLL_OK;
+    }
+    return gpucoll_import_acquire(window->context, window->peers[rank].card.process,
+                                  counters->pages[rank].region, counters->page_bytes,
+                                  &mapping->import, &mapping->address);
+}
+
+gpucoll_status_t gpucoll_control_of(const gpucoll_window_t *window, int rank,
+                                    gpucoll_window_control_t **control)
+{
+    char *memory;
+
+    GPUCOLL_TRY(gpucoll_page_on_host(window, &window->sync_counters, rank, &memory));
+    *control = (void *)(memory + control_offset(window, GPUCOLL_SYNC_SIGNALS));
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_passage_open(const gpucoll_window_t *window, int rank,
+                                      gpucoll_mapping_t *on_gpu, gpucoll_passage_t *passage)
+{
+    gpucoll_window_control_t *control;
+
+    GPUCOLL_TRY(gpucoll_control_of(window, rank, &control));
+    passage->turnstile = &control->turnstile;
+    if (on_gpu != NULL) {
+        GPUCOLL_TRY(gpucoll_page_on_gpu(window, &window->sync_counters, rank, on_gpu));
+        passage->served_on_device = on_gpu->address + control_offset(window, GPUCOLL_SYNC_SIGNALS) +
+                                    offsetof(gpucoll_window_control_t, turnstile.served);
+    }
+    return GPUCOLL_OK;
+}

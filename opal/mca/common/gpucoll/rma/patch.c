@@ -1,0 +1,218 @@
+#include "opal/mca/common/gpucoll/rma/patch.h"
+
+#include <stdbool.h>
+#include <sys/param.h>
+
+/* The rows that a block's data goes on with, from some point. */
+typedef struct stretch {
+    gpucoll_rma_rows_t at;
+    uint64_t bytes;
+    uint64_t rows;
+} stretch_t;
+
+static const gpucoll_run_t *run_holding(const gpucoll_layout_t *layout, uint64_t packed)
+{
+    size_t run = 0;
+
+    for (size_t end = layout->run_count; end - run > 1;) {
+        const size_t middle = run + (end - run) / 2;
+
+        if (layout->runs[middle].packed <= packed) {
+            run = middle;
+        } else {
+            end = middle;
+        }
+    }
+    return &layout->runs[run];
+}
+
+static stretch_t stretch_from(const gpucoll_block_t *block, uint64_t packed)
+{
+    const gpucoll_layout_t *layout = block->layout;
+
+    if (layout == NULL) {
+        return (stretch_t){{block->address + packed, 0}, block->bytes - packed, 1};
+    }
+    const uint64_t element = packed / layout->size;
+    const gpucoll_run_t *run = run_holding(layout, packed % layout->size);
+    const uint64_t row = (packed % layout->size - run->packed) / run->bytes;
+    const uint64_t into_row = (packed % layout->size - run->packed) % run->bytes;
+    const uint64_t address = block->address + element * (uint64_t)layout->extent +
+                             (uint64_t)run->offset + row * (uint64_t)run->pitch + into_row;
+    const uint64_t left = block->bytes - packed;
+
+    if (run->bytes == layout->size && layout->extent == (int64_t)layout->size) {
+        return (stretch_t){{address, 0}, left, 1};
+    }
+    if (into_row > 0) {
+        return (stretch_t){{address, 0}, run->bytes - into_row, 1};
+    }
+    if (run->bytes == layout->size) {
+        return (stretch_t){{address, layout->extent}, run->bytes, left / run->bytes};
+    }
+    return (stretch_t){{address, run->pitch}, run->bytes, run->rows - row};
+}
+
+/* The shortest row sets the length, and a longer one is read as several. */
+static gpucoll_patch_t patch_from(const gpucoll_block_t *blocks, uint64_t packed, uint64_t left)
+{
+    stretch_t stretches[GPUCOLL_ROLES] = {0};
+    gpucoll_patch_t patch = {.bytes = left};
+
+    for (int role = 0; role < GPUCOLL_ROLES; role++) {
+        if (blocks[role].bytes > 0) {
+            stretches[role] = stretch_from(&blocks[role], packed);
+            patch.bytes = MIN(patch.bytes, stretches[role].bytes);
+        }
+    }
+    patch.rows = left / patch.bytes;
+    for (int role = 0; role < GPUCOLL_ROLES; role++) {
+        const stretch_t *stretch = &stretches[role];
+
+        patch.at[role] = stretch->at;
+        if (stretch->bytes > patch.bytes) {
+            patch.at[role].pitch = (int64_t)patch.bytes;
+            patch.rows = MIN(patch.rows, stretch->bytes / patch.bytes);
+        } else if (stretch->bytes > 0) {
+            patch.rows = MIN(patch.rows, stretch->rows);
+        }
+    }
+    return patch;
+}
+
+static gpucoll_status_t visit_in_order(const gpucoll_block_t *blocks, uint64_t bytes,
+                                       gpucoll_patch_visitor_t visit, void *state)
+{
+    for (uint64_t packed = 0; packed < bytes;) {
+        const gpucoll_patch_t patch = patch_from(blocks, packed, bytes - packed);
+
+        GPUCOLL_TRY(visit(state, &patch));
+        packed += patch.bytes * patch.rows;
+    }
+    return GPUCOLL_OK;
+}
+
+typedef struct columns {
+    uint64_t count;
+    int64_t pitches[GPUCOLL_ROLES];
+    gpucoll_patch_visitor_t visit;
+    void *state;
+} columns_t;
+
+/* Takes each row as the first of many, at other pitches. */
+static gpucoll_status_t visit_columns(void *state, const gpucoll_patch_t *patch)
+{
+    const columns_t *columns = state;
+
+    for (uint64_t row = 0; row < patch->rows; row++) {
+        gpucoll_patch_t column = {.bytes = patch->bytes, .rows = columns->count};
+
+        for (int role = 0; role < GPUCOLL_ROLES; role++) {
+            const gpucoll_rma_rows_t *at = &patch->at[role];
+
+            column.at[role] = (gpucoll_rma_rows_t){at->address + row * (uint64_t)at->pitch,
+                                                   columns->pitches[role]};
+        }
+        GPUCOLL_TRY(columns->visit(columns->state, &column));
+    }
+    return GPUCOLL_OK;
+}
+
+/* The bytes after which all blocks repeat, if an array of them is quicker cut field by field. */
+static uint64_t period_of(const gpucoll_block_t *blocks, uint64_t bytes)
+{
+    uint64_t period = 0;
+
+    for (int role = 0; role < GPUCOLL_ROLES; role++) {
+        const gpucoll_layout_t *layout = blocks[role].bytes > 0 ? blocks[role].layout : NULL;
+
+        if (layout == NULL) {
+            continue;
+        }
+        if ((period != 0 && period != layout->size) || bytes % layout->size != 0 ||
+            bytes / layout->size <= layout->runs[0].rows || layout->runs[0].bytes == layout->size) {
+            return 0;
+        }
+        period = layout->size;
+    }
+    return period;
+}
+
+gpucoll_status_t gpucoll_patches_of(const gpucoll_block_t blocks[GPUCOLL_ROLES], uint64_t bytes,
+                                    gpucoll_patch_visitor_t visit, void *state)
+{
+    const uint64_t period = period_of(blocks, bytes);
+
+    if (period == 0) {
+        return visit_in_order(blocks, bytes, visit, state);
+    }
+    columns_t columns = {.count = bytes / period, .visit = visit, .state = state};
+
+    for (int role = 0; role < GPUCOLL_ROLES; role++) {
+        const gpucoll_layout_t *layout = blocks[role].layout;
+
+        columns.pitches[role] = layout != NULL ? layout->extent : (int64_t)period;
+    }
+    return visit_in_order(blocks, period, visit_columns, &columns);
+}
+
+gpucoll_status_t gpucoll_patch_cut(const gpucoll_patch_t *patch, uint64_t limit,
+                                   gpucoll_patch_visitor_t visit, void *state)
+{
+    const uint64_t most_rows = MAX(limit / patch->bytes, 1);
+
+    for (uint64_t row = 0; row < patch->rows; row += most_rows) {
+        for (uint64_t into_row = 0; into_row < patch->bytes; into_row += limit) {
+            gpucoll_patch_t piece = *patch;
+
+            piece.bytes = MIN(limit, patch->bytes - into_row);
+            piece.rows = MIN(most_rows, patch->rows - row);
+            for (int role = 0; role < GPUCOLL_ROLES; role++) {
+                piece.at[role].address += row * (uint64_t)piece.at[role].pitch + into_row;
+            }
+            GPUCOLL_TRY(visit(state, &piece));
+        }
+    }
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_patch_by_element(const gpucoll_patch_t *patch, uint64_t element_bytes,
+                                          gpucoll_patch_visitor_t visit, void *state)
+{
+    columns_t columns = {.count = patch->bytes / element_bytes, .visit = visit, .state = state};
+    gpucoll_patch_t firsts = *patch;
+
+    if (patch->bytes == element_bytes) {
+        return visit(state, patch);
+    }
+    firsts.bytes = element_bytes;
+    for (int role = 0; role < GPUCOLL_ROLES; role++) {
+        columns.pitches[role] = (int64_t)element_bytes;
+    }
+    return visit_columns(&columns, &firsts);
+}
+
+gpucoll_status_t gpucoll_block_widen(gpucoll_block_t *block, uint64_t data_bytes,
+                                     uint64_t whole_bytes, gpucoll_layout_t *widened)
+{
+    if (block->bytes == 0) {
+        return GPUCOLL_OK;
+    }
+    for (uint64_t packed = 0; packed < block->layout->size; packed += data_bytes) {
+        const uint64_t start = stretch_from(block, packed).at.address - block->address;
+
+        GPUCOLL_TRY(gpucoll_layout_append(widened, (int64_t)start, whole_bytes));
+    }
+    widened->extent = block->layout->extent;
+    block->bytes = block->bytes / data_bytes * whole_bytes;
+    block->layout = widened;
+    return GPUCOLL_OK;
+}
+
+gpucoll_span_t gpucoll_rows_span(gpucoll_rma_rows_t at, uint64_t bytes, uint64_t rows)
+{
+    const uint64_t reach = (rows - 1) * (uint64_t)at.pitch;
+
+    return at.pitch >= 0 ? (gpucoll_span_t){at.address, reach + bytes}
+                         : (gpucoll_span_t){at.address + reach, bytes - reach};
+}

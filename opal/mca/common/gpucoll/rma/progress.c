@@ -1,0 +1,325 @@
+/*
+ * The one progress function of all windows. A call that waits drives it. While none does, a thread
+ * takes over as long as work is left, so a target answers while its program computes.
+ */
+#include "opal/mca/common/gpucoll/rma/parcel.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "opal/mca/common/gpucoll/memory/service.h"
+
+enum {
+    EAGER_NS = 200000, /* the thread polls this long after anything happened, and then rests */
+    NAP_NS = 50000,
+    POLLS_BETWEEN_TURNS = 8, /* of MPI's own progress, which may make system calls */
+};
+
+typedef struct arrival {
+    STAILQ_ENTRY(arrival) link;
+    size_t body_bytes;
+    gpucoll_rma_letter_t letter;
+} arrival_t;
+
+STAILQ_HEAD(arrivals, arrival);
+
+static pthread_mutex_t progress_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_uint waiting_for_lock;
+static LIST_HEAD(, gpucoll_window) windows;
+static uint64_t last_id;
+static atomic_bool has_work;
+static atomic_uint drivers;
+static atomic_bool heard_from_afar; /* so the network has started */
+
+/* Letters arrive on the transports' threads, which must not wait for ours. */
+static pthread_mutex_t arrival_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct arrivals arrivals = STAILQ_HEAD_INITIALIZER(arrivals);
+static atomic_bool has_arrivals;
+
+static struct {
+    pthread_t thread;
+    pthread_cond_t wanted; /* with the arrivals' lock */
+    atomic_bool asleep;
+    atomic_bool runs;
+} helper = {.wanted = PTHREAD_COND_INITIALIZER};
+
+int64_t gpucoll_windows_now_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static bool needs_helper(void)
+{
+    return (has_work || has_arrivals) && drivers == 0;
+}
+
+static void wake_helper_if_needed(void)
+{
+    if (needs_helper() && helper.asleep) {
+        pthread_mutex_lock(&arrival_lock);
+        pthread_cond_signal(&helper.wanted);
+        pthread_mutex_unlock(&arrival_lock);
+    }
+}
+
+static void on_letter(const void *payload, size_t bytes)
+{
+    arrival_t *arrival = bytes >= sizeof(gpucoll_rma_heading_t) ? malloc(sizeof *arrival) : NULL;
+
+    if (arrival == NULL) {
+        return;
+    }
+    memcpy(&arrival->letter, payload, bytes);
+    arrival->body_bytes = bytes - sizeof(gpucoll_rma_heading_t);
+    pthread_mutex_lock(&arrival_lock);
+    STAILQ_INSERT_TAIL(&arrivals, arrival, link);
+    has_arrivals = true;
+    pthread_mutex_unlock(&arrival_lock);
+    wake_helper_if_needed();
+}
+
+static gpucoll_window_t *find_window(uint64_t id)
+{
+    gpucoll_window_t *window;
+
+    LIST_FOREACH (window, &windows, link) {
+        if (window->id == id) {
+            break;
+        }
+    }
+    return window;
+}
+
+static void hear(const arrival_t *arrival)
+{
+    const gpucoll_rma_heading_t *heading = &arrival->letter.heading;
+    gpucoll_window_t *window = find_window(heading->window);
+
+    if (window == NULL || heading->sender < 0 || heading->sender >= window->wish.size) {
+        return;
+    }
+    heard_from_afar |= !window->peers[heading->sender].near;
+    if (heading->kind == GPUCOLL_LETTER_PARCEL) {
+        gpucoll_inbox_hear(window, &arrival->letter, arrival->body_bytes);
+    } else if (heading->kind == GPUCOLL_LETTER_RECEIPT) {
+        gpucoll_outbox_hear(window, &arrival->letter, arrival->body_bytes);
+    } else {
+        gpucoll_locks_hear(window, heading);
+    }
+}
+
+static bool hear_arrivals(void)
+{
+    struct arrivals taken = STAILQ_HEAD_INITIALIZER(taken);
+
+    if (!has_arrivals) {
+        return false;
+    }
+    pthread_mutex_lock(&arrival_lock);
+    STAILQ_CONCAT(&taken, &arrivals);
+    has_arrivals = false;
+    pthread_mutex_unlock(&arrival_lock);
+    for (arrival_t *arrival; (arrival = STAILQ_FIRST(&taken)) != NULL; free(arrival)) {
+        STAILQ_REMOVE_HEAD(&taken, link);
+        hear(arrival);
+    }
+    return true;
+}
+
+/* Needs the lock. */
+static bool advance(void)
+{
+    unsigned pending = 0;
+    bool happened = hear_arrivals();
+
+    happened |= gpucoll_inbox_advance(&pending);
+    happened |= gpucoll_outbox_advance(&pending);
+    happened |= gpucoll_locks_advance(&pending);
+    happened |= gpucoll_letters_advance(&pending);
+    has_work = pending > 0;
+    return happened;
+}
+
+/* A poller would otherwise take the lock again before one that waits for it has woken. */
+static bool try_to_advance(void)
+{
+    if (!(has_work || has_arrivals) || waiting_for_lock > 0 ||
+        pthread_mutex_trylock(&progress_lock) != 0) {
+        return false;
+    }
+    const bool happened = advance();
+
+    pthread_mutex_unlock(&progress_lock);
+    return happened;
+}
+
+void gpucoll_windows_lock(void)
+{
+    waiting_for_lock++;
+    pthread_mutex_lock(&progress_lock);
+    waiting_for_lock--;
+}
+
+void gpucoll_windows_unlock(void)
+{
+    advance();
+    pthread_mutex_unlock(&progress_lock);
+    wake_helper_if_needed();
+}
+
+void gpucoll_windows_progress(const gpucoll_window_t *window)
+{
+    if (window->crosses_nodes) {
+        gpuproxy_network_progress();
+    }
+    try_to_advance();
+    wake_helper_if_needed();
+}
+
+gpucoll_status_t gpucoll_window_wait(gpucoll_window_t *window, gpucoll_window_poll_t poll,
+                                     void *state, bool in_mpi)
+{
+    gpucoll_status_t status = poll(window, state);
+
+    if (status != GPUCOLL_BUSY) {
+        return status;
+    }
+    drivers++;
+    for (unsigned polls = 1;; polls++) {
+        gpucoll_windows_progress(window);
+        if ((status = poll(window, state)) != GPUCOLL_BUSY) {
+            break;
+        }
+        if (polls % POLLS_BETWEEN_TURNS != 0) {
+            continue;
+        }
+        if (in_mpi) {
+            window->wish.host->progress();
+        } else {
+            sched_yield();
+        }
+    }
+    drivers--;
+    wake_helper_if_needed();
+    return status;
+}
+
+static void sleep_until_needed(void)
+{
+    pthread_mutex_lock(&arrival_lock);
+    helper.asleep = true;
+    while (helper.runs && !needs_helper()) {
+        pthread_cond_wait(&helper.wanted, &arrival_lock);
+    }
+    helper.asleep = false;
+    pthread_mutex_unlock(&arrival_lock);
+}
+
+static void *help(void *unused)
+{
+    int64_t last_event = 0;
+
+    while (helper.runs) {
+        /* Left to the proxy thread, each letter would have to wake that first. */
+        if (heard_from_afar && drivers == 0) {
+            gpuproxy_network_progress();
+        }
+        if (needs_helper() && try_to_advance()) {
+            last_event = gpucoll_windows_now_ns();
+        } else if (gpucoll_windows_now_ns() - last_event < EAGER_NS) {
+            sched_yield();
+        } else if (needs_helper()) {
+            nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+        } else {
+            sleep_until_needed();
+            last_event = gpucoll_windows_now_ns();
+        }
+    }
+    return unused;
+}
+
+gpucoll_status_t gpucoll_windows_enlist(gpucoll_window_t *window)
+{
+    gpucoll_status_t status = GPUCOLL_OK;
+
+    gpucoll_windows_lock();
+    if (!helper.runs) {
+        helper.runs = true;
+        status = gpucoll_thread_start(&helper.thread, help, "gpucoll-windows");
+        helper.runs = status == GPUCOLL_OK;
+        gpuproxy_base_subscribe(GPUPROXY_TOPIC_WINDOWS, on_letter);
+    }
+    if (status == GPUCOLL_OK) {
+        window->id = ++last_id;
+        LIST_INSERT_HEAD(&windows, window, link);
+    }
+    gpucoll_windows_unlock();
+    return status;
+}
+
+static gpucoll_status_t delist_if_idle(gpucoll_window_t *window, void *unused)
+{
+    (void)unused;
+    gpucoll_windows_lock();
+    const bool idle = window->jobs == 0 && window->parcels == 0;
+
+    if (idle) {
+        gpucoll_locks_forget(window);
+        gpucoll_links_close(window);
+        LIST_REMOVE(window, link);
+    }
+    gpucoll_windows_unlock();
+    return idle ? GPUCOLL_OK : GPUCOLL_BUSY;
+}
+
+void gpucoll_windows_delist(gpucoll_window_t *window)
+{
+    if (window->id != 0) {
+        gpucoll_window_wait(window, delist_if_idle, NULL, false);
+    }
+}
+
+/* Windows that the program never freed are only cut off: their peers may be gone. */
+void gpucoll_windows_close(void)
+{
+    if (!helper.runs) {
+        return;
+    }
+    gpuproxy_base_subscribe(GPUPROXY_TOPIC_WINDOWS, NULL);
+    pthread_mutex_lock(&arrival_lock);
+    helper.runs = false;
+    pthread_cond_signal(&helper.wanted);
+    pthread_mutex_unlock(&arrival_lock);
+    pthread_join(helper.thread, NULL);
+    LIST_INIT(&windows);
+    heard_from_afar = false;
+    hear_arrivals();
+    gpucoll_depot_close();
+}
+
+void gpucoll_window_record(gpucoll_window_t *window, gpucoll_status_t status)
+{
+    if (status != GPUCOLL_OK && window->failure == GPUCOLL_OK) {
+        snprintf(window->explanation, sizeof window->explanation, "%s", gpucoll_explanation());
+        window->failure = status;
+    }
+}
+
+gpucoll_status_t gpucoll_window_take_failure(gpucoll_window_t *window)
+{
+    if (window->failure == GPUCOLL_OK) {
+        return GPUCOLL_OK;
+    }
+    gpucoll_windows_lock();
+    const gpucoll_status_t status = atomic_exchange(&window->failure, GPUCOLL_OK);
+
+    gpucoll_explain("%s", window->explanation);
+    pthread_mutex_unlock(&progress_lock);
+    return status;
+}

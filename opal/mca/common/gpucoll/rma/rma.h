@@ -1,0 +1,154 @@
+/*
+ * Windows: memory that other ranks read, write and update with no call from its owner. This layer
+ * moves the data and keeps locks and signals; epochs and MPI's types are the caller's business.
+ *
+ * Calls are safe on any thread, but for creating, destroying and counting signals anew, which all
+ * ranks do together. An operation only begins: gpucoll_window_complete ends it.
+ */
+#ifndef GPUCOLL_RMA_H
+#define GPUCOLL_RMA_H
+
+#include "opal/mca/common/gpucoll/observe/report.h"
+#include "opal/mca/common/gpucoll/rma/action.h"
+
+typedef struct gpucoll_window gpucoll_window_t;
+
+/* What windows need of MPI. The first two are collective, and used only in such calls. */
+typedef struct gpucoll_window_host {
+    gpucoll_status_t (*maximum)(void *group, uint64_t *values, int count);
+    gpucoll_status_t (*gather)(void *group, const void *mine, void *all, size_t bytes);
+    void (*progress)(void); /* called while a call waits */
+    gpucoll_combiner_t combine;
+} gpucoll_window_host_t;
+
+typedef enum gpucoll_flavor {
+    GPUCOLL_WINDOW_GIVEN,
+    GPUCOLL_WINDOW_ALLOCATED,
+    GPUCOLL_WINDOW_SHARED,            /* allocated, and every rank maps every part */
+    GPUCOLL_WINDOW_SHARED_CONTIGUOUS, /* likewise, out of one allocation of rank 0's */
+    GPUCOLL_WINDOW_DYNAMIC,
+} gpucoll_flavor_t;
+
+/* The flavor is the same on all ranks, and so is `on_device` for a shared one. */
+typedef struct gpucoll_window_wish {
+    const gpucoll_window_host_t *host;
+    void *group;
+    int rank;
+    int size;
+    uint64_t node; /* alike on the ranks of one */
+    gpucoll_flavor_t flavor;
+    uint64_t address;
+    uint64_t bytes;
+    uint64_t unit;  /* of displacements */
+    bool on_device; /* if it is to be allocated */
+    bool zero_sm;
+    bool maps;                /* the program's memory may be mapped by peers */
+    gpucoll_status_t failure; /* the caller's own, for all to share */
+} gpucoll_window_wish_t;
+
+/* Each function's failure is explained. If one rank fails in these two, all do. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_create(const gpucoll_window_wish_t *wish,
+                                                      gpucoll_window_t **window);
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_count_signals(gpucoll_window_t *window, int count);
+/* It is gone even after a failure. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_destroy(gpucoll_window_t *window);
+/* Before the engine closes. */
+GPUCOLL_EXPORT void gpucoll_windows_close(void);
+
+typedef struct gpucoll_part {
+    uint64_t address; /* in this process: our own part's, or any of a shared window */
+    uint64_t bytes;
+    uint64_t unit;
+} gpucoll_part_t;
+
+GPUCOLL_EXPORT gpucoll_part_t gpucoll_window_part_of(const gpucoll_window_t *window, int rank);
+
+/* For a dynamic window. GPUCOLL_ERR_RANGE if it overlaps attached memory, or was not attached. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_attach(gpucoll_window_t *window, uint64_t address,
+                                                      uint64_t bytes);
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_detach(gpucoll_window_t *window, uint64_t address);
+
+/* Signals. The program's indices count from 0, and synchronization has its own. */
+
+enum {
+    GPUCOLL_MOST_SIGNALS = 4096,
+    GPUCOLL_SIGNAL_FENCE = -1,
+    GPUCOLL_SIGNAL_POST = -2,
+    GPUCOLL_SIGNAL_COMPLETE = -3,
+    GPUCOLL_SYNC_SIGNALS = 3,
+    GPUCOLL_NO_SIGNAL = INT32_MIN,
+};
+
+GPUCOLL_EXPORT int gpucoll_window_signal_count(const gpucoll_window_t *window);
+/* It is seen after all earlier operations on that rank, and after the legacy stream's work. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_signal(gpucoll_window_t *window, int rank,
+                                                      int index);
+/* From all origins since the last reset. A reset also counts them as waited for. */
+GPUCOLL_EXPORT uint64_t gpucoll_window_read_signals(gpucoll_window_t *window, int index,
+                                                    bool resets);
+/* Asks for so many more signals of an origin than were asked for before. */
+GPUCOLL_EXPORT void gpucoll_window_expect(gpucoll_window_t *window, int rank, int index,
+                                          uint64_t count);
+/* Until these origins have sent all that is expected. If it `polls`, GPUCOLL_BUSY until then. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_await_signals(gpucoll_window_t *window,
+                                                             const int *ranks, int count, int index,
+                                                             bool polls);
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_barrier(gpucoll_window_t *window);
+
+/* Operations. */
+
+typedef struct gpucoll_rma_access {
+    gpucoll_rma_action_t action;
+    int rank;
+    int signal; /* to raise behind it */
+    int64_t displacement;
+    uint64_t bytes;
+    /* The target's address counts from the displacement. A role with no part in it is empty. */
+    gpucoll_block_t blocks[GPUCOLL_ROLES];
+    uint64_t comparand; /* its address, for GPUCOLL_SWAP_IF_EQUAL */
+} gpucoll_rma_access_t;
+
+/* Sets all of the path but its operation. It may change the access. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_access(gpucoll_window_t *window,
+                                                      gpucoll_rma_access_t *access,
+                                                      gpucoll_path_t *path);
+
+enum { GPUCOLL_ALL_RANKS = -1 };
+
+/* The operations up to some moment. It starts zeroed but for the first two fields. */
+typedef struct gpucoll_completion {
+    int rank;
+    bool locally; /* done with the origin's buffers, if not yet at the target */
+    bool fixed;
+    uint64_t mark;
+    uint64_t parcel;
+    unsigned polls;
+} gpucoll_completion_t;
+
+/* These also return a failure that an earlier operation met on its way. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_complete(gpucoll_window_t *window, int rank,
+                                                        bool locally);
+/* Never waits. The moment is that of the first call that finds the window unused. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_test(gpucoll_window_t *window,
+                                                    gpucoll_completion_t *completion);
+
+/* Waits for what the legacy default stream still does to this rank's memory. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_await_own_work(gpucoll_window_t *window);
+
+/* One thread at a time for a target. Complete the operations before unlocking. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_lock(gpucoll_window_t *window, int rank,
+                                                    bool exclusive);
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_unlock(gpucoll_window_t *window, int rank,
+                                                      bool exclusive);
+
+/* For windows that are not ours. */
+
+/* Whether any of it is in GPU memory, which is then `context`'s. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_block_context(const gpucoll_block_t *block,
+                                                      gpucoll_context_t **context);
+/* Copies its data to or from the same layout at a host address, and waits. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_block_mirror(const gpucoll_block_t *block,
+                                                     gpucoll_context_t *context, uint64_t host,
+                                                     bool to_host);
+
+#endif

@@ -1,0 +1,156 @@
+/*
+ * Which way leads to a span of a window. Once parcels have gone to some memory they always do, so
+ * that accumulates on it cannot overtake each other.
+ */
+#include "opal/mca/common/gpucoll/rma/window.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef struct gpucoll_held_area {
+    SLIST_ENTRY(gpucoll_held_area) link;
+    gpucoll_area_t area;
+    gpucoll_mapping_t mapping;
+} held_area_t;
+
+static gpucoll_status_t import_area(const gpucoll_window_t *window, const gpucoll_area_t *area,
+                                    gpucoll_mapping_t *mapping)
+{
+    if (window->context == NULL || area->region.id == 0) {
+        return GPUCOLL_ERR_UNREACHABLE;
+    }
+    *mapping = (gpucoll_mapping_t){.residence = GPUCOLL_IN_DEVICE, .gpu = area->gpu};
+    return gpucoll_import_acquire(window->context, area->holder, area->region, area->bytes,
+                                  &mapping->import, &mapping->address);
+}
+
+gpucoll_status_t gpucoll_route_map(gpucoll_window_t *window, int rank)
+{
+    gpucoll_window_peer_t *peer = &window->peers[rank];
+    const gpucoll_area_t *area = &peer->card.area;
+
+    peer->route = GPUCOLL_ROUTE_PARCELS;
+    if (rank == window->wish.rank) {
+        peer->mapping = window->own;
+    } else if (!peer->near) {
+        return GPUCOLL_ERR_UNREACHABLE;
+    } else if (gpucoll_region_is_segment(area->region)) {
+        GPUCOLL_TRY(gpucoll_segment_attach(&peer->host_area, area->holder, area->region.id));
+        peer->mapping = (gpucoll_mapping_t){.address = (uint64_t)peer->host_area.memory};
+    } else {
+        GPUCOLL_TRY(import_area(window, area, &peer->mapping));
+    }
+    peer->route = GPUCOLL_ROUTE_MAPPED;
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t hold(gpucoll_window_t *window, const gpucoll_area_t *area,
+                             gpucoll_mapping_t *mapping)
+{
+    held_area_t *held;
+
+    SLIST_FOREACH (held, &window->held_areas, link) {
+        if (held->area.holder == area->holder && held->area.region.id == area->region.id &&
+            held->area.start == area->start && held->area.bytes == area->bytes) {
+            *mapping = held->mapping;
+            return GPUCOLL_OK;
+        }
+    }
+    GPUCOLL_TRY(import_area(window, area, mapping));
+    held = malloc(sizeof *held);
+    if (held == NULL) {
+        gpucoll_mapping_release(mapping);
+        return gpucoll_fail_no_memory();
+    }
+    *held = (held_area_t){.area = *area, .mapping = *mapping};
+    SLIST_INSERT_HEAD(&window->held_areas, held, link);
+    return GPUCOLL_OK;
+}
+
+void gpucoll_routes_release_held(gpucoll_window_t *window)
+{
+    for (held_area_t *held; (held = SLIST_FIRST(&window->held_areas)) != NULL; free(held)) {
+        SLIST_REMOVE_HEAD(&window->held_areas, link);
+        gpucoll_mapping_release(&held->mapping);
+    }
+}
+
+static gpucoll_status_t route_to_attached(gpucoll_window_t *window, int rank, gpucoll_span_t span,
+                                          gpucoll_mapping_t *mapping, bool *is_mapped)
+{
+    gpucoll_window_peer_t *peer = &window->peers[rank];
+    gpucoll_window_control_t *control;
+    gpucoll_area_t area;
+
+    if (rank == window->wish.rank) {
+        gpucoll_windows_lock();
+        const gpucoll_status_t status = gpucoll_own_memory_find(window, span, mapping);
+        gpucoll_windows_unlock();
+        *is_mapped = true;
+        return status;
+    }
+    if (!peer->near || peer->route == GPUCOLL_ROUTE_PARCELS) {
+        return GPUCOLL_OK;
+    }
+    GPUCOLL_TRY(gpucoll_control_of(window, rank, &control));
+    if (gpucoll_control_find(control, span, &area)) {
+        *is_mapped = hold(window, &area, mapping) == GPUCOLL_OK;
+        mapping->address += span.address - area.start;
+        peer->route = *is_mapped ? peer->route : GPUCOLL_ROUTE_PARCELS;
+    }
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_route_to(gpucoll_window_t *window, int rank, gpucoll_span_t span,
+                                  gpucoll_mapping_t *mapping, bool *is_mapped)
+{
+    const gpucoll_window_peer_t *peer = &window->peers[rank];
+
+    *is_mapped = false;
+    *mapping = (gpucoll_mapping_t){0};
+    if (window->wish.flavor == GPUCOLL_WINDOW_DYNAMIC) {
+        return route_to_attached(window, rank, span, mapping, is_mapped);
+    }
+    if (!gpucoll_area_holds(&peer->card.area, span)) {
+        return gpucoll_fail(GPUCOLL_ERR_RANGE,
+                            "it reaches %" PRIu64 " bytes from byte %" PRId64
+                            " on, but rank %d has %" PRIu64 " bytes in the window",
+                            span.bytes, (int64_t)span.address, rank, peer->card.area.bytes);
+    }
+    if (peer->route == GPUCOLL_ROUTE_UNTRIED) {
+        gpucoll_route_map(window, rank);
+    }
+    *is_mapped = peer->route == GPUCOLL_ROUTE_MAPPED;
+    *mapping = peer->mapping;
+    mapping->address += span.address;
+    return GPUCOLL_OK;
+}
+
+void gpucoll_routes_leave_gpu(gpucoll_window_t *window)
+{
+    gpucoll_mover_close(&window->mover);
+    gpucoll_mover_close(&window->server);
+    gpucoll_routes_release_held(window);
+    gpucoll_mapping_release(&window->server_control);
+    gpucoll_counters_leave_gpu(window, &window->sync_counters);
+    gpucoll_counters_leave_gpu(window, &window->signal_counters);
+    for (int rank = 0; rank < window->wish.size; rank++) {
+        gpucoll_window_peer_t *peer = &window->peers[rank];
+
+        if (peer->mapping.import != NULL) {
+            gpucoll_mapping_release(&peer->mapping);
+            peer->route = GPUCOLL_ROUTE_UNTRIED;
+        }
+    }
+    window->context = NULL;
+}
+
+void gpucoll_window_forget_dead_context(gpucoll_window_t *window)
+{
+    if (window->borrows_context && window->context != NULL &&
+        !gpucoll_context_lives(window->context)) {
+        gpucoll_windows_lock();
+        gpucoll_routes_leave_gpu(window);
+        gpucoll_windows_unlock();
+    }
+}

@@ -1,0 +1,337 @@
+/*
+ * Creating and destroying a window. Creation exchanges all that ranks need to reach each other
+ * later without MPI, and agrees after each step that can fail.
+ */
+#include "opal/mca/common/gpucoll/rma/parcel.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "opal/mca/common/gpucoll/memory/service.h"
+
+gpucoll_status_t gpucoll_window_agree(const gpucoll_window_wish_t *wish, gpucoll_status_t status)
+{
+    const uint64_t own = status == GPUCOLL_OK ? 0 : (uint64_t)status << 32 | (uint32_t)wish->rank;
+    uint64_t worst = own;
+    uint64_t cause[GPUCOLL_MESSAGE_BYTES / sizeof(uint64_t)] = {0};
+
+    /* MPI's progress may overwrite the explanation. */
+    if (status != GPUCOLL_OK) {
+        snprintf((char *)cause, sizeof cause, "%s", gpucoll_explanation());
+    }
+    GPUCOLL_TRY(wish->host->maximum(wish->group, &worst, 1));
+    if (worst == 0) {
+        return GPUCOLL_OK;
+    }
+    if (own != worst) {
+        memset(cause, 0, sizeof cause);
+    }
+    GPUCOLL_TRY(wish->host->maximum(wish->group, cause, sizeof cause / sizeof cause[0]));
+    return gpucoll_fail((gpucoll_status_t)(worst >> 32), "on rank %u, %s", (uint32_t)worst,
+                        (const char *)cause);
+}
+
+static void dismantle(gpucoll_window_t *window)
+{
+    gpucoll_windows_delist(window);
+    gpucoll_routes_leave_gpu(window);
+    if (window->registration != NULL) {
+        gpuproxy_registration_revoke(window->registration);
+    }
+    gpucoll_counters_close(window, &window->signal_counters);
+    gpucoll_counters_close(window, &window->sync_counters);
+    for (int rank = 0; rank < window->wish.size; rank++) {
+        gpucoll_segment_destroy(&window->peers[rank].host_area);
+    }
+    gpucoll_own_memory_close(window);
+    pthread_mutex_destroy(&window->lock);
+    free(window->attachments);
+    free(window->peers);
+    free(window);
+}
+
+static gpucoll_window_t *allocate(const gpucoll_window_wish_t *wish)
+{
+    gpucoll_window_t *window = calloc(1, sizeof *window);
+    gpucoll_window_peer_t *peers = calloc((size_t)wish->size, sizeof *peers);
+
+    if (window == NULL || peers == NULL) {
+        free(window);
+        free(peers);
+        return NULL;
+    }
+    window->wish = *wish;
+    window->peers = peers;
+    window->mover.zero_sm = wish->zero_sm;
+    window->server.zero_sm = wish->zero_sm;
+    pthread_mutex_init(&window->lock, NULL);
+    return window;
+}
+
+/* Gathers so many bytes from each rank, unless any rank has failed. The caller frees them. */
+static gpucoll_status_t gather(const gpucoll_window_wish_t *wish, gpucoll_status_t status,
+                               const void *mine, size_t bytes, void **all)
+{
+    *all = calloc((size_t)wish->size, bytes);
+    if (*all == NULL) {
+        gpucoll_window_agree(wish, gpucoll_fail_no_memory());
+        return GPUCOLL_ERR_NO_MEMORY;
+    }
+    GPUCOLL_TRY(gpucoll_window_agree(wish, status));
+    return wish->host->gather(wish->group, mine, *all, bytes);
+}
+
+/* Without the component for the node on every rank, all go through the network. */
+static gpucoll_status_t find_neighbours(gpucoll_window_t *window)
+{
+    const gpucoll_window_wish_t *wish = &window->wish;
+    uint64_t lacks_ipc = !gpuproxy_base_has_module(false);
+    uint64_t *nodes;
+
+    GPUCOLL_TRY(wish->host->maximum(wish->group, &lacks_ipc, 1));
+    const gpucoll_status_t status =
+        gather(wish, GPUCOLL_OK, &wish->node, sizeof *nodes, (void **)&nodes);
+
+    for (int rank = 0; status == GPUCOLL_OK && rank < wish->size; rank++) {
+        window->peers[rank].near =
+            rank == wish->rank || (lacks_ipc == 0 && nodes[rank] == wish->node);
+        window->crosses_nodes |= !window->peers[rank].near;
+    }
+    free(nodes);
+    if (window->crosses_nodes && (wish->flavor == GPUCOLL_WINDOW_SHARED ||
+                                  wish->flavor == GPUCOLL_WINDOW_SHARED_CONTIGUOUS)) {
+        return gpucoll_fail(GPUCOLL_ERR_UNREACHABLE,
+                            "the ranks of a shared window share no memory");
+    }
+    return status;
+}
+
+/* If the network cannot have the memory, parcels reach it. */
+static void register_own_memory(gpucoll_window_t *window)
+{
+    gpucoll_window_card_t *card = &gpucoll_window_self(window)->card;
+    gpucoll_context_t *context = card->area.gpu != 0 ? window->context : NULL;
+    const char *why_not = NULL;
+    gpucoll_status_t status = GPUCOLL_OK;
+
+    if (card->area.bytes == 0 || !window->wish.maps ||
+        (context != NULL && card->area.region.id == 0)) {
+        return;
+    }
+    while (context != NULL && (status = gpuproxy_gpudirect(context, &why_not)) == GPUCOLL_BUSY) {
+        sched_yield();
+    }
+    if (status != GPUCOLL_OK || why_not != NULL ||
+        gpuproxy_register(window->own.address, card->area.bytes, context, 0,
+                          &window->registration) != GPUCOLL_OK) {
+        return;
+    }
+    while ((status = gpuproxy_registration_status(window->registration)) == GPUCOLL_BUSY) {
+        sched_yield();
+    }
+    if (status == GPUCOLL_OK) {
+        card->key = gpuproxy_registration_memory(window->registration, 0)->key;
+    }
+}
+
+static gpucoll_status_t fill_own_card(gpucoll_window_t *window, uint64_t bytes)
+{
+    gpucoll_window_card_t *card = &gpucoll_window_self(window)->card;
+
+    GPUCOLL_TRY(gpucoll_service_start());
+    GPUCOLL_TRY(gpucoll_windows_enlist(window));
+    GPUCOLL_TRY(gpucoll_own_memory_open(window, bytes));
+    GPUCOLL_TRY(gpucoll_window_await_own_work(window));
+    card->unit = window->wish.unit;
+    card->process = gpucoll_wire_self;
+    card->window = window->id;
+    if (window->crosses_nodes) {
+        size_t card_bytes;
+
+        GPUCOLL_TRY(gpuproxy_network_start_near(window->context, NULL));
+        gpuproxy_network_card(&card_bytes);
+        card->network_card_bytes = card_bytes;
+        register_own_memory(window);
+    }
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t exchange_cards(gpucoll_window_t *window, gpucoll_status_t status)
+{
+    gpucoll_window_card_t *cards;
+
+    status = gather(&window->wish, status, &gpucoll_window_self(window)->card, sizeof *cards,
+                    (void **)&cards);
+    for (int rank = 0; status == GPUCOLL_OK && rank < window->wish.size; rank++) {
+        window->peers[rank].card = cards[rank];
+    }
+    free(cards);
+    return status;
+}
+
+static gpucoll_status_t meet_network_peers(gpucoll_window_t *window)
+{
+    char own[GPUPROXY_CARD_BYTES] = {0};
+    size_t longest;
+    const void *card = gpuproxy_network_card(&longest);
+    char *cards;
+
+    memcpy(own, card, longest);
+    for (int rank = 0; rank < window->wish.size; rank++) {
+        longest = MAX(longest, window->peers[rank].card.network_card_bytes);
+    }
+    gpucoll_status_t status = gather(&window->wish, GPUCOLL_OK, own, longest, (void **)&cards);
+
+    gpuproxy_network_lock();
+    for (int rank = 0; status == GPUCOLL_OK && rank < window->wish.size; rank++) {
+        gpucoll_window_peer_t *peer = &window->peers[rank];
+
+        if (!peer->near) {
+            status = gpuproxy_peer_find(cards + (size_t)rank * longest,
+                                        peer->card.network_card_bytes, &peer->network_peer);
+        }
+    }
+    gpuproxy_network_unlock();
+    free(cards);
+    return status;
+}
+
+/* All ranks map rank 0's allocation, and each part is a stretch of that. */
+static gpucoll_status_t share_out(gpucoll_window_t *window, const uint64_t *sizes)
+{
+    const gpucoll_area_t whole = window->peers[0].card.area;
+    uint64_t offset = 0;
+
+    GPUCOLL_TRY(whole.bytes > 0 ? gpucoll_route_map(window, 0) : GPUCOLL_OK);
+    for (int rank = 0; rank < window->wish.size; offset += sizes[rank++]) {
+        gpucoll_window_peer_t *peer = &window->peers[rank];
+
+        peer->card.area.bytes = sizes[rank];
+        peer->route = GPUCOLL_ROUTE_MAPPED;
+        peer->mapping.address = window->peers[0].mapping.address + offset;
+        peer->mapping.residence = window->peers[0].mapping.residence;
+        peer->mapping.gpu = whole.gpu;
+    }
+    window->own = gpucoll_window_self(window)->mapping;
+    window->own.import = NULL;
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t open_contiguous(gpucoll_window_t *window, gpucoll_status_t status)
+{
+    const gpucoll_window_wish_t *wish = &window->wish;
+    uint64_t total = 0;
+    uint64_t *sizes;
+
+    status = gather(wish, status, &wish->bytes, sizeof *sizes, (void **)&sizes);
+    if (status == GPUCOLL_OK) {
+        for (int rank = 0; wish->rank == 0 && rank < wish->size; rank++) {
+            total += sizes[rank];
+        }
+        status = exchange_cards(window, fill_own_card(window, total));
+    }
+    if (status == GPUCOLL_OK) {
+        status = share_out(window, sizes);
+    }
+    free(sizes);
+    return status;
+}
+
+/* Mapping and allocating may wait for running kernels, which zero-SM transfers must never do. */
+static gpucoll_status_t prepare_for_zero_sm(gpucoll_window_t *window)
+{
+    gpucoll_mover_t *movers[] = {&window->mover, &window->server};
+
+    for (int i = 0; i < 2; i++) {
+        movers[i]->context = window->context;
+        const gpucoll_status_t status = gpucoll_mover_open(movers[i]);
+
+        gpucoll_mover_rest(movers[i]);
+        GPUCOLL_TRY(status);
+    }
+    for (int rank = 0; rank < window->wish.size; rank++) {
+        const gpucoll_window_peer_t *peer = &window->peers[rank];
+
+        if (peer->route == GPUCOLL_ROUTE_UNTRIED && peer->card.area.bytes > 0) {
+            gpucoll_route_map(window, rank);
+        }
+        if (peer->route == GPUCOLL_ROUTE_PARCELS) {
+            GPUCOLL_TRY(gpucoll_depot_slot(0, window->context, &(gpucoll_slot_t){0}));
+        }
+    }
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t connect_early(gpucoll_window_t *window)
+{
+    for (int rank = 0; window->wish.flavor == GPUCOLL_WINDOW_SHARED && rank < window->wish.size;
+         rank++) {
+        if (window->peers[rank].card.area.bytes > 0) {
+            GPUCOLL_TRY(gpucoll_route_map(window, rank));
+        }
+    }
+    return window->wish.zero_sm && window->context != NULL ? prepare_for_zero_sm(window)
+                                                           : GPUCOLL_OK;
+}
+
+static gpucoll_status_t build(gpucoll_window_t *window)
+{
+    const gpucoll_window_wish_t *wish = &window->wish;
+    gpucoll_status_t status = find_neighbours(window);
+
+    if (wish->flavor == GPUCOLL_WINDOW_SHARED_CONTIGUOUS) {
+        status = open_contiguous(window, status);
+    } else {
+        status = status == GPUCOLL_OK ? fill_own_card(window, wish->bytes) : status;
+        GPUCOLL_TRY(exchange_cards(window, status));
+        status = window->crosses_nodes ? meet_network_peers(window) : GPUCOLL_OK;
+    }
+    status = status == GPUCOLL_OK ? connect_early(window) : status;
+    GPUCOLL_TRY(
+        gpucoll_counters_open(window, &window->sync_counters, GPUCOLL_SYNC_SIGNALS, status));
+    GPUCOLL_TRY(gpucoll_counters_open(window, &window->signal_counters, 1, GPUCOLL_OK));
+    /* No letter may reach a rank that is not ready for it. */
+    return gpucoll_window_agree(wish, GPUCOLL_OK);
+}
+
+gpucoll_status_t gpucoll_window_create(const gpucoll_window_wish_t *wish,
+                                       gpucoll_window_t **created)
+{
+    gpucoll_window_t *window = allocate(wish);
+
+    if (window == NULL) {
+        gpucoll_window_agree(wish, gpucoll_fail_no_memory());
+        return GPUCOLL_ERR_NO_MEMORY;
+    }
+    gpucoll_status_t status = gpucoll_window_agree(wish, wish->failure);
+
+    status = status == GPUCOLL_OK ? build(window) : status;
+    if (status != GPUCOLL_OK) {
+        dismantle(window);
+        return status;
+    }
+    *created = window;
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_window_destroy(gpucoll_window_t *window)
+{
+    gpucoll_status_t status = gpucoll_window_complete(window, GPUCOLL_ALL_RANKS, false);
+
+    status = status == GPUCOLL_OK ? gpucoll_window_await_own_work(window) : status;
+    const gpucoll_status_t met = gpucoll_window_agree(&window->wish, GPUCOLL_OK);
+
+    dismantle(window);
+    return status != GPUCOLL_OK ? status : met;
+}
+
+gpucoll_part_t gpucoll_window_part_of(const gpucoll_window_t *window, int rank)
+{
+    const gpucoll_window_peer_t *peer = &window->peers[rank];
+
+    return (gpucoll_part_t){rank == window->wish.rank ? window->own.address : peer->mapping.address,
+                            peer->card.area.bytes, peer->card.unit};
+}

@@ -1,0 +1,250 @@
+/*
+ * What the files of this folder share.
+ *
+ * An origin reaches a target's memory in one of two ways. If it can map it, it acts on it with its
+ * own mover. If not, it sends parcels, and the target's progress acts on them with a second mover.
+ *
+ * Locks are taken in this order: a window's, the progress lock, the network's.
+ */
+#ifndef GPUCOLL_RMA_WINDOW_H
+#define GPUCOLL_RMA_WINDOW_H
+
+#include <pthread.h>
+
+#include "opal/mca/common/gpucoll/memory/import.h"
+#include "opal/mca/common/gpucoll/memory/segment.h"
+#include "opal/mca/common/gpucoll/rma/counters.h"
+#include "opal/mca/common/gpucoll/rma/rma.h"
+#include "opal/mca/gpuproxy/base/network.h"
+
+/* A stretch of a window, as its rank names it to the node. */
+typedef struct gpucoll_area {
+    uint64_t start; /* in the window: 0, or in a dynamic one its address */
+    uint64_t bytes;
+    uint64_t gpu; /* 0: host memory */
+    gpucoll_process_t holder;
+    gpucoll_region_t region; /* with an id of 0 if it cannot be mapped */
+} gpucoll_area_t;
+
+/* What a rank tells the others at creation. */
+typedef struct gpucoll_window_card {
+    gpucoll_area_t area;
+    uint64_t unit;
+    gpucoll_process_t process;
+    uint64_t window;
+    gpuproxy_key_t key; /* of no bytes unless the network reaches the area */
+    uint64_t network_card_bytes;
+} gpucoll_window_card_t;
+
+/* An area as this process reaches it. */
+typedef struct gpucoll_mapping {
+    uint64_t address; /* of its start */
+    gpucoll_residence_t residence;
+    uint64_t gpu;
+    gpucoll_import_t *import;
+} gpucoll_mapping_t;
+
+/* A rank's shared host memory, mapped for the CPU and for the GPU as each needs it. */
+typedef struct gpucoll_page {
+    gpucoll_region_t region;
+    gpucoll_segment_t segment;
+    gpucoll_mapping_t on_gpu;
+} gpucoll_page_t;
+
+enum { GPUCOLL_LISTED_AREAS = 64 };
+
+/* In the page that holds the counters of synchronization, behind them. */
+typedef struct gpucoll_window_control {
+    _Alignas(64) _Atomic(uint64_t) lock; /* see locks.c */
+    _Alignas(64) gpucoll_turnstile_t turnstile;
+    /* The attached areas that can be mapped, as many as fit. The edition is odd during a change. */
+    _Alignas(64) _Atomic(uint64_t) edition;
+    uint64_t area_count;
+    gpucoll_area_t areas[GPUCOLL_LISTED_AREAS];
+} gpucoll_window_control_t;
+
+/* Arrays are by index and then rank, but `pages` by rank and `baselines` by index. */
+typedef struct gpucoll_counters {
+    int indices;
+    size_t page_bytes;
+    gpucoll_page_t *pages;
+    uint64_t *sent;
+    _Atomic(uint64_t) *expected;
+    uint64_t *baselines;
+} gpucoll_counters_t;
+
+typedef enum gpucoll_rma_route {
+    GPUCOLL_ROUTE_UNTRIED,
+    GPUCOLL_ROUTE_MAPPED,
+    GPUCOLL_ROUTE_PARCELS,
+} gpucoll_rma_route_t;
+
+typedef struct gpucoll_window_peer {
+    gpucoll_window_card_t card;
+    bool near; /* it shares memory with us */
+
+    /* Under the window's lock. */
+    gpucoll_rma_route_t route; /* in a dynamic window it only ever becomes GPUCOLL_ROUTE_PARCELS */
+    gpucoll_mapping_t mapping;
+    gpucoll_segment_t host_area;
+    gpucoll_passage_t passage;
+    struct gpucoll_rma_parcel *open_parcel;
+
+    /* Under the progress lock. */
+    gpuproxy_peer_t *network_peer;
+    gpuproxy_endpoint_t *endpoint;
+    gpuproxy_remote_t remote_area;
+    gpuproxy_remote_t remote_depot;
+    gpucoll_segment_t near_depot;
+    uint64_t unsent_in_pass; /* the latest passes that found a parcel to it unsent, or unlanded */
+    uint64_t unlanded_in_pass;
+    atomic_bool lock_granted;
+} gpucoll_window_peer_t;
+
+typedef struct gpucoll_attachment {
+    gpucoll_area_t area;
+    gpucoll_context_t *context;
+} gpucoll_attachment_t;
+
+struct gpucoll_window {
+    LIST_ENTRY(gpucoll_window) link;
+    gpucoll_window_wish_t wish;
+    uint64_t id;
+    bool crosses_nodes;
+    gpucoll_window_peer_t *peers;
+    gpucoll_counters_t sync_counters;
+    gpucoll_counters_t signal_counters;
+
+    gpucoll_mapping_t own;
+    gpucoll_span_t allocated; /* GPU memory that we made */
+    gpuproxy_registration_t *registration;
+
+    /* That of its GPU memory, or else borrowed from the first operation that needs one. */
+    _Atomic(gpucoll_context_t *) context;
+    atomic_bool borrows_context;
+
+    pthread_mutex_t lock;
+    gpucoll_mover_t mover;
+    LIST_HEAD(, gpucoll_rma_parcel) open_parcels;
+    SLIST_HEAD(, gpucoll_held_area) held_areas; /* peers' attached ones, until the mover is idle */
+
+    /* Under the progress lock. */
+    gpucoll_mover_t server;
+    gpucoll_passage_t server_passage;
+    gpucoll_mapping_t server_control;
+    gpucoll_attachment_t *attachments; /* by address */
+    size_t attachment_count;
+    unsigned jobs;
+    atomic_uint parcels;
+    _Atomic(gpucoll_status_t) failure;
+    char explanation[GPUCOLL_MESSAGE_BYTES];
+};
+
+static inline gpucoll_window_peer_t *gpucoll_window_self(const gpucoll_window_t *window)
+{
+    return &window->peers[window->wish.rank];
+}
+
+/* window.c */
+
+/* All ranks return a failure if any passes one. */
+gpucoll_status_t gpucoll_window_agree(const gpucoll_window_wish_t *wish, gpucoll_status_t status);
+
+/* own_memory.c */
+
+/* Allocates or classifies this rank's part, and fills in its area. */
+gpucoll_status_t gpucoll_own_memory_open(gpucoll_window_t *window, uint64_t bytes);
+void gpucoll_own_memory_close(gpucoll_window_t *window);
+/* The context is NULL for host memory. */
+gpucoll_status_t gpucoll_area_describe(const gpucoll_window_t *window, gpucoll_span_t span,
+                                       gpucoll_area_t *area, gpucoll_context_t **context);
+/* Makes it the window's if that has none of its own. Needs the window's lock. */
+gpucoll_status_t gpucoll_window_adopt(gpucoll_window_t *window, gpucoll_context_t *context);
+
+/* routes.c: all need the window's lock. */
+
+/* Finds a span of a rank's window. Without a mapping, parcels have to go there. */
+gpucoll_status_t gpucoll_route_to(gpucoll_window_t *window, int rank, gpucoll_span_t span,
+                                  gpucoll_mapping_t *mapping, bool *is_mapped);
+/* Maps a rank's whole part, for good. */
+gpucoll_status_t gpucoll_route_map(gpucoll_window_t *window, int rank);
+void gpucoll_routes_release_held(gpucoll_window_t *window);
+/* Closes the movers and all that is mapped on the GPU. Needs the progress lock too. */
+void gpucoll_routes_leave_gpu(gpucoll_window_t *window);
+/* The program may reset a context that holds none of the window's memory. */
+void gpucoll_window_forget_dead_context(gpucoll_window_t *window);
+
+/* attachments.c */
+
+/* Finds a span of this rank's window, at its start. Needs the progress lock. */
+gpucoll_status_t gpucoll_own_memory_find(const gpucoll_window_t *window, gpucoll_span_t span,
+                                         gpucoll_mapping_t *mapping);
+/* Whether a rank lists an area that holds the span. */
+bool gpucoll_control_find(const gpucoll_window_control_t *control, gpucoll_span_t span,
+                          gpucoll_area_t *area);
+
+static inline bool gpucoll_area_holds(const gpucoll_area_t *area, gpucoll_span_t span)
+{
+    const uint64_t offset = span.address - area->start;
+
+    return offset <= area->bytes && span.bytes <= area->bytes - offset;
+}
+
+/* pages.c */
+
+gpucoll_status_t gpucoll_counters_open(gpucoll_window_t *window, gpucoll_counters_t *counters,
+                                       int indices, gpucoll_status_t status); /* collective */
+void gpucoll_counters_close(const gpucoll_window_t *window, gpucoll_counters_t *counters);
+void gpucoll_counters_leave_gpu(const gpucoll_window_t *window, const gpucoll_counters_t *counters);
+/* For a near rank. */
+gpucoll_status_t gpucoll_page_on_host(const gpucoll_window_t *window,
+                                      const gpucoll_counters_t *counters, int rank, char **memory);
+gpucoll_status_t gpucoll_page_on_gpu(const gpucoll_window_t *window,
+                                     const gpucoll_counters_t *counters, int rank,
+                                     gpucoll_mapping_t *mapping);
+gpucoll_status_t gpucoll_control_of(const gpucoll_window_t *window, int rank,
+                                    gpucoll_window_control_t **control);
+/* Readies a passage through a near rank's turnstile; for the GPU too if a mapping is given. */
+gpucoll_status_t gpucoll_passage_open(const gpucoll_window_t *window, int rank,
+                                      gpucoll_mapping_t *on_gpu, gpucoll_passage_t *passage);
+void gpucoll_mapping_release(gpucoll_mapping_t *mapping);
+
+/* signals.c */
+
+/* Needs the window's lock. */
+gpucoll_status_t gpucoll_signal_raise(gpucoll_window_t *window, int rank, int index);
+/* For an origin whose signal came in a parcel. */
+void gpucoll_signal_deliver(gpucoll_window_t *window, int origin, int index, uint64_t value);
+
+/* buffer.c */
+
+typedef struct gpucoll_whereabouts {
+    gpucoll_residence_t residence; /* GPUCOLL_IN_DEVICE means in `context` */
+    gpucoll_context_t *context;
+    gpucoll_allocation_t allocation;
+} gpucoll_whereabouts_t;
+
+gpucoll_status_t gpucoll_block_locate(const gpucoll_block_t *block, gpucoll_whereabouts_t *where);
+
+/* progress.c */
+
+gpucoll_status_t gpucoll_windows_enlist(gpucoll_window_t *window);
+/* Waits until progress has no more to do for it. */
+void gpucoll_windows_delist(gpucoll_window_t *window);
+void gpucoll_windows_lock(void);
+/* Advances what the holder began, and wakes the thread if no waiting call will drive it. */
+void gpucoll_windows_unlock(void);
+
+/* Keeps the first failure for the next completion to return. Needs the progress lock. */
+void gpucoll_window_record(gpucoll_window_t *window, gpucoll_status_t status);
+
+void gpucoll_windows_progress(const gpucoll_window_t *window);
+/* Polls until the answer is not GPUCOLL_BUSY. With `in_mpi`, MPI's own progress runs meanwhile. */
+typedef gpucoll_status_t (*gpucoll_window_poll_t)(gpucoll_window_t *window, void *state);
+gpucoll_status_t gpucoll_window_wait(gpucoll_window_t *window, gpucoll_window_poll_t poll,
+                                     void *state, bool in_mpi);
+/* Returns a recorded failure once. */
+gpucoll_status_t gpucoll_window_take_failure(gpucoll_window_t *window);
+int64_t gpucoll_windows_now_ns(void);
+
+#endif
