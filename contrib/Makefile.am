@@ -35,6 +35,8 @@ contrib_examples_conjugate_gradient_SOURCES = contrib/examples/conjugate_gradien
 contrib_examples_conjugate_gradient_LDADD = $(CUDA_PROGRAM_LIBS) -lm
 
 include contrib/bench/network/Makefile.am
+include contrib/bench/windows/Makefile.am
+include contrib/examples/windows.am
 
 bench_gpu_object = contrib/bench/gpu.$(OBJEXT)
 $(bench_gpu_object): contrib/bench/kernels.fatbin
