@@ -84,6 +84,7 @@ test_engine_suite_LDFLAGS = -no-install
 test_engine_suite_LDADD = opal/libgpucoll.la $(CUDA_PROGRAM_LIBS) -ldl
 
 include test/engine/network.am
+include test/windows/Makefile.am
 
 test_unit_schedules_SOURCES = test/unit/machine.cpp test/unit/machine.h test/unit/schedules.cpp \
     test/unit/trial.cpp test/unit/trial.h
