@@ -31,11 +31,12 @@ static bool print_rail(const cluster_t *cluster, const gpucoll_terms_t *terms, c
         }
         connections = MAX(connections, gpucoll_hierarchy_peers(&hierarchy, peers));
         if (node + 1 == cluster->nodes) {
-            printf("%-12s %-12s %-8s %8d %8u %8lu %12d %12.1f\n", label,
+            printf("%-12s %-12s %-8s %8d %8u %8lu %12d %12.1f%s\n", label,
                    gpucoll_choice_name(&hierarchy.choice),
                    gpucoll_protocol_name(hierarchy.choice.protocol), hierarchy.choice.channels,
                    hierarchy.choice.chunk_bytes, hierarchy.windows, connections,
-                   (double)hierarchy.windows * hierarchy.cost);
+                   (double)hierarchy.windows * hierarchy.cost,
+                   hierarchy.loses_to_stock ? "  but it is staged, which is faster" : "");
         }
     }
     return true;

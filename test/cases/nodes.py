@@ -135,7 +135,7 @@ def ballot():
         "all_assert_device_memory",
         "two_nodes",
         TWO_NODES,
-        shows=(row(ANY, "ll", "ucx"), "its buffers are host memory"),
+        shows=(row(ANY, "ll", "ucx"),),
         never=STAGED,
     )
     yield across(
@@ -198,6 +198,7 @@ def faults():
         settings={"algorithm": "collnet_direct"},
         needs=SIMULATOR,
     )
+    yield across("a_failure_leaves_no_stray_message", "pair", needs=SIMULATOR)
     yield across(
         "no_room_for_a_berth",
         "pair",

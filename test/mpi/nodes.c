@@ -78,36 +78,61 @@ TEST(long_blocks_between_all, WITH_GPU)
     free(expected);
 }
 
+/* Open MPI makes calls of its own on the communicator, and those are on the host. */
 TEST(all_assert_device_memory, WITH_GPU)
 {
     MPI_Comm comm = asserting_device_memory();
-    const buffer_t lie = ints_create(rank == size - 1 ? HOST : DEVICE, 3);
+    const buffer_t buffer = ints_create(DEVICE, 3);
+    MPI_Request request;
+    MPI_Comm others[3];
 
     for (int count = 1; count < 200000; count *= 9) {
         check_sum(comm, DEVICE, count);
     }
-    CHECK(sum_in_place(&lie, comm) == MPI_ERR_BUFFER);
+    ints_fill(&buffer, rank, 1);
+    MPI_Iallreduce(MPI_IN_PLACE, buffer.data, 3, MPI_INT, MPI_SUM, comm, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    ints_expect_sum(&buffer, size, 1);
+    CHECK(MPI_Comm_split(comm, rank % 2, 0, &others[0]) == MPI_SUCCESS);
+    CHECK(MPI_Comm_dup(comm, &others[1]) == MPI_SUCCESS);
+    CHECK(MPI_Comm_idup(comm, &others[2], &request) == MPI_SUCCESS);
     check_sum(comm, DEVICE, 3);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    for (int i = 0; i < COUNT(others); i++) {
+        check_sum(others[i], DEVICE, 200000);
+        MPI_Comm_free(&others[i]);
+    }
     MPI_Comm_free(&comm);
 }
 
+/* The second start finds the thread at work on the first. */
 TEST(a_start_crosses_without_mpi_calls, WITH_GPU)
 {
-    const buffer_t buffer = ints_create(DEVICE, 1);
-    MPI_Request request;
+    const buffer_t buffers[] = {ints_create(DEVICE, 1), ints_create(DEVICE, 1)};
+    MPI_Request requests[COUNT(buffers)];
 
-    PERSISTENT(Allreduce)
-    (MPI_IN_PLACE, buffer.data, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD, MPI_INFO_NULL, &request);
-    for (int start = 1; start <= 3; start++) {
-        buffer_write(&buffer, &start);
-        sleep_ms(20 * rank);
-        MPI_Start(&request);
-        for (int sum = 0; sum != start * size; sleep_ms(1)) {
-            CUDA(cuMemcpyDtoH(&sum, (CUdeviceptr)buffer.data, sizeof sum));
-        }
-        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    for (int i = 0; i < COUNT(buffers); i++) {
+        PERSISTENT(Allreduce)
+        (MPI_IN_PLACE, buffers[i].data, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD, MPI_INFO_NULL,
+         &requests[i]);
     }
-    MPI_Request_free(&request);
+    for (int start = 1; start <= 6; start++) {
+        sleep_ms(20 * rank);
+        for (int i = 0; i < COUNT(buffers); i++) {
+            buffer_write(&buffers[i], &start);
+            MPI_Start(&requests[i]);
+            sleep_ms(2);
+        }
+        for (int i = 0; i < COUNT(buffers); i++) {
+            for (int sum = 0; sum != start * size; sleep_ms(1)) {
+                CUDA(cuMemcpyDtoH(&sum, (CUdeviceptr)buffers[i].data, sizeof sum));
+            }
+        }
+        MPI_Waitall(COUNT(requests), requests, MPI_STATUSES_IGNORE);
+    }
+    for (int i = 0; i < COUNT(requests); i++) {
+        MPI_Request_free(&requests[i]);
+    }
 }
 
 /* Past the limit on berths they are staged, and still right. */
@@ -150,6 +175,29 @@ TEST(a_failed_launch_reaches_every_node, WITH_GPU)
         buffer_destroy(&buffer);
     }
     check_sum(MPI_COMM_WORLD, DEVICE, counts[0]);
+}
+
+/* The next communicator gets the failed one's id. */
+TEST(a_failure_leaves_no_stray_message, WITH_GPU)
+{
+    const buffer_t buffer = ints_create(DEVICE, 300000);
+    MPI_Comm comm;
+
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    check_sum_in(comm, &buffer, &buffer, 1);
+    make_driver_fail("cuLaunchKernel", rank == 0 ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS);
+    CHECK(sum_in_place(&buffer, comm) == MPI_ERR_OTHER);
+    make_driver_fail("cuLaunchKernel", CUDA_SUCCESS);
+    MPI_Comm_free(&comm);
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    for (int sent = 0, received; sent < 100; sent++) {
+        MPI_Sendrecv(&sent, 1, MPI_INT, (rank + 1) % size, 0, &received, 1, MPI_INT,
+                     (rank + size - 1) % size, 0, comm, MPI_STATUS_IGNORE);
+        CHECK(received == sent);
+    }
+    MPI_Comm_free(&comm);
 }
 
 static int gather_to_first(const buffer_t *buffer, int sent, int room)
@@ -213,7 +261,7 @@ enum { MOST_DESCRIPTORS = 256 };
 
 static bool is_listening(int descriptor)
 {
-    struct sockaddr_storage address;
+    struct sockaddr_storage address = {0};
     int listens = 0;
 
     return getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens,

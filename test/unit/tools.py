@@ -77,6 +77,8 @@ def cluster():
     )
     expect(plan("nvswitch", "--nodes", "16", "allgather", "1G"), r"^if forced +pat( +\S+){4} +7 ")
     expect(plan("nvswitch", "--nodes", "2", "scan", "8"), "it is staged", r"^chosen +chain")
+    expect(plan("nvswitch", "--nodes", "1000", "allgather", "2M"), r"^chosen +ring .* it is staged")
+    assert "staged" not in plan("nvswitch", "--nodes", "32", "allgather", "1G")
     held = r"A rank holds .*"
     few, many = (plan("nvswitch", "--nodes", n, "alltoall", "64G") for n in ("2", "4096"))
     assert re.search(held, few)[0] == re.search(held, many)[0]

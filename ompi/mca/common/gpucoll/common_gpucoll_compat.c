@@ -28,6 +28,12 @@ void mca_common_gpucoll_lend_type_arrays(ompi_coll_base_nbc_request_t *request,
     }
 }
 
+bool mca_common_gpucoll_is_of_world(const ompi_communicator_t *comm)
+{
+    (void)comm;
+    return true;
+}
+
 bool mca_common_gpucoll_info_value(opal_info_t *info, const char *key, char *value)
 {
     int found = 0;
@@ -52,6 +58,11 @@ void mca_common_gpucoll_lend_type_arrays(ompi_coll_base_nbc_request_t *request,
     (void)request;
     (void)sent;
     (void)received;
+}
+
+bool mca_common_gpucoll_is_of_world(const ompi_communicator_t *comm)
+{
+    return ompi_comm_instances_same(comm, MPI_COMM_WORLD);
 }
 
 bool mca_common_gpucoll_info_value(opal_info_t *info, const char *key, char *value)

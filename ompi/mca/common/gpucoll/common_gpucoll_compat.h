@@ -37,6 +37,9 @@ void mca_common_gpucoll_lend_type_arrays(ompi_coll_base_nbc_request_t *request,
                                          ompi_datatype_t *const *sent,
                                          ompi_datatype_t *const *received);
 
+/* False for one that comes from a session, where MPI_COMM_WORLD may not exist. */
+bool mca_common_gpucoll_is_of_world(const ompi_communicator_t *comm);
+
 bool mca_common_gpucoll_fault_tolerance_is_on(void);
 
 #endif

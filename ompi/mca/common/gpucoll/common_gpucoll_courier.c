@@ -15,6 +15,17 @@ static int tag_of(const messenger_t *messenger, gpucoll_mail_t mail)
     return tags[mail];
 }
 
+/*
+ * An alarm may never be taken. On a communicator that is then freed, the PML would keep it for the
+ * next one with that id, and count it among that one's messages.
+ */
+static ompi_communicator_t *carrier_of(const messenger_t *messenger, gpucoll_mail_t mail)
+{
+    return mail == GPUCOLL_MAIL_ALARM && mca_common_gpucoll_is_of_world(messenger->comm)
+               ? MPI_COMM_WORLD
+               : messenger->comm;
+}
+
 static uint64_t node_key(void *messenger, int rank)
 {
     return mca_common_gpucoll_node_key(((messenger_t *)messenger)->comm, rank);
@@ -24,9 +35,14 @@ static gpucoll_status_t send_letter(void *state, gpucoll_mail_t mail, int rank, 
                                     size_t bytes, gpucoll_letter_t *letter)
 {
     const messenger_t *messenger = state;
+    ompi_communicator_t *carrier = carrier_of(messenger, mail);
+    /* A team that spans nodes is all of one job. */
+    const int to = carrier == messenger->comm
+                       ? rank
+                       : (int)ompi_group_get_proc_name(messenger->comm->c_local_group, rank).vpid;
     ompi_request_t *request = NULL;
-    const int error = MCA_PML_CALL(isend(data, bytes, MPI_BYTE, rank, tag_of(messenger, mail),
-                                         MCA_PML_BASE_SEND_STANDARD, messenger->comm, &request));
+    const int error = MCA_PML_CALL(isend(data, bytes, MPI_BYTE, to, tag_of(messenger, mail),
+                                         MCA_PML_BASE_SEND_STANDARD, carrier, &request));
 
     *letter = (gpucoll_letter_t){.request = error == OMPI_SUCCESS ? request : NULL};
     return mca_common_gpucoll_message_status(error);
@@ -66,8 +82,9 @@ static bool take_alarm(void *state, void *data, size_t bytes)
     struct ompi_message_t *message;
     int found = 0;
 
-    MCA_PML_CALL(improbe(MPI_ANY_SOURCE, MCA_COMMON_GPUCOLL_TAG_ALARM, messenger->comm, &found,
-                         &message, MPI_STATUS_IGNORE));
+    MCA_PML_CALL(improbe(MPI_ANY_SOURCE, MCA_COMMON_GPUCOLL_TAG_ALARM,
+                         carrier_of(messenger, GPUCOLL_MAIL_ALARM), &found, &message,
+                         MPI_STATUS_IGNORE));
     return found != 0 &&
            MCA_PML_CALL(mrecv(data, bytes, MPI_BYTE, &message, MPI_STATUS_IGNORE)) == OMPI_SUCCESS;
 }

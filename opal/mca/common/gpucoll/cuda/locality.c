@@ -36,8 +36,10 @@ hwloc_topology_t gpucoll_locality_machine(void)
 {
     pthread_mutex_lock(&lock);
     machine = machine != NULL ? machine : load();
+    hwloc_topology_t loaded = machine;
+
     pthread_mutex_unlock(&lock);
-    return machine;
+    return loaded;
 }
 
 void gpucoll_locality_close(void)

@@ -57,9 +57,11 @@ void gpucoll_op_mark(gpucoll_op_t *op)
 
 static gpucoll_state_t begin(gpucoll_op_t *op)
 {
-    if (op->started && op->way != GPUCOLL_WAY_NONE) {
-        return op->way == GPUCOLL_WAY_CROSSING ? GPUCOLL_STATE_BERTHING
-                                               : gpucoll_exchange_begin(op);
+    if (op->started && op->way == GPUCOLL_WAY_EXCHANGE) {
+        return gpucoll_exchange_begin(op);
+    }
+    if (op->started && op->way == GPUCOLL_WAY_CROSSING) {
+        return op->berth != NULL ? gpucoll_crossing_begin(op) : GPUCOLL_STATE_BERTHING;
     }
     if (op->started) {
         return op->is_staged ? GPUCOLL_STATE_STAGING : gpucoll_prepare_again(op);

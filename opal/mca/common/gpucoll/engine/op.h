@@ -400,6 +400,7 @@ gpucoll_state_t gpucoll_nodes_seat(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_nodes_count_gpus(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_nodes_after_berthing(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_nodes_after_introducing(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_crossing_begin(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_crossing_advance(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_crossing_close(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_exchange_begin(gpucoll_op_t *op);

@@ -6,14 +6,22 @@
 
 enum { SLICE_ALIGNMENT = 512 };
 
+static double doublings_to(int size)
+{
+    int count = 0;
+
+    while (1 << count < size) {
+        count++;
+    }
+    return count;
+}
+
 uint64_t gpucoll_hierarchy_threshold(const gpucoll_model_t *model, int size)
 {
     const double *values = model->values;
-    double setting_out_us = values[gpucoll_crossing_us];
+    const double setting_out_us =
+        values[gpucoll_crossing_us] + doublings_to(size) * values[gpucoll_ballot_hop_us];
 
-    for (int reached = 1; reached < size; reached *= 2) {
-        setting_out_us += values[gpucoll_ballot_hop_us];
-    }
     return (uint64_t)MIN(setting_out_us * 1e3 * values[gpucoll_staged_gbps], (double)INT64_MAX);
 }
 
@@ -102,6 +110,21 @@ static void plan_rail(gpucoll_hierarchy_t *hierarchy, const gpucoll_shape_t *sha
     gpucoll_schedule_destroy(&schedule);
 }
 
+/* Past PAT's reach every window of stripes goes round all nodes, where stock takes log n steps. */
+static bool loses_to_stock(const gpucoll_hierarchy_t *hierarchy, const double *model)
+{
+    const gpucoll_terms_t *terms = &hierarchy->terms;
+    const double kilobytes = 1e-3 * (double)terms->bytes * terms->census->size;
+    const double link_gbps =
+        model[terms->link == GPUCOLL_LINK_RDMA ? gpucoll_rdma_gbps : gpucoll_socket_gbps];
+
+    return gpucoll_pattern_is_striped(terms->pattern) &&
+           terms->census->nodes > 1 << GPUCOLL_MAX_LINKS &&
+           (double)hierarchy->windows * hierarchy->cost >
+               doublings_to(terms->census->size) * model[gpucoll_ballot_hop_us] +
+                   kilobytes / model[gpucoll_staged_gbps] + kilobytes / link_gbps;
+}
+
 gpucoll_status_t gpucoll_hierarchy_plan(gpucoll_hierarchy_t *hierarchy,
                                         const gpucoll_terms_t *terms, int node,
                                         const gpucoll_model_t *model,
@@ -140,6 +163,8 @@ gpucoll_status_t gpucoll_hierarchy_plan(gpucoll_hierarchy_t *hierarchy,
                                  .preferences = &between},
               node);
     free(members);
+    hierarchy->loses_to_stock = preferences->algorithm == GPUCOLL_ALGORITHM_AUTO &&
+                                loses_to_stock(hierarchy, model->values);
     return GPUCOLL_OK;
 }
 

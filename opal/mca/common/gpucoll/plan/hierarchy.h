@@ -67,6 +67,7 @@ typedef struct gpucoll_hierarchy {
 
     gpucoll_choice_t choice;
     double cost; /* of the rail, for a window, in microseconds */
+    bool loses_to_stock;
     /* This node's, with nodes for ranks. */
     gpucoll_program_t programs[GPUCOLL_RAIL_PASSES];
     gpucoll_space_t program_inputs[GPUCOLL_RAIL_PASSES];

@@ -10,7 +10,7 @@
 typedef enum gpucoll_mail {
     GPUCOLL_MAIL_FORWARD, /* the team's agreements are of this kind too */
     GPUCOLL_MAIL_BACKWARD,
-    GPUCOLL_MAIL_ALARM, /* any of the communicator's teams may get it */
+    GPUCOLL_MAIL_ALARM, /* any team of that rank may get it, or none */
 } gpucoll_mail_t;
 
 typedef struct gpucoll_letter {

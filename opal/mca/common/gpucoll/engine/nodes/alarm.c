@@ -29,12 +29,12 @@ gpucoll_status_t gpucoll_alarm_read(const gpucoll_alarm_t *alarm)
                         GPUCOLL_MESSAGE_BYTES - 1, alarm->explanation);
 }
 
-gpucoll_status_t gpucoll_alarm_check(const gpucoll_op_t *op, uint64_t name, unsigned *polls)
+static gpucoll_status_t look(const gpucoll_op_t *op, uint64_t name)
 {
     gpucoll_status_t status = GPUCOLL_OK;
     gpucoll_alarm_t alarm;
 
-    if (!op->inside_mpi || ++*polls % POLLS_BETWEEN_LOOKS != 0) {
+    if (!op->inside_mpi) {
         return GPUCOLL_OK;
     }
     while (gpucoll_courier_of(op)->take_alarm(gpucoll_messenger_of(op), &alarm, sizeof alarm)) {
@@ -48,4 +48,19 @@ gpucoll_status_t gpucoll_alarm_check(const gpucoll_op_t *op, uint64_t name, unsi
     }
     pthread_mutex_unlock(&lock);
     return status;
+}
+
+gpucoll_status_t gpucoll_alarm_check(const gpucoll_op_t *op, uint64_t name, unsigned *polls)
+{
+    return ++*polls % POLLS_BETWEEN_LOOKS == 0 ? look(op, name) : GPUCOLL_OK;
+}
+
+/* A peer that has failed takes its memory away, which then fails our flow. */
+void gpucoll_record_failed_flow(gpucoll_op_t *op, uint64_t name, const gpuproxy_flow_t *flow)
+{
+    if (!gpucoll_op_is_failing(op)) {
+        gpucoll_op_record(op, look(op, name));
+        gpucoll_op_record(op, gpuproxy_flow_status(flow));
+    }
+    op->berth->exposed |= gpuproxy_flow_left_credit(flow);
 }

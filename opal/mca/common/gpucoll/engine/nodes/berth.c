@@ -185,11 +185,26 @@ gpucoll_berth_t *gpucoll_berth_find(gpucoll_berth_wish_t wish)
     return berth;
 }
 
+/* Needs the lock. A context that was reset took only their GPU memory with it. */
+static void destroy_orphans(void)
+{
+    for (gpucoll_berth_t **link = &berths, *berth; (berth = *link) != NULL;) {
+        if (berth->leased || berth->wish.context == NULL ||
+            gpucoll_context_lives(berth->wish.context)) {
+            link = &berth->next;
+        } else {
+            *link = berth->next;
+            destroy(berth);
+        }
+    }
+}
+
 gpucoll_status_t gpucoll_berth_lease(gpucoll_berth_wish_t wish, gpucoll_berth_t **leased)
 {
     gpucoll_berth_t *berth = NULL;
 
     pthread_mutex_lock(&lock);
+    destroy_orphans();
     const bool granted = take_idle(&wish, &berth);
     const bool is_new = granted && berth == NULL && (berth = malloc(sizeof *berth)) != NULL;
 

@@ -137,7 +137,6 @@ int gpucoll_rail_neighbors(const gpucoll_op_t *op, int ranks[GPUCOLL_MAX_RAIL_PE
  */
 
 gpucoll_state_t gpucoll_crossing_prepare(gpucoll_op_t *op);
-gpucoll_state_t gpucoll_crossing_begin(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_exchange_prepare(gpucoll_op_t *op);
 
 /* window.c */
@@ -186,6 +185,8 @@ void gpucoll_collnet_reduce(gpucoll_op_t *op, uint64_t window);
 void gpucoll_alarm_write(const gpucoll_op_t *op, uint64_t name, gpucoll_alarm_t *alarm);
 /* The failure that a peer has announced under that name. It looks only now and then. */
 gpucoll_status_t gpucoll_alarm_check(const gpucoll_op_t *op, uint64_t name, unsigned *polls);
+/* As the peer explains it, if it has. */
+void gpucoll_record_failed_flow(gpucoll_op_t *op, uint64_t name, const gpuproxy_flow_t *flow);
 /* Of what a peer sent: a status that is a failure, with its text as the explanation. */
 gpucoll_status_t gpucoll_alarm_read(const gpucoll_alarm_t *alarm);
 

@@ -36,7 +36,7 @@ static gpucoll_status_t start_waiting_moves(gpucoll_packer_t *packer)
     if (rows.rows > 0) {
         GPUCOLL_TRY(gpucoll_copy_rows(packer->queue, packer->to, packer->from, &rows));
     }
-    if (packer->repacks != NULL && packer->repacks->count > 0) {
+    if (packer->queue != NULL && packer->repacks != NULL && packer->repacks->count > 0) {
         return gpucoll_repacks_launch(packer->repacks, packer->op, packer->queue->stream,
                                       (gpucoll_frame_t){0});
     }

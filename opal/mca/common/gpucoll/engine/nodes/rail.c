@@ -170,11 +170,10 @@ static gpucoll_status_t launch(gpucoll_op_t *op, gpucoll_start_t start)
 }
 
 /* The proxy wipes the slots that it can reach. */
-static gpucoll_status_t ready_gpu(gpucoll_op_t *op)
+static gpucoll_status_t wipe_gpu_slots(gpucoll_op_t *op)
 {
     const gpucoll_program_t *program = &op->track->nodes->crossing.rail.steps.program;
 
-    GPUCOLL_TRY(gpucoll_op_equip_queue(op));
     if (!gpucoll_rail_has_gpu_fifos(op) || !gpucoll_rail_completes_early(op)) {
         return GPUCOLL_OK;
     }
@@ -193,7 +192,7 @@ static gpucoll_status_t start_pass(gpucoll_op_t *op, gpucoll_window_t window, ui
 
     *rail = (gpucoll_rail_t){.window = window, .pass = pass};
     bind_program(op, rail);
-    GPUCOLL_TRY(op->context != NULL ? ready_gpu(op) : GPUCOLL_OK);
+    GPUCOLL_TRY(op->context != NULL ? wipe_gpu_slots(op) : GPUCOLL_OK);
     GPUCOLL_TRY(open_flows(op));
     GPUCOLL_TRY(op->context != NULL ? launch(op, GPUCOLL_START_FRESH) : GPUCOLL_OK);
     rail->running = true;
@@ -229,8 +228,7 @@ static bool flows_go_on(gpucoll_op_t *op, int count)
 
         any |= status == GPUCOLL_BUSY;
         if (status > GPUCOLL_BUSY) {
-            gpucoll_op_record(op, status);
-            op->berth->exposed |= gpuproxy_flow_left_credit(flow);
+            gpucoll_record_failed_flow(op, op->track->nodes->crossing.name, flow);
         }
     }
     return any;

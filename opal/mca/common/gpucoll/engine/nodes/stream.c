@@ -79,10 +79,12 @@ bool gpucoll_stream_pump(gpucoll_op_t *op, gpucoll_transfer_t *transfer)
     if (status == GPUCOLL_BUSY) {
         return false;
     }
-    gpucoll_op_record(op, status);
-    op->berth->exposed |= gpuproxy_flow_left_credit(transfer->flow);
-    transfer->ticket = gpucoll_packer_of(op, transfer)->issued * (status != GPUCOLL_OK);
-    transfer->step = status == GPUCOLL_OK ? NULL : raise_alarm;
+    transfer->step = NULL;
+    if (status != GPUCOLL_OK) {
+        gpucoll_record_failed_flow(op, transfer->agreed.name, transfer->flow);
+        transfer->ticket = gpucoll_packer_of(op, transfer)->issued;
+        transfer->step = raise_alarm;
+    }
     return true;
 }
 

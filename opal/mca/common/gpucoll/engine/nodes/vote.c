@@ -180,12 +180,16 @@ gpucoll_state_t gpucoll_nodes_cast(gpucoll_op_t *op)
     op->way = GPUCOLL_WAY_CROSSING;
     op->track->nodes->hindrance = GPUCOLL_OK;
     op->skips_ballot = needs_no_ballot(op);
-    if (op->skips_ballot && op->context == NULL) {
-        gpucoll_op_record(op, gpucoll_fail(GPUCOLL_ERR_BUFFER,
-                                           "its buffers are host memory, but the communicator "
-                                           "asserts device memory"));
+    /* Open MPI's own calls on the communicator use host memory, and on every rank. */
+    if (op->skips_ballot && op->context == NULL && !gpucoll_op_is_failing(op)) {
+        return gpucoll_staging_leave_to_stock(op);
     }
     return op->skips_ballot ? GPUCOLL_STATE_BERTHING : gpucoll_polling_begin(op);
+}
+
+static gpucoll_status_t equip(gpucoll_op_t *op)
+{
+    return op->context != NULL ? gpucoll_op_equip_queue(op) : GPUCOLL_OK;
 }
 
 static void vote_on_network(const gpucoll_op_t *op, uint64_t *values)
@@ -222,7 +226,8 @@ void gpucoll_nodes_vote(gpucoll_op_t *op, uint64_t *values)
         return;
     }
     op->berth = op->berth != NULL ? op->berth : gpucoll_berth_find(gpucoll_berth_wish_of(op));
-    values[UNREADY] = op->berth == NULL || nodes->gpus == 0 || nodes->counted_gpu != op->vote.gpu;
+    values[UNREADY] = op->berth == NULL || nodes->gpus == 0 || nodes->counted_gpu != op->vote.gpu ||
+                      equip(op) != GPUCOLL_OK;
     if (values[UNREADY]) {
         return;
     }
@@ -272,6 +277,9 @@ static gpucoll_state_t plan(gpucoll_op_t *op, gpucoll_terms_t terms, uint64_t lo
                                &settings->model, &settings->preferences) != GPUCOLL_OK) {
         return stage(op, "too many ranks for one window");
     }
+    if (nodes->hierarchy.loses_to_stock && !settings->strict) {
+        return stage(op, "a ring of so many nodes is slower");
+    }
     op->unmet = why_unmet(op);
     if (op->unmet != NULL && settings->strict) {
         return gpucoll_op_end(op, gpucoll_fail_unmet(&settings->preferences, op->unmet));
@@ -320,8 +328,9 @@ gpucoll_state_t gpucoll_nodes_count(gpucoll_op_t *op, const uint64_t *values)
 gpucoll_state_t gpucoll_nodes_after_berthing(gpucoll_op_t *op)
 {
     gpucoll_nodes_t *nodes = op->track->nodes;
-    const gpucoll_status_t status = gpucoll_op_take_berth(op, gpucoll_berth_wish_of(op));
+    gpucoll_status_t status = gpucoll_op_take_berth(op, gpucoll_berth_wish_of(op));
 
+    status = status == GPUCOLL_OK ? equip(op) : status;
     if (status == GPUCOLL_BUSY) {
         return GPUCOLL_STATE_BERTHING;
     }
