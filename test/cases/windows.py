@@ -66,7 +66,7 @@ def on_a_node():
     yield here(
         "window_epochs",
         "_with_no_flag",
-        {**OWN_GPUS, **seed(2)},
+        {**OWN_GPUS, "TEST_SEED": 2},
         flags="",
         ranks=4,
         shows=MAPPED,
