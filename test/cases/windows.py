@@ -61,6 +61,8 @@ CAUSES = (
 )
 
 
+# ThreadSanitizer cannot see an order that runs through another process. So the epochs, in which
+# the program reads host memory that the proxy wrote, do not run under it.
 def on_a_node():
     yield here("window_epochs", shows=MAPPED, never=NO_PROXY)
     yield here(
@@ -88,7 +90,6 @@ def on_a_node():
         environment=seed(4),
         ranks=4,
         shows=(took("Put", "proxy", "ipc", UNMAPPED), took(ANY, "host", "self", "the target is")),
-        threads=True,
     )
     yield here("window_epochs_beside_a_rank_without_cuda", environment=seed(5))
     yield here("stock_window_takes_gpu_buffers", shows=(took("Get", "host", "stock"),))
@@ -102,6 +103,7 @@ def on_a_node():
     )
     yield here(LOCKS, threads=True)
     yield here("threads_share_a_window", threads=True)
+    yield here("threads_wait_for_requests")
     yield here(SIGNALS, environment=seed(7), shows=(row("copy", "signal", operation=ANY),))
     yield here(f"{PARTS} shared_windows_are_mapped_by_all", environment=OWN_GPUS)
     yield here("windows_give_their_memory_back", needs=("alone",))
@@ -157,9 +159,7 @@ def on_a_node():
 def between_nodes():
     by_proxy = (took("Put", "proxy", "ucx"), took("Accumulate", "proxy", "ucx"))
     yield across("window_epochs", seed(8), shows=(*MAPPED, *by_proxy))
-    yield across(
-        "window_epochs_on_mixed_memory window_epochs_without_sms", {"TEST_SEED": 9}, threads=True
-    )
+    yield across("window_epochs_on_mixed_memory window_epochs_without_sms", {"TEST_SEED": 9})
     yield across(
         "window_epochs_on_host_memory",
         {"OMPI_MCA_gpuproxy_ucx_always_rma": 1},
@@ -168,6 +168,7 @@ def between_nodes():
     yield across(ATOMICS)
     yield across(LOCKS, threads=True)
     yield across("threads_share_a_window", threads=True)
+    yield across("threads_wait_for_requests")
     yield across(
         SIGNALS,
         seed(10),

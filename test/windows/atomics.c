@@ -337,6 +337,8 @@ TEST(a_passive_target_makes_no_call, WITH_GPU)
 
 enum { THREADS = 3 };
 
+static bool by_requests;
+
 static void *add_from_a_thread(void *window)
 {
     MPI_Win win = ((const window_t *)window)->handle;
@@ -345,18 +347,20 @@ static void *add_from_a_thread(void *window)
         MPI_Request request;
         int before;
 
-        MPI_Rget_accumulate(&(int){1}, 1, MPI_INT, &before, 1, MPI_INT, round % size, 0, 1, MPI_INT,
-                            MPI_SUM, win, &request);
-        if (round % 2 == 0) {
+        if (by_requests) {
+            MPI_Rget_accumulate(&(int){1}, 1, MPI_INT, &before, 1, MPI_INT, round % size, 0, 1,
+                                MPI_INT, MPI_SUM, win, &request);
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+        } else {
+            MPI_Fetch_and_op(&(int){1}, &before, MPI_INT, round % size, 0, MPI_SUM, win);
             MPI_Win_flush(round % size, win);
         }
-        MPI_Wait(&request, MPI_STATUS_IGNORE);
         CHECK(before >= round / size && before < THREADS * ROUNDS);
     }
     return NULL;
 }
 
-TEST(threads_share_a_window, WITH_THREADS)
+static void add_from_threads(void)
 {
     window_t window = window_create(CREATED, rank % 2 ? POOL : DEVICE, sizeof(int), NULL);
     pthread_t threads[THREADS];
@@ -374,4 +378,16 @@ TEST(threads_share_a_window, WITH_THREADS)
     MPI_Barrier(MPI_COMM_WORLD);
     window_expect(&window, &(int){THREADS * ROUNDS});
     window_destroy(&window);
+}
+
+TEST(threads_share_a_window, WITH_THREADS)
+{
+    by_requests = false;
+    add_from_threads();
+}
+
+TEST(threads_wait_for_requests, WITH_THREADS)
+{
+    by_requests = true;
+    add_from_threads();
 }
