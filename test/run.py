@@ -24,8 +24,9 @@ LOST_MESSAGE = r"ORTE_ERROR_LOG.*show_help"
 RETRIES = 3
 # A machine without ssh may default to another launcher.
 AGENT_OF_4 = "--mca plm rsh --mca plm_rsh_agent"
+AGENT_OF_5 = "--prtemca plm_ssh_agent"
 # Left to itself, 5.0 fills the first node's cores when it may oversubscribe.
-AGENT_OF_5 = "--map-by slot:oversubscribe --prtemca plm_ssh_agent"
+MAPPING_OF_5 = "--map-by slot:oversubscribe"
 RACE = "ThreadSanitizer"
 SHOWN = 2500  # characters from each end of a failed case's output
 
@@ -161,13 +162,22 @@ class Runner:
         if case.ranks == 0:
             return words
         command = ["mpirun", "--bind-to", "none", *case.flags.split()]
+        parts = words.count(":") + 1
+        # Each part of a job of several gets a node of its own.
+        hosts = iter(case.nodes.split(",") if parts > 1 else [case.nodes])
+
+        def start():
+            placement = ["--host", next(hosts)] if case.nodes else []
+            return [*placement, "-n", str(case.ranks), *shlex.split(self.arguments.wrap)]
+
         if case.nodes:
             agent = (AGENT_OF_5 if self.major >= 5 else AGENT_OF_4).split()
-            command += [*agent, str(SOURCE / "test/fake-node"), "--host", case.nodes]
-        start = ["-n", str(case.ranks), *shlex.split(self.arguments.wrap)]
-        command += start
+            command += [*agent, str(SOURCE / "test/fake-node")]
+            if self.major >= 5 and "--map-by" not in command:
+                command += MAPPING_OF_5.split()
+        command += start()
         for word in words:
-            command += [":", *start] if word == ":" else [word]
+            command += [":", *start()] if word == ":" else [word]
         return command
 
     def environment_for(self, case):
