@@ -158,6 +158,10 @@ static uint64_t word_at(const area_t *area, size_t offset)
 {
     uint64_t word;
 
+    if (area->buffer.kind >= PINNED) {
+        /* A transport's own thread may be storing it. */
+        return atomic_load((_Atomic(uint64_t) *)(area->buffer.data + offset));
+    }
     area_read(area, offset, &word, sizeof word);
     return word;
 }
