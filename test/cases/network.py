@@ -21,11 +21,13 @@ def alone(names, suffix="", **options):
 TRAFFIC = (
     "network_moves_data network_is_shared_by_threads network_answers_while_the_program_computes"
 )
+TWO_PORTS = {"OMPI_MCA_gpuproxy_ucx_threads": 4}
 LOST = "the connection to rank 1 on node node-b, through ucx device tcp, failed: UCX could not "
 
 CASES = [
     network(TRAFFIC),
     network(TRAFFIC, "_by_ucx_rma", {"OMPI_MCA_gpuproxy_ucx_always_rma": 1}),
+    network(f"{TRAFFIC} network_checks_cards", "_on_two_ports", TWO_PORTS),
     network("network_is_polled_only_while_busy network_revokes_memory"),
     network("network_names_a_lost_peer", shows=(LOST + "reach", LOST + "connect"), never=()),
     network(
@@ -33,6 +35,15 @@ CASES = [
         shows=("node node-b uses the gpuproxy component Xcx, and this node ucx",),
     ),
     alone("network_tries_its_nics", "_nearest", shows=("started on tcp",)),
+    *(
+        alone(
+            "network_tries_its_nics",
+            f"_with_{threads}_threads",
+            environment={"OMPI_MCA_gpuproxy_ucx_threads": threads},
+            shows=(f"started on tcp with {ports} ports",),
+        )
+        for threads, ports in ((3, 1), (4, 2), (100, 4))
+    ),
     alone(
         "network_tries_its_nics",
         "_stated",

@@ -59,6 +59,13 @@ def random_calls():
         if name in ("three_nodes", "two_rails"):
             yield across("collectives_in_short_windows", name, settings=PLAIN_STOCK, **layout)
     yield across("collectives_long", "pair", settings=PLAIN_STOCK)
+    yield across(
+        "sums_of_many_lengths",
+        "two_ports",
+        environment={"OMPI_MCA_gpuproxy_ucx_threads": 4},
+        settings=NO_THRESHOLD,
+        threads=True,
+    )
     yield across("collectives_mixed", "pair", settings=NO_THRESHOLD, threads=True)
     yield across("collectives_between_groups", "two_nodes", TWO_NODES, settings=NO_THRESHOLD)
 

@@ -30,7 +30,12 @@ UCX_ON_ROCE = (
     "puts_and_gets notices_follow_their_bytes signals_follow_puts flush_waits_for_landing "
     "whole_words_land_as_promised connecting_is_one_sided descriptor_wakes_a_sleeper"
 )
-ONE_THREAD = {"OMPI_MCA_gpuproxy_ucx_receive_thread": 0}
+SENDER = (
+    "ucx_sender_wakes_only_for_long_pieces ucx_sender_keeps_the_order "
+    "ucx_sender_lets_go_at_a_disconnect ucx_sender_reports_a_lost_peer"
+)
+ONE_THREAD = {"OMPI_MCA_gpuproxy_ucx_threads": 0}
+WITH_SENDER = {"OMPI_MCA_gpuproxy_ucx_threads": 2}
 IMPATIENT = {
     "OMPI_MCA_gpuproxy_verbs_connect_timeout": 3,
     "OMPI_MCA_gpuproxy_verbs_ack_timeout": 16,
@@ -63,7 +68,10 @@ def ucx():
     yield case("transfers", TRANSFERS, never=quiet)
     yield case("transfers_by_rma", TRANSFERS, {"OMPI_MCA_gpuproxy_ucx_always_rma": 1}, never=quiet)
     yield case("transfers_on_one_thread", TRANSFERS, ONE_THREAD, never=quiet)
+    yield case("transfers_with_sender", TRANSFERS, WITH_SENDER, never=quiet)
     yield case("receiver", "ucx_receives_on_a_second_thread", shows=("filled its queue [1-9]",))
+    yield case("sender", SENDER, WITH_SENDER)
+    yield case("faults_with_sender", NETWORK_FAULTS, WITH_SENDER)
     # UCX logs these two, and carries on: it polled a socket that it had just handed on, or could
     # not tell a closed port that an abandoned connection is gone.
     harmless = r"recv\(-1\) failed|connection establishment .* was unsuccessful"

@@ -348,9 +348,11 @@ TEST(network_checks_cards, WITHOUT_CUDA)
         CHECK(gpuproxy_peer_find(way.card, way.card_bytes, &peer) == GPUCOLL_ERR_NETWORK);
         *damaged ^= 0x10;
     }
-    way.card[way.card_bytes - way.endpoint->port->address_bytes] ^= 1;
+    const unsigned last = (unsigned)gpuproxy_network_port_count() - 1;
+
+    way.card[way.card_bytes - gpuproxy_network_port(last)->address_bytes] ^= 1;
     CHECK(gpuproxy_peer_find(way.card, way.card_bytes, &peer) == GPUCOLL_OK && peer != way.peer);
-    CHECK(gpuproxy_peer_endpoint(peer, 0, &endpoint) > GPUCOLL_BUSY);
+    CHECK(gpuproxy_peer_endpoint(peer, last, &endpoint) > GPUCOLL_BUSY);
     gpuproxy_network_unlock();
     CHECK(flush() == GPUCOLL_OK);
     MPI_Barrier(MPI_COMM_WORLD);
@@ -362,7 +364,8 @@ TEST(network_tries_its_nics, WITHOUT_CUDA)
 {
     open_engine();
     if (gpuproxy_network_start("absent0,absent1") == GPUCOLL_OK) {
-        printf("started on %s\n", gpuproxy_network_port(0)->device);
+        printf("started on %s with %d ports\n", gpuproxy_network_port(0)->device,
+               gpuproxy_network_port_count());
     } else {
         gpucoll_explain("something else");
         CHECK(gpuproxy_network_start("") == GPUCOLL_ERR_NETWORK);

@@ -54,7 +54,7 @@ class Sweep:
 
 SWEEPS = [
     Sweep("gpucoll", {"gpucoll": "gpucoll", "staged": "staged", "nccl": "NCCL"}),
-    Sweep("one-thread", {"gpucoll": "one thread"}, {"OMPI_MCA_gpuproxy_ucx_receive_thread": "0"}),
+    Sweep("one-thread", {"gpucoll": "one thread"}, {"OMPI_MCA_gpuproxy_ucx_threads": "0"}),
     Sweep(
         "nccl-threads",
         {"nccl": "NCCL,threads"},

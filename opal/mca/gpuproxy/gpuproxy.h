@@ -45,6 +45,7 @@ typedef struct gpuproxy_port {
     bool takes_gpu_memory; /* it may; registering and a test will tell */
     /* A plain put lands while the target makes no call, and tears no aligned 8 bytes. */
     bool lands_whole_words;
+    int siblings; /* further ports on its device that would add to its rate */
 
     uint64_t completions; /* that it has polled, of any kind */
 } gpuproxy_port_t;

@@ -51,6 +51,17 @@ static void open_listed(const gpuproxy_module_t *module, const char *nics, bool 
     }
 }
 
+/* Half of the card is ample for its heading, and for addresses that differ a little in length. */
+static void open_with_siblings(const gpuproxy_module_t *module)
+{
+    bool opened = open_port(module, NULL) == GPUCOLL_OK;
+
+    while (opened && port_count <= ports[0]->siblings && port_count < GPUPROXY_MOST_PORTS &&
+           (port_count + 1) * ports[0]->address_bytes <= GPUPROXY_CARD_BYTES / 2) {
+        opened = open_port(module, NULL) == GPUCOLL_OK;
+    }
+}
+
 /* With no list, a component chooses for itself. */
 static bool open_best(const char *nics, bool needs_all)
 {
@@ -61,7 +72,7 @@ static bool open_best(const char *nics, bool needs_all)
         if (module->crosses_nodes && nics != NULL) {
             open_listed(module, nics, needs_all);
         } else if (module->crosses_nodes) {
-            open_port(module, NULL);
+            open_with_siblings(module);
         }
     }
     return port_count > 0;

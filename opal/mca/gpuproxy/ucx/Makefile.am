@@ -6,11 +6,13 @@ components_mca_gpuproxy_ucx_la_SOURCES = \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_component.c \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_context.c \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_endpoint.c \
+    opal/mca/gpuproxy/ucx/gpuproxy_ucx_helper.c \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_memory.c \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_pieces.c \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_port.c \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_receiver.c \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_seal.c \
+    opal/mca/gpuproxy/ucx/gpuproxy_ucx_sender.c \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_table.c \
     opal/mca/gpuproxy/ucx/gpuproxy_ucx_target.c
 components_mca_gpuproxy_ucx_la_CPPFLAGS = $(AM_CPPFLAGS) $(UCX_CPPFLAGS)

@@ -14,12 +14,15 @@
 #include "opal/mca/gpuproxy/base/base.h"
 
 #include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
 #include <sys/queue.h>
 #include <ucp/api/ucp.h>
 
 enum {
-    UCX_PIECE_BYTES = 256 << 10, /* of data in one message */
-    UCX_PIECES = 64,             /* in flight on an endpoint */
+    UCX_PIECE_BYTES = 256 << 10,     /* of data in one message */
+    UCX_PIECES = 64,                 /* in flight on an endpoint */
+    UCX_LONG_PIECE_BYTES = 16 << 10, /* worth waking a thread for */
     UCX_REFUSALS_KEPT = 16,
     UCX_MESSAGE_ID = 0,
 };
@@ -74,6 +77,7 @@ typedef struct ucx_port {
     ucp_worker_h outbound;
     ucp_worker_h inbound;
     struct ucx_receiver *receiver; /* NULL if only the port's progress polls `inbound` */
+    struct ucx_sender *sender;     /* NULL if `outbound` is never lent */
     bool uses_rma;                 /* UCX's own puts and gets */
     bool closing;                  /* requests are heard no more */
     bool left_a_handshake;         /* an endpoint was closed before it had connected */
@@ -99,10 +103,10 @@ typedef struct ucx_piece {
     uint64_t local;
     uint64_t bytes;
     bool by_rma;
-    bool held;          /* until all pieces before it are done */
-    bool last;          /* of its operation */
-    bool awaits_answer; /* from the target */
-    bool in_ucx;
+    bool held;                 /* until all pieces before it are done */
+    bool last;                 /* of its operation */
+    atomic_bool awaits_answer; /* from the target */
+    atomic_bool leaving;       /* with the sender, or in UCX */
 } ucx_piece_t;
 
 /* Operations are cut into pieces in order, and finish in order. */
@@ -113,6 +117,9 @@ typedef struct ucx_endpoint {
     ucp_ep_h handle; /* NULL once closed */
     uint64_t id;
     LIST_HEAD(, ucx_remote) remotes;
+    atomic_bool greeted;
+    atomic_bool broken; /* its status may not show that yet */
+    SLIST_ENTRY(ucx_endpoint) next_broken;
 
     gpuproxy_operation_t *first;
     gpuproxy_operation_t *uncut;
@@ -150,7 +157,8 @@ static inline gpucoll_status_t ucx_check(ucs_status_t status, const char *what)
 /* component.c */
 extern const gpuproxy_module_t ucx_module;
 extern bool ucx_always_uses_rma;
-extern bool ucx_wants_receiver;
+/* Beside the one that drives the ports. */
+int ucx_thread_count(void);
 
 /* context.c: sets the port's context, device and flags. */
 gpucoll_status_t ucx_context_open(ucx_port_t *port, const char *device);
@@ -180,6 +188,8 @@ void ucx_post(gpuproxy_endpoint_t *super, gpuproxy_operation_t *batch);
 bool ucx_endpoint_advance(ucx_endpoint_t *endpoint);
 /* With the latest explanation. Its operations fail when it next advances. */
 void ucx_endpoint_fail(ucx_endpoint_t *endpoint);
+/* The part of that which the sender leaves to the port's own calls. */
+void ucx_endpoint_show_failure(ucx_endpoint_t *endpoint);
 
 /* pieces.c */
 void ucx_pieces_greet(ucx_endpoint_t *endpoint);
@@ -189,7 +199,44 @@ void ucx_pieces_cut(ucx_endpoint_t *endpoint);
 const ucx_piece_t *ucx_pieces_retire(ucx_endpoint_t *endpoint);
 void ucx_pieces_hear(ucx_port_t *port, const ucx_header_t *header, const void *data, size_t bytes);
 
-/* receiver.c: a second thread for the inbound worker, where that helps. */
+/* For whoever has the outbound worker. */
+void ucx_piece_send(ucx_piece_t *piece);
+
+/* helper.c */
+
+typedef struct ucx_helper {
+    pthread_t thread;
+    bool (*poll)(ucx_port_t *port); /* returns whether anything happened */
+    ucx_port_t *port;
+    sem_t wake;
+    atomic_bool awake;
+    atomic_bool needed;    /* it stays awake a while longer */
+    atomic_bool dismissed; /* it sleeps at once */
+    atomic_bool stop;
+} ucx_helper_t;
+
+/* The helper starts out zeroed, and asleep. */
+gpucoll_status_t ucx_helper_start(ucx_helper_t *helper, bool (*poll)(ucx_port_t *port),
+                                  ucx_port_t *port, const char *name);
+void ucx_helper_stop(ucx_helper_t *helper);
+void ucx_helper_wake(ucx_helper_t *helper);
+
+/* sender.c: a thread that borrows the outbound worker. */
+gpucoll_status_t ucx_sender_start(ucx_port_t *port);
+/* After the port's endpoints have gone. */
+void ucx_sender_stop(ucx_port_t *port);
+/* Whether it will send the piece, with `bytes` of data. If not, the caller has the worker. */
+bool ucx_sender_takes(ucx_port_t *port, ucx_piece_t *piece, size_t bytes);
+/* Takes the worker back if the thread has fallen asleep. */
+bool ucx_sender_has_worker(ucx_port_t *port);
+/* Takes it back now, which waits for one call into UCX. */
+void ucx_sender_recall(ucx_port_t *port);
+/* These two are for whoever has the worker. */
+void ucx_sender_note_departure(ucx_port_t *port, size_t bytes);
+/* If so, the failure is shown when the worker comes back. */
+bool ucx_sender_keeps_failure(ucx_port_t *port, ucx_endpoint_t *endpoint);
+
+/* receiver.c: a thread for the inbound worker. */
 gpucoll_status_t ucx_receiver_start(ucx_port_t *port);
 void ucx_receiver_stop(ucx_port_t *port);
 /* The port's own poll of that worker. Returns whether anything happened. */

@@ -1,12 +1,17 @@
 #include "opal/mca/gpuproxy/ucx/gpuproxy_ucx.h"
 
+#include <sched.h>
+#include <sys/param.h>
+
 #include "opal/constants.h"
 #include "opal/mca/base/mca_base_var.h"
 
 GPUCOLL_EXPORT extern gpuproxy_component_t mca_gpuproxy_ucx_component;
 
+enum { MOST_THREADS_UNASKED = 4 };
+
 bool ucx_always_uses_rma;
-bool ucx_wants_receiver;
+static int stated_threads;
 
 const gpuproxy_module_t ucx_module = {
     .name = "ucx",
@@ -24,6 +29,18 @@ const gpuproxy_module_t ucx_module = {
     .post = ucx_post,
 };
 
+int ucx_thread_count(void)
+{
+    cpu_set_t cpus;
+
+    if (stated_threads >= 0) {
+        return stated_threads;
+    }
+    return sched_getaffinity(0, sizeof cpus, &cpus) == 0
+               ? MIN(CPU_COUNT(&cpus) - 1, MOST_THREADS_UNASKED)
+               : 0;
+}
+
 static int register_parameters(void)
 {
     ucx_always_uses_rma = false;
@@ -32,12 +49,13 @@ static int register_parameters(void)
         "Use UCX's own put and get even where it emulates them, which checks no address",
         MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_9, MCA_BASE_VAR_SCOPE_READONLY,
         &ucx_always_uses_rma);
-    ucx_wants_receiver = true;
+    stated_threads = -1;
     mca_base_component_var_register(
-        &mca_gpuproxy_ucx_component.version, "receive_thread",
-        "Without RDMA, receive long transfers on a second thread if the rank has a second CPU",
-        MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_5, MCA_BASE_VAR_SCOPE_READONLY,
-        &ucx_wants_receiver);
+        &mca_gpuproxy_ucx_component.version, "threads",
+        "Threads that move long transfers without RDMA: 1 receives, 2 also send, and each further "
+        "pair serves another TCP port; -1 takes as many as the rank has spare CPUs for",
+        MCA_BASE_VAR_TYPE_INT, NULL, 0, 0, OPAL_INFO_LVL_5, MCA_BASE_VAR_SCOPE_READONLY,
+        &stated_threads);
     return OPAL_SUCCESS;
 }
 

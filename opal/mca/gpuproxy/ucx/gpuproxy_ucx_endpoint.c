@@ -1,6 +1,7 @@
 /* An endpoint's life, and its queue of operations. */
 #include "opal/mca/gpuproxy/ucx/gpuproxy_ucx.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 static ucx_port_t *port_of(const ucx_endpoint_t *endpoint)
@@ -18,10 +19,23 @@ static void set_busy(ucx_endpoint_t *endpoint, bool busy)
     endpoint->busy = busy;
 }
 
+void ucx_endpoint_show_failure(ucx_endpoint_t *endpoint)
+{
+    endpoint->super.status = GPUCOLL_ERR_NETWORK;
+    set_busy(endpoint, true);
+}
+
 void ucx_endpoint_fail(ucx_endpoint_t *endpoint)
 {
-    gpuproxy_base_fail(&endpoint->super, GPUCOLL_ERR_NETWORK);
-    set_busy(endpoint, true);
+    if (endpoint->broken) {
+        return;
+    }
+    snprintf(endpoint->super.explanation, sizeof endpoint->super.explanation, "%s",
+             gpucoll_explanation());
+    endpoint->broken = true;
+    if (!ucx_sender_keeps_failure(port_of(endpoint), endpoint)) {
+        ucx_endpoint_show_failure(endpoint);
+    }
 }
 
 static void on_error(void *failed, ucp_ep_h handle, ucs_status_t status)
@@ -29,7 +43,7 @@ static void on_error(void *failed, ucp_ep_h handle, ucs_status_t status)
     ucx_endpoint_t *endpoint = failed;
 
     (void)handle;
-    ucx_check(status, endpoint->super.status == GPUCOLL_BUSY ? "connect" : "reach the peer");
+    ucx_check(status, endpoint->greeted ? "reach the peer" : "connect");
     ucx_endpoint_fail(endpoint);
 }
 
@@ -43,6 +57,7 @@ gpucoll_status_t ucx_connect(gpuproxy_port_t *super, const void *address, size_t
     }
     ucx_endpoint_t *endpoint = calloc(1, sizeof *endpoint);
 
+    ucx_sender_recall(port);
     if (endpoint == NULL ||
         ucx_table_add(&port->endpoints, endpoint, &endpoint->id) != GPUCOLL_OK) {
         free(endpoint);
@@ -99,6 +114,7 @@ static void close_handle(ucx_endpoint_t *endpoint)
 static void fail_operations(ucx_endpoint_t *endpoint)
 {
     if (endpoint->handle != NULL) {
+        ucx_sender_recall(port_of(endpoint));
         close_handle(endpoint);
     }
     while (endpoint->first != NULL) {
@@ -113,8 +129,10 @@ static bool retire(ucx_endpoint_t *endpoint)
     bool any = false;
 
     for (const ucx_piece_t *piece; (piece = ucx_pieces_retire(endpoint)) != NULL; any = true) {
-        endpoint->super.status = GPUCOLL_OK;
-        if (piece->last) {
+        if (piece->operation == NULL) {
+            endpoint->greeted = true;
+            endpoint->super.status = GPUCOLL_OK;
+        } else if (piece->last) {
             complete_first(endpoint, GPUCOLL_OK);
         }
     }
@@ -156,8 +174,10 @@ void ucx_disconnect(gpuproxy_endpoint_t *super)
 {
     ucx_endpoint_t *endpoint = (ucx_endpoint_t *)super;
 
+    ucx_sender_recall(port_of(endpoint));
     port_of(endpoint)->left_a_handshake |= super->status == GPUCOLL_BUSY;
-    gpuproxy_base_fail(super, gpucoll_fail(GPUCOLL_ERR_NETWORK, "the connection was closed"));
+    gpucoll_explain("the connection was closed");
+    ucx_endpoint_fail(endpoint);
     fail_operations(endpoint);
     ucx_table_remove(&port_of(endpoint)->endpoints, endpoint->id);
     free(endpoint);

@@ -18,18 +18,30 @@ enum {
     MOST_BYTES_ASKED_FOR = 4 * UCX_PIECE_BYTES, /* the target holds a copy of them */
 };
 
+static ucx_port_t *port_of(const ucx_piece_t *piece)
+{
+    return (ucx_port_t *)piece->endpoint->super.port;
+}
+
+static size_t bytes_to_move(const ucx_piece_t *piece)
+{
+    return piece->header.kind == UCX_READ && !piece->by_rma ? 0 : piece->bytes;
+}
+
+/* Another thread may retire the piece as soon as it has left. */
 static void note_outcome(ucx_piece_t *piece, ucs_status_t status)
 {
     if (ucx_check(status, piece->operation != NULL ? "reach the peer" : "connect") != GPUCOLL_OK) {
         ucx_endpoint_fail(piece->endpoint);
     }
+    ucx_sender_note_departure(port_of(piece), bytes_to_move(piece));
+    atomic_store_explicit(&piece->leaving, false, memory_order_release);
 }
 
 static void on_completion(void *request, ucs_status_t status, void *completed)
 {
     ucx_piece_t *piece = completed;
 
-    piece->in_ucx = false;
     piece->endpoint->pieces_in_ucx--;
     note_outcome(piece, status);
     ucp_request_free(request);
@@ -55,10 +67,10 @@ static void *call_rma(ucx_piece_t *piece, const ucp_request_param_t *parameters)
     }
 }
 
-static void launch(ucx_piece_t *piece)
+void ucx_piece_send(ucx_piece_t *piece)
 {
     const ucx_kind_t kind = piece->header.kind;
-    const size_t bytes = kind == UCX_READ && !piece->by_rma ? 0 : piece->bytes;
+    const size_t bytes = bytes_to_move(piece);
     ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
                                                       UCP_OP_ATTR_FIELD_USER_DATA |
                                                       UCP_OP_ATTR_FIELD_MEMORY_TYPE,
@@ -67,6 +79,9 @@ static void launch(ucx_piece_t *piece)
                                       .memory_type = UCS_MEMORY_TYPE_HOST};
     void *request;
 
+    if (piece->endpoint->broken) {
+        return;
+    }
     if (bytes > 0 && kind != UCX_MESSAGE) {
         const ucx_memory_t *memory = (const ucx_memory_t *)piece->operation->memory;
 
@@ -84,10 +99,17 @@ static void launch(ucx_piece_t *piece)
                                   sizeof piece->header, (void *)piece->local, bytes, &parameters);
     }
     if (UCS_PTR_IS_PTR(request)) {
-        piece->in_ucx = true;
         piece->endpoint->pieces_in_ucx++;
     } else {
         note_outcome(piece, UCS_PTR_STATUS(request));
+    }
+}
+
+static void launch(ucx_piece_t *piece)
+{
+    atomic_store_explicit(&piece->leaving, true, memory_order_relaxed);
+    if (!ucx_sender_takes(port_of(piece), piece, bytes_to_move(piece))) {
+        ucx_piece_send(piece);
     }
 }
 
@@ -102,7 +124,7 @@ static void add(ucx_endpoint_t *endpoint, ucx_kind_t kind, ucx_piece_t draft)
     piece->header.endpoint = endpoint->id;
     if (piece->held) {
         endpoint->pieces_held++;
-    } else if (endpoint->super.status <= GPUCOLL_BUSY) {
+    } else {
         launch(piece);
     }
 }
@@ -205,7 +227,7 @@ const ucx_piece_t *ucx_pieces_retire(ucx_endpoint_t *endpoint)
 {
     ucx_piece_t *piece = &endpoint->pieces[endpoint->oldest % UCX_PIECES];
 
-    if (endpoint->oldest == endpoint->newest || endpoint->super.status > GPUCOLL_BUSY) {
+    if (endpoint->oldest == endpoint->newest || endpoint->broken) {
         return NULL;
     }
     if (piece->held) {
@@ -213,9 +235,10 @@ const ucx_piece_t *ucx_pieces_retire(ucx_endpoint_t *endpoint)
         endpoint->pieces_held--;
         launch(piece);
     }
-    if (piece->in_ucx || piece->awaits_answer || endpoint->super.status > GPUCOLL_BUSY) {
+    if (piece->leaving || piece->awaits_answer || endpoint->broken) {
         return NULL;
     }
+    endpoint->bytes_asked_for -= piece->bytes - bytes_to_move(piece);
     endpoint->oldest++;
     return piece;
 }
@@ -224,7 +247,7 @@ void ucx_pieces_hear(ucx_port_t *port, const ucx_header_t *header, const void *d
 {
     ucx_endpoint_t *endpoint = ucx_table_find(&port->endpoints, header->endpoint);
 
-    if (endpoint == NULL || endpoint->super.status > GPUCOLL_BUSY) {
+    if (endpoint == NULL || endpoint->broken) {
         return;
     }
     ucx_piece_t *piece = &endpoint->pieces[header->ticket % UCX_PIECES];
@@ -241,6 +264,5 @@ void ucx_pieces_hear(ucx_port_t *port, const ucx_header_t *header, const void *d
             memcpy((void *)piece->local, data, bytes);
         }
         piece->awaits_answer = false;
-        endpoint->bytes_asked_for -= bytes;
     }
 }

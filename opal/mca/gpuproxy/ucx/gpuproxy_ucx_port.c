@@ -8,6 +8,7 @@
 
 /* Polling a TCP worker is a system call, and an outbound one with no work has only bad news. */
 enum { POLLS_PER_IDLE_OUTBOUND_POLL = 16 };
+enum { THREADS_OF_A_PORT = 2 };
 enum { CLOSING_NAP_US = 100, CLOSING_NS = 200000000 };
 
 static bool unpack(const void *packed, size_t bytes, const ucp_am_recv_param_t *arrival,
@@ -83,6 +84,17 @@ static gpucoll_status_t make_address(ucx_port_t *port)
     return address != NULL ? GPUCOLL_OK : gpucoll_fail_no_memory();
 }
 
+static gpucoll_status_t start_threads(ucx_port_t *port)
+{
+    const int threads = port->uses_rma ? 0 : ucx_thread_count();
+
+    if (threads >= THREADS_OF_A_PORT && !port->super.rdma) {
+        port->super.siblings = threads / THREADS_OF_A_PORT - 1;
+        GPUCOLL_TRY(ucx_sender_start(port));
+    }
+    return threads > 0 ? ucx_receiver_start(port) : GPUCOLL_OK;
+}
+
 static gpucoll_status_t equip(ucx_port_t *port, const char *device)
 {
     port->super.event_descriptor = epoll_create1(EPOLL_CLOEXEC);
@@ -93,7 +105,7 @@ static gpucoll_status_t equip(ucx_port_t *port, const char *device)
     GPUCOLL_TRY(add_worker(port, on_request, &port->inbound));
     GPUCOLL_TRY(add_worker(port, on_answer, &port->outbound));
     GPUCOLL_TRY(make_address(port));
-    return ucx_receiver_start(port);
+    return start_threads(port);
 }
 
 gpucoll_status_t ucx_open(const char *device, gpuproxy_port_t **opened)
@@ -147,6 +159,7 @@ void ucx_close(gpuproxy_port_t *super)
     ucx_port_t *port = (ucx_port_t *)super;
 
     ucx_receiver_stop(port);
+    ucx_sender_stop(port);
     if (port->outbound != NULL) {
         finish_replies(port);
         ucp_worker_destroy(port->outbound);
@@ -177,7 +190,7 @@ bool ucx_progress(gpuproxy_port_t *super)
         port->idle_polls++ % POLLS_PER_IDLE_OUTBOUND_POLL != 0) {
         return happened;
     }
-    happened |= ucp_worker_progress(port->outbound) != 0;
+    happened |= !ucx_sender_has_worker(port) && ucp_worker_progress(port->outbound) != 0;
     for (ucx_endpoint_t *next, *endpoint = LIST_FIRST(&port->busy_endpoints); endpoint != NULL;
          endpoint = next) {
         next = LIST_NEXT(endpoint, link);
@@ -192,7 +205,8 @@ bool ucx_arm(gpuproxy_port_t *super)
     ucx_port_t *port = (ucx_port_t *)super;
 
     port->idle_polls = 0;
-    return ucx_receiver_rests(port) && LIST_EMPTY(&port->busy_endpoints) &&
-           ucp_worker_progress(port->outbound) == 0 && LIST_EMPTY(&port->busy_endpoints) &&
-           ucp_worker_arm(port->outbound) == UCS_OK && ucp_worker_arm(port->inbound) == UCS_OK;
+    return ucx_receiver_rests(port) && !ucx_sender_has_worker(port) &&
+           LIST_EMPTY(&port->busy_endpoints) && ucp_worker_progress(port->outbound) == 0 &&
+           LIST_EMPTY(&port->busy_endpoints) && ucp_worker_arm(port->outbound) == UCS_OK &&
+           ucp_worker_arm(port->inbound) == UCS_OK;
 }

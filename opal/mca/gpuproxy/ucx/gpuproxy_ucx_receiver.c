@@ -1,20 +1,16 @@
 /*
  * Over TCP the CPU moves every byte, and one thread that both sends and receives gets half of what
- * the sockets give. So while long pieces arrive, a second thread also polls the inbound worker, and
- * whichever is free receives. It writes registered memory itself, but leaves notices and messages
- * in a queue, since handlers run only in the port's progress.
+ * the sockets give. So while long pieces arrive, another thread polls the inbound worker. It writes
+ * registered memory itself, but leaves notices and messages in a queue, since handlers run only in
+ * the port's progress.
  */
 #include "opal/mca/gpuproxy/ucx/gpuproxy_ucx.h"
 
 #include <sched.h>
-#include <semaphore.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "opal/mca/common/gpucoll/memory/service.h"
-
-enum { LONG_PIECE_BYTES = 64 << 10, LINGER_NS = 1000000, LETTERS = 64 };
+enum { LETTERS = 64 };
 
 typedef struct letter {
     unsigned topic;
@@ -23,11 +19,7 @@ typedef struct letter {
 } letter_t;
 
 typedef struct ucx_receiver {
-    pthread_t thread;
-    sem_t wake;
-    atomic_bool awake;
-    atomic_bool stop;
-    atomic_bool long_piece_arrived;
+    ucx_helper_t helper;
     bool was_awake; /* as the port's last progress began */
 
     pthread_mutex_t inbound_lock;
@@ -53,33 +45,8 @@ static bool poll_on_thread(ucx_port_t *port)
     return happened;
 }
 
-static void *receive(void *port)
-{
-    ucx_receiver_t *receiver = ((ucx_port_t *)port)->receiver;
-
-    while (sem_wait(&receiver->wake) == 0 && !receiver->stop) {
-        for (int64_t last = gpuproxy_now_ns();
-             gpuproxy_now_ns() - last < LINGER_NS && !receiver->stop;) {
-            if (!poll_on_thread(port)) {
-                sched_yield();
-            }
-            last = atomic_exchange(&receiver->long_piece_arrived, false) ? gpuproxy_now_ns() : last;
-        }
-        receiver->awake = false;
-    }
-    return NULL;
-}
-
-static bool has_second_cpu(void)
-{
-    cpu_set_t cpus;
-
-    return sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) > 1;
-}
-
 static void destroy(ucx_port_t *port)
 {
-    sem_destroy(&port->receiver->wake);
     pthread_mutex_destroy(&port->receiver->inbound_lock);
     free(port->receiver);
     port->receiver = NULL;
@@ -87,17 +54,13 @@ static void destroy(ucx_port_t *port)
 
 gpucoll_status_t ucx_receiver_start(ucx_port_t *port)
 {
-    if (!ucx_wants_receiver || port->uses_rma || !has_second_cpu()) {
-        return GPUCOLL_OK;
-    }
     port->receiver = calloc(1, sizeof *port->receiver);
     if (port->receiver == NULL) {
         return gpucoll_fail_no_memory();
     }
-    sem_init(&port->receiver->wake, 0, 0);
     pthread_mutex_init(&port->receiver->inbound_lock, NULL);
     const gpucoll_status_t status =
-        gpucoll_thread_start_with(&port->receiver->thread, receive, port, "gpucoll-receive");
+        ucx_helper_start(&port->receiver->helper, poll_on_thread, port, "gpucoll-receive");
 
     if (status != GPUCOLL_OK) {
         destroy(port);
@@ -108,22 +71,15 @@ gpucoll_status_t ucx_receiver_start(ucx_port_t *port)
 void ucx_receiver_stop(ucx_port_t *port)
 {
     if (port->receiver != NULL) {
-        port->receiver->stop = true;
-        sem_post(&port->receiver->wake);
-        pthread_join(port->receiver->thread, NULL);
+        ucx_helper_stop(&port->receiver->helper);
         destroy(port);
     }
 }
 
 void ucx_receiver_note_arrival(ucx_port_t *port, size_t bytes)
 {
-    ucx_receiver_t *receiver = port->receiver;
-
-    if (receiver != NULL && bytes >= LONG_PIECE_BYTES) {
-        receiver->long_piece_arrived = true;
-        if (!atomic_exchange(&receiver->awake, true)) {
-            sem_post(&receiver->wake);
-        }
+    if (port->receiver != NULL && bytes >= UCX_LONG_PIECE_BYTES) {
+        ucx_helper_wake(&port->receiver->helper);
     }
 }
 
@@ -139,7 +95,7 @@ static void enqueue(ucx_receiver_t *receiver, unsigned topic, const void *payloa
     letter_t *letter = &receiver->letters[receiver->queued % LETTERS];
 
     while (receiver->queued - receiver->delivered == LETTERS) {
-        if (receiver->stop) {
+        if (receiver->helper.stop) {
             return;
         }
         sched_yield();
@@ -180,8 +136,10 @@ bool ucx_receiver_progress(ucx_port_t *port)
     if (receiver == NULL) {
         return ucp_worker_progress(port->inbound) != 0;
     }
-    receiver->was_awake = receiver->awake;
-    if (pthread_mutex_trylock(&receiver->inbound_lock) != 0) {
+    receiver->was_awake = receiver->helper.awake;
+    /* With no sender, there may be no more CPUs than threads: whichever is free receives. */
+    if ((receiver->was_awake && port->sender != NULL) ||
+        pthread_mutex_trylock(&receiver->inbound_lock) != 0) {
         return deliver_queued(port);
     }
     /* What was queued came first, and may give this thread something to send. */
@@ -193,5 +151,5 @@ bool ucx_receiver_progress(ucx_port_t *port)
 
 bool ucx_receiver_rests(const ucx_port_t *port)
 {
-    return port->receiver == NULL || (!port->receiver->was_awake && !port->receiver->awake);
+    return port->receiver == NULL || (!port->receiver->was_awake && !port->receiver->helper.awake);
 }

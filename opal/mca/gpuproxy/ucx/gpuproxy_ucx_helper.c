@@ -1,0 +1,56 @@
+/* A thread that polls while long pieces pass, and sleeps otherwise. */
+#include "opal/mca/gpuproxy/ucx/gpuproxy_ucx.h"
+
+#include <sched.h>
+
+#include "opal/mca/common/gpucoll/memory/service.h"
+
+enum { LINGER_NS = 1000000 };
+
+static void *help(void *self)
+{
+    ucx_helper_t *helper = self;
+
+    while (sem_wait(&helper->wake) == 0 && !helper->stop) {
+        for (int64_t last = gpuproxy_now_ns();
+             gpuproxy_now_ns() - last < LINGER_NS && !helper->dismissed;) {
+            if (!helper->poll(helper->port)) {
+                sched_yield();
+            }
+            last = atomic_exchange(&helper->needed, false) ? gpuproxy_now_ns() : last;
+        }
+        helper->awake = false;
+    }
+    return NULL;
+}
+
+gpucoll_status_t ucx_helper_start(ucx_helper_t *helper, bool (*poll)(ucx_port_t *port),
+                                  ucx_port_t *port, const char *name)
+{
+    helper->poll = poll;
+    helper->port = port;
+    sem_init(&helper->wake, 0, 0);
+    const gpucoll_status_t status = gpucoll_thread_start_with(&helper->thread, help, helper, name);
+
+    if (status != GPUCOLL_OK) {
+        sem_destroy(&helper->wake);
+    }
+    return status;
+}
+
+void ucx_helper_stop(ucx_helper_t *helper)
+{
+    helper->stop = true;
+    helper->dismissed = true;
+    sem_post(&helper->wake);
+    pthread_join(helper->thread, NULL);
+    sem_destroy(&helper->wake);
+}
+
+void ucx_helper_wake(ucx_helper_t *helper)
+{
+    helper->needed = true;
+    if (!atomic_exchange(&helper->awake, true)) {
+        sem_post(&helper->wake);
+    }
+}

@@ -1,0 +1,136 @@
+/*
+ * Sending over TCP copies the data inside a system call. So a long piece lends the outbound worker
+ * to a thread, and all pieces queue for that until it falls asleep. It only calls UCX and marks
+ * pieces as done: operations and endpoints change their status in the port's own calls.
+ */
+#include "opal/mca/gpuproxy/ucx/gpuproxy_ucx.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+enum { QUEUE_LENGTH = 2 * UCX_PIECES };
+
+typedef struct ucx_sender {
+    ucx_helper_t helper;
+    bool lent;                         /* changes only while the thread sleeps */
+    SLIST_HEAD(, ucx_endpoint) broken; /* while it was lent */
+
+    atomic_uint queued;
+    atomic_uint sent;
+    ucx_piece_t *queue[QUEUE_LENGTH];
+} ucx_sender_t;
+
+static bool send_next(ucx_sender_t *sender)
+{
+    if (sender->sent == sender->queued) {
+        return false;
+    }
+    ucx_piece_send(sender->queue[sender->sent % QUEUE_LENGTH]);
+    sender->sent++;
+    return true;
+}
+
+static bool poll_on_thread(ucx_port_t *port)
+{
+    return send_next(port->sender) || ucp_worker_progress(port->outbound) != 0;
+}
+
+gpucoll_status_t ucx_sender_start(ucx_port_t *port)
+{
+    ucx_sender_t *sender = calloc(1, sizeof *sender);
+
+    if (sender == NULL) {
+        return gpucoll_fail_no_memory();
+    }
+    const gpucoll_status_t status =
+        ucx_helper_start(&sender->helper, poll_on_thread, port, "gpucoll-send");
+
+    if (status != GPUCOLL_OK) {
+        free(sender);
+        return status;
+    }
+    port->sender = sender;
+    return GPUCOLL_OK;
+}
+
+void ucx_sender_stop(ucx_port_t *port)
+{
+    if (port->sender != NULL) {
+        ucx_helper_stop(&port->sender->helper);
+        free(port->sender);
+        port->sender = NULL;
+    }
+}
+
+static void take_back(ucx_sender_t *sender)
+{
+    sender->lent = false;
+    sender->helper.dismissed = false;
+    for (ucx_endpoint_t *endpoint; (endpoint = SLIST_FIRST(&sender->broken)) != NULL;) {
+        SLIST_REMOVE_HEAD(&sender->broken, next_broken);
+        ucx_endpoint_show_failure(endpoint);
+    }
+    while (send_next(sender)) {
+    }
+}
+
+bool ucx_sender_has_worker(ucx_port_t *port)
+{
+    ucx_sender_t *sender = port->sender;
+
+    if (sender != NULL && sender->lent && !sender->helper.awake) {
+        take_back(sender);
+    }
+    return sender != NULL && sender->lent;
+}
+
+void ucx_sender_recall(ucx_port_t *port)
+{
+    while (ucx_sender_has_worker(port)) {
+        port->sender->helper.dismissed = true;
+        sched_yield();
+    }
+}
+
+bool ucx_sender_takes(ucx_port_t *port, ucx_piece_t *piece, size_t bytes)
+{
+    ucx_sender_t *sender = port->sender;
+
+    if (sender == NULL) {
+        return false;
+    }
+    if (sender->queued - sender->sent == QUEUE_LENGTH) {
+        ucx_sender_recall(port);
+    }
+    const bool was_lent = ucx_sender_has_worker(port);
+
+    if (!was_lent && bytes < UCX_LONG_PIECE_BYTES) {
+        return false;
+    }
+    sender->queue[sender->queued % QUEUE_LENGTH] = piece;
+    sender->queued++;
+    if (!was_lent) {
+        sender->lent = true;
+        ucx_helper_wake(&sender->helper);
+    }
+    return true;
+}
+
+void ucx_sender_note_departure(ucx_port_t *port, size_t bytes)
+{
+    if (port->sender != NULL && bytes >= UCX_LONG_PIECE_BYTES) {
+        port->sender->helper.needed = true;
+    }
+}
+
+bool ucx_sender_keeps_failure(ucx_port_t *port, ucx_endpoint_t *endpoint)
+{
+    ucx_sender_t *sender = port->sender;
+
+    if (sender == NULL || !sender->lent) {
+        return false;
+    }
+    SLIST_INSERT_HEAD(&sender->broken, endpoint, next_broken);
+    sender->helper.dismissed = true;
+    return true;
+}
