@@ -4,6 +4,7 @@
 
 /* By gpucoll-tune, with four ranks on one GPU under MPS. */
 #define GPUCOLL_MEASURED "measured on an H200"
+#define GPUCOLL_ON_LOOPBACK "fitted on an H100, TCP on loopback"
 #define GPUCOLL_FROM_NCCL "NCCL, src/graph/tuning.cc"
 #define GPUCOLL_FROM_NCCL_TESTS "NVIDIA/nccl-tests, issue 212"
 
@@ -48,13 +49,13 @@
     X(rdma_ll128_hop_us, 4, GPUCOLL_FROM_NCCL)                                                     \
     X(rdma_simple_hop_us, 14, GPUCOLL_FROM_NCCL)                                                   \
     X(rdma_gbps, 24, "an estimate") /* of one NIC */                                               \
-    X(socket_ll_hop_us, 15, "an estimate")                                                         \
-    X(socket_ll128_hop_us, 18, "an estimate")                                                      \
-    X(socket_simple_hop_us, 18, "an estimate")                                                     \
-    X(socket_gbps, 2.5, "an estimate")                                                             \
+    X(socket_ll_hop_us, 37, "an estimate")                                                         \
+    X(socket_ll128_hop_us, 40, "an estimate")                                                      \
+    X(socket_simple_hop_us, 40, GPUCOLL_ON_LOOPBACK)                                               \
+    X(socket_gbps, 2.8, GPUCOLL_ON_LOOPBACK)               /* of one port */                       \
     X(multicast_link_share, 0.84, GPUCOLL_FROM_NCCL_TESTS) /* 275 x 9 / 8 of 370 */                \
     X(rdma_chunk_us, 0.5, "an estimate")                   /* the proxy's work for one */          \
-    X(socket_chunk_us, 15, "an estimate")                                                          \
+    X(socket_chunk_us, 5, GPUCOLL_ON_LOOPBACK)                                                     \
     X(crossing_us, 12, "an estimate") /* what a call across nodes takes more than a staged one */  \
     X(ballot_hop_us, 10, "an estimate")                                                            \
     X(staged_gbps, 10, "an estimate") /* of the work that staging adds */
