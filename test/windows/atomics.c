@@ -391,3 +391,65 @@ TEST(threads_wait_for_requests, WITH_THREADS)
     by_requests = true;
     add_from_threads();
 }
+
+typedef enum { BY_UNLOCK, BY_UNLOCK_ALL, BY_FLUSH, BY_REQUEST, POLLINGS } polling_t;
+
+static int poll_own_flag(const window_t *window, polling_t polling)
+{
+    MPI_Win win = window->handle;
+    MPI_Request request;
+    int flag;
+
+    if (polling == BY_UNLOCK) {
+        MPI_Win_lock(MPI_LOCK_SHARED, rank, 0, win);
+    } else if (polling == BY_UNLOCK_ALL) {
+        MPI_Win_lock_all(0, win);
+    }
+    if (polling == BY_REQUEST) {
+        MPI_Rget_accumulate(NULL, 0, MPI_INT, &flag, 1, MPI_INT, rank, window->starts[rank], 1,
+                            MPI_INT, MPI_NO_OP, win, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        return flag;
+    }
+    MPI_Fetch_and_op(NULL, &flag, MPI_INT, rank, window->starts[rank], MPI_NO_OP, win);
+    if (polling == BY_UNLOCK) {
+        MPI_Win_unlock(rank, win);
+    } else if (polling == BY_UNLOCK_ALL) {
+        MPI_Win_unlock_all(win);
+    } else {
+        MPI_Win_flush(rank, win);
+    }
+    return flag;
+}
+
+/* Rank 1 raises the flag only once rank 0 has matched its message. */
+TEST(polling_a_window_moves_messages, WITHOUT_CUDA)
+{
+    window_t window = window_create(ATTACHED, HOST, sizeof(int), NULL);
+
+    window_write(&window, &(int){-1});
+    for (int polling = 0; polling < POLLINGS; polling++) {
+        const bool keeps_epoch = rank != 0 || polling >= BY_FLUSH;
+        MPI_Request request;
+
+        if (keeps_epoch) {
+            MPI_Win_lock_all(0, window.handle);
+        }
+        if (rank == 0) {
+            MPI_Irecv(NULL, 0, MPI_INT, 1, 0, MPI_COMM_WORLD, &request);
+            while (poll_own_flag(&window, polling) != polling) {
+            }
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+        } else if (rank == 1) {
+            sleep_ms(50);
+            MPI_Ssend(NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD);
+            MPI_Accumulate(&polling, 1, MPI_INT, 0, window.starts[0], 1, MPI_INT, MPI_REPLACE,
+                           window.handle);
+        }
+        if (keeps_epoch) {
+            MPI_Win_unlock_all(window.handle);
+        }
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+    window_destroy(&window);
+}

@@ -53,6 +53,7 @@ typedef struct mca_osc_gpucoll_module {
     int size;
     bool puts_signal;
     atomic_uint requests;
+    atomic_uint completions;
 
     _Atomic(unsigned char) *accesses; /* by rank */
     atomic_int locks;

@@ -6,12 +6,22 @@
 #define REFUSE(call, ...) mca_osc_gpucoll_refuse(win, call, MPI_ERR_RMA_SYNC, __VA_ARGS__)
 #define TRY(call, status) MCA_OSC_GPUCOLL_TRY(mca_osc_gpucoll_conclude(win, call, status))
 
+enum { COMPLETIONS_BETWEEN_TURNS = 16 }; /* of MPI's progress, which may make system calls */
+
 typedef mca_osc_gpucoll_module_t module_t;
 typedef mca_osc_gpucoll_partners_t partners_t;
 
 static bool is_passive(const module_t *module)
 {
     return module->locks > 0 || module->all_locked;
+}
+
+/* What a program polls a window for may depend on one of its pending messages. */
+static void keep_mpi_moving(ompi_win_t *win)
+{
+    if (++mca_osc_gpucoll_module_of(win)->completions % COMPLETIONS_BETWEEN_TURNS == 0) {
+        opal_progress();
+    }
 }
 
 /* A fence opens an epoch only if operations follow it. */
@@ -268,6 +278,7 @@ static gpucoll_status_t finish_epoch(ompi_win_t *win, int rank)
 {
     gpucoll_window_t *window = mca_osc_gpucoll_module_of(win)->window;
 
+    keep_mpi_moving(win);
     GPUCOLL_TRY(gpucoll_window_complete(window, rank, false));
     return rank == GPUCOLL_ALL_RANKS || rank == ompi_win_rank(win) ||
                    win->w_flavor == MPI_WIN_FLAVOR_SHARED
@@ -342,6 +353,7 @@ static int flush_as(ompi_win_t *win, const char *call, int rank, bool locally)
                                   : module->accesses[rank] < MCA_OSC_GPUCOLL_TO_LOCK) {
         return REFUSE(call, "it is only for targets that this rank has locked");
     }
+    keep_mpi_moving(win);
     return mca_osc_gpucoll_conclude(win, call,
                                     gpucoll_window_complete(module->window, rank, locally));
 }
