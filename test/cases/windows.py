@@ -150,6 +150,11 @@ def on_a_node():
         never=SILENT,
     )
     yield Case(
+        "rma_under_monitoring",
+        "test/windows/without_driver",
+        flags="--mca pml_monitoring_enable 1",
+    )
+    yield Case(
         "rma_beside_a_rank_without_gpucoll",
         "test/windows/without_driver : env OMPI_MCA_osc=^gpucoll,ucx test/windows/without_driver",
         ranks=1,

@@ -7,6 +7,7 @@
 
 #include <pthread.h>
 #include <search.h>
+#include <string.h>
 #include <sys/queue.h>
 
 #include "ompi/mca/osc/base/base.h"
@@ -305,6 +306,13 @@ static int wrap(ompi_win_t *win)
     return OMPI_SUCCESS;
 }
 
+/* osc/monitoring only selects another component, which would be this one again. */
+static bool is_stock(const ompi_osc_base_component_t *component)
+{
+    return component != &mca_osc_gpucoll_component &&
+           strcmp(component->osc_version.mca_component_name, "monitoring") != 0;
+}
+
 int mca_osc_gpucoll_select_stock(ompi_win_t *win, void **base, size_t size, int disp_unit,
                                  ompi_communicator_t *comm, opal_info_t *info, int flavor,
                                  int *model)
@@ -316,10 +324,9 @@ int mca_osc_gpucoll_select_stock(ompi_win_t *win, void **base, size_t size, int 
     OPAL_LIST_FOREACH (item, &ompi_osc_base_framework.framework_components,
                        mca_base_component_list_item_t) {
         const ompi_osc_base_component_t *component = (const void *)item->cli_component;
-        const int priority =
-            component != &mca_osc_gpucoll_component
-                ? component->osc_query(win, base, size, disp_unit, comm, info, flavor)
-                : -1;
+        const int priority = is_stock(component) ? component->osc_query(win, base, size, disp_unit,
+                                                                        comm, info, flavor)
+                                                 : -1;
 
         best = priority > best_priority ? component : best;
         best_priority = priority > best_priority ? priority : best_priority;
