@@ -182,6 +182,14 @@ def between_nodes():
     )
     yield across(f"{PARTS} many_small_operations_take_bounded_memory")
     yield across(REFUSALS, shows=CAUSES)
+    yield here(
+        "a_dynamic_window_falls_back_to_stock",
+        environment={"OMPI_MCA_gpuproxy": "ipc", "OMPI_MCA_osc_gpucoll_behind": "^ucx"},
+        ranks=2,
+        nodes=PAIR,
+        shows=(took("Put", "host", "stock"), "gpucoll could not make this window"),
+        never=("the creation of a window",),
+    )
     yield on_roce(
         "window_epochs_without_sms a_signal_follows_its_data window_locks_exclude",
         "_on_roce",

@@ -139,6 +139,23 @@ TEST(attached_memory_comes_and_goes, WITH_GPU)
     MPI_Win_free(&win);
 }
 
+TEST(a_dynamic_window_falls_back_to_stock, WITH_GPU)
+{
+    window_t window = window_create(ATTACHED, HOST, sizeof(int), NULL);
+    const buffer_t on_gpu = buffer_create(DEVICE, sizeof(int), 0);
+    const int next = (rank + 1) % size;
+
+    buffer_write(&on_gpu, &next);
+    MPI_Win_fence(0, window.handle);
+    MPI_Put(on_gpu.data, 1, MPI_INT, next, window.starts[next], 1, MPI_INT, window.handle);
+    MPI_Win_fence(0, window.handle);
+    window_expect(&window, &rank);
+    MPI_Win_set_errhandler(window.handle, MPI_ERRORS_RETURN);
+    EXPECT(MPI_ERR_RMA_ATTACH, MPI_Win_attach(window.handle, on_gpu.data, sizeof(int)));
+    window_destroy(&window);
+    buffer_destroy(&on_gpu);
+}
+
 TEST(windows_give_their_memory_back, WITH_GPU)
 {
     enum { BYTES = 32 << 20, ROUNDS = 12 };

@@ -267,6 +267,21 @@ int mca_osc_gpucoll_operate_stock(ompi_win_t *win, call_t *call)
                : MPI_SUCCESS;
 }
 
+static int wrapped_attach(ompi_win_t *win, void *base, size_t size)
+{
+    static const char call[] = "MPI_Win_attach";
+    const gpucoll_block_t block = {.address = (uint64_t)base, .bytes = size};
+    gpucoll_context_t *context;
+
+    MCA_OSC_GPUCOLL_TRY(
+        mca_osc_gpucoll_conclude(win, call, gpucoll_block_context(&block, &context)));
+    return context == NULL
+               ? wrapper_of(win)->stock.osc_win_attach(win, base, size)
+               : mca_osc_gpucoll_refuse(win, call, MPI_ERR_RMA_ATTACH,
+                                        "gpucoll could not make this window, so it takes no GPU "
+                                        "memory; create it with gpucoll_signal=true to see why");
+}
+
 static int wrapped_free(ompi_win_t *win)
 {
     struct copies taken;
@@ -280,7 +295,7 @@ static int wrapped_free(ompi_win_t *win)
     return MPI_SUCCESS;
 }
 
-static int wrap(ompi_win_t *win)
+static int wrap(ompi_win_t *win, int flavor)
 {
     ompi_osc_base_module_t *functions = win->w_osc_module;
     wrapper_t *wrapper = malloc(sizeof *wrapper);
@@ -302,6 +317,9 @@ static int wrap(ompi_win_t *win)
     SYNCHRONIZATION(INSTALL)
 #undef INSTALL
     functions->osc_free = wrapped_free;
+    if (flavor == MPI_WIN_FLAVOR_DYNAMIC) {
+        functions->osc_win_attach = wrapped_attach;
+    }
     mca_osc_gpucoll_install_operations(functions);
     return OMPI_SUCCESS;
 }
@@ -335,5 +353,5 @@ int mca_osc_gpucoll_select_stock(ompi_win_t *win, void **base, size_t size, int 
         return OMPI_ERR_NOT_SUPPORTED;
     }
     MCA_OSC_GPUCOLL_TRY(best->osc_select(win, base, size, disp_unit, comm, info, flavor, model));
-    return gpucoll_driver_load() ? wrap(win) : OMPI_SUCCESS;
+    return gpucoll_driver_load() ? wrap(win, flavor) : OMPI_SUCCESS;
 }

@@ -193,7 +193,7 @@ static void read_info(opal_info_t *info, int flavor, gpucoll_window_wish_t *wish
 }
 
 static int create(ompi_win_t *win, ompi_communicator_t *comm, gpucoll_window_wish_t *wish,
-                  bool puts_signal)
+                  bool puts_signal, bool shows_failure)
 {
     ompi_communicator_t *own;
     gpucoll_window_t *window;
@@ -208,7 +208,7 @@ static int create(ompi_win_t *win, ompi_communicator_t *comm, gpucoll_window_wis
 
     if (status != GPUCOLL_OK || module == NULL) {
         /* One rank speaks for all, before any can abort. */
-        if (wish->rank == 0) {
+        if (shows_failure && wish->rank == 0) {
             mca_common_gpucoll_print_failure(mca_common_gpucoll_topic_of(status), creation,
                                              "a communicator", gpucoll_explanation());
         }
@@ -240,14 +240,22 @@ int mca_osc_gpucoll_select(ompi_win_t *win, void **base, size_t size, int disp_u
 
     read_info(info, flavor, &wish, votes);
     MCA_OSC_GPUCOLL_TRY(mca_osc_gpucoll_conclude(win, creation, maximum(comm, votes, VOTES)));
-    if (!votes[ON_DEVICE] && !votes[SIGNALS] && !votes[BAD_INFO] &&
-        !(is_dynamic && votes[HAS_DRIVER])) {
+    const bool needs_us = votes[ON_DEVICE] || votes[SIGNALS] || votes[BAD_INFO];
+
+    if (!needs_us && !(is_dynamic && votes[HAS_DRIVER])) {
         return mca_osc_gpucoll_select_stock(win, base, size, disp_unit, comm, info, flavor, model);
     }
     wish.flavor = flavor_of(flavor, votes);
     wish.on_device |= flavor == MPI_WIN_FLAVOR_SHARED && votes[ON_DEVICE];
     wish.zero_sm = votes[ZERO_SM];
-    MCA_OSC_GPUCOLL_TRY(create(win, comm, &wish, votes[SIGNALS]));
+    const int error = create(win, comm, &wish, votes[SIGNALS], needs_us);
+
+    /* It has failed on all ranks, and a dynamic window may never be given GPU memory. */
+    if (error != MPI_SUCCESS) {
+        return needs_us ? error
+                        : mca_osc_gpucoll_select_stock(win, base, size, disp_unit, comm, info,
+                                                       flavor, model);
+    }
     if (flavor == MPI_WIN_FLAVOR_ALLOCATE || flavor == MPI_WIN_FLAVOR_SHARED) {
         *base = (void *)gpucoll_window_part_of(mca_osc_gpucoll_module_of(win)->window, wish.rank)
                     .address;
