@@ -107,6 +107,7 @@ def on_a_node():
     yield here(SIGNALS, environment=seed(7), shows=(row("copy", "signal", operation=ANY),))
     yield here(f"{PARTS} shared_windows_are_mapped_by_all", environment=OWN_GPUS)
     yield here("polling_a_window_moves_messages", ranks=2)
+    yield here("a_stock_flush_waits_for_another_threads", ranks=2)
     yield here("windows_give_their_memory_back", needs=("alone",))
     yield here("many_small_operations_take_bounded_memory")
     yield here("a_window_outlives_a_reset_of_its_origins_gpu", ranks=2)

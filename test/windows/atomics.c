@@ -2,6 +2,8 @@
 #include "test/windows/windows.h"
 
 #include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
 
 enum { ROUNDS = 60 };
 
@@ -452,4 +454,48 @@ TEST(polling_a_window_moves_messages, WITHOUT_CUDA)
         MPI_Barrier(MPI_COMM_WORLD);
     }
     window_destroy(&window);
+}
+
+static atomic_bool gets_are_over;
+
+static void *flush_from_a_thread(void *window)
+{
+    while (!gets_are_over) {
+        MPI_Win_flush(1, ((const window_t *)window)->handle);
+        sched_yield();
+    }
+    return NULL;
+}
+
+/* The long get keeps the other thread's flush busy, with the short one still to copy. */
+TEST(a_stock_flush_waits_for_another_threads, WITH_THREADS)
+{
+    enum { INTS = 1 << 19 };
+    window_t window = window_create(ALLOCATED, HOST, (INTS + ROUNDS) * sizeof(int), NULL);
+    const buffer_t results = buffer_create(DEVICE, (INTS + 1) * sizeof(int), 0);
+    int *last = (int *)results.data + INTS;
+    pthread_t thread;
+
+    for (int i = 0; i < ROUNDS; i++) {
+        ((int *)window.memory.data)[i] = i;
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Win_lock_all(0, window.handle);
+    CHECK(pthread_create(&thread, NULL, flush_from_a_thread, &window) == 0);
+    for (int round = 0; rank == 0 && round < ROUNDS; round++) {
+        const MPI_Aint place = round * (MPI_Aint)sizeof(int);
+        int found;
+
+        MPI_Get(results.data, INTS, MPI_INT, 1, place, INTS, MPI_INT, window.handle);
+        MPI_Get(last, 1, MPI_INT, 1, place, 1, MPI_INT, window.handle);
+        sched_yield();
+        MPI_Win_flush(1, window.handle);
+        copy_bytes(&found, last, sizeof found);
+        CHECK(found == round);
+    }
+    gets_are_over = true;
+    pthread_join(thread, NULL);
+    MPI_Win_unlock_all(window.handle);
+    window_destroy(&window);
+    buffer_destroy(&results);
 }

@@ -19,6 +19,7 @@ typedef mca_osc_gpucoll_call_t call_t;
 
 typedef struct copy {
     STAILQ_ENTRY(copy) link;
+    uint64_t number; /* among those that the window has kept */
     int rank;
     gpucoll_block_t block;
     gpucoll_context_t *context;
@@ -33,7 +34,9 @@ typedef struct wrapper {
     ompi_win_t *win; /* first, since it is the key in the tree */
     ompi_osc_base_module_t stock;
     struct copies kept;
-    uint64_t kept_bytes;
+    _Atomic(uint64_t) kept_bytes;
+    _Atomic(uint64_t) ever_kept;
+    pthread_mutex_t finishing; /* never held in a stock call, which may wait for another thread */
     atomic_int locks;
 } wrapper_t;
 
@@ -127,27 +130,26 @@ static int finish(ompi_win_t *win, struct copies *copies, int error)
 
 static void keep(wrapper_t *wrapper, struct copies *copies)
 {
-    const copy_t *copy;
+    copy_t *copy;
 
     pthread_mutex_lock(&lock);
     STAILQ_FOREACH (copy, copies, link) {
+        copy->number = wrapper->ever_kept++;
         wrapper->kept_bytes += weight_of(copy);
     }
     STAILQ_CONCAT(&wrapper->kept, copies);
     pthread_mutex_unlock(&lock);
 }
 
-/* Before the stock call, since another thread may add copies that it does not complete. */
-static wrapper_t *take_kept(ompi_win_t *win, int rank, struct copies *taken)
+static void take_kept(wrapper_t *wrapper, int rank, uint64_t count, struct copies *taken)
 {
-    wrapper_t *wrapper = wrapper_of(win);
     struct copies all = STAILQ_HEAD_INITIALIZER(all);
 
-    STAILQ_INIT(taken);
     pthread_mutex_lock(&lock);
     STAILQ_CONCAT(&all, &wrapper->kept);
     for (copy_t *copy; (copy = STAILQ_FIRST(&all)) != NULL;) {
-        const bool is_taken = rank == GPUCOLL_ALL_RANKS || copy->rank == rank;
+        const bool is_taken =
+            copy->number < count && (rank == GPUCOLL_ALL_RANKS || copy->rank == rank);
         struct copies *list = is_taken ? taken : &wrapper->kept;
 
         STAILQ_REMOVE_HEAD(&all, link);
@@ -155,27 +157,31 @@ static wrapper_t *take_kept(ompi_win_t *win, int rank, struct copies *taken)
         wrapper->kept_bytes -= is_taken ? weight_of(copy) : 0;
     }
     pthread_mutex_unlock(&lock);
-    return wrapper;
 }
 
-/* A call that is refused has completed nothing. */
-static int after_sync(wrapper_t *wrapper, struct copies *taken, int error, int locks)
+/* Those for a rank among the first `count`. If another thread has taken some, it waits for that. */
+static int finish_kept(wrapper_t *wrapper, int rank, uint64_t count)
 {
-    if (error != MPI_SUCCESS) {
-        keep(wrapper, taken);
-        return error;
-    }
-    wrapper->locks += locks;
-    return finish(wrapper->win, taken, MPI_SUCCESS);
+    struct copies taken = STAILQ_HEAD_INITIALIZER(taken);
+
+    pthread_mutex_lock(&wrapper->finishing);
+    take_kept(wrapper, rank, count, &taken);
+    const int error = finish(wrapper->win, &taken, MPI_SUCCESS);
+    pthread_mutex_unlock(&wrapper->finishing);
+
+    return error;
 }
 
-#define WRAP(name, parameters, arguments, target, locks)                                           \
+/* Another thread may add copies during the stock call, which that does not complete. */
+#define WRAP(name, parameters, arguments, target, change)                                          \
     static int wrapped_##name parameters                                                           \
     {                                                                                              \
-        struct copies taken;                                                                       \
-        wrapper_t *wrapper = take_kept(win, target, &taken);                                       \
+        wrapper_t *wrapper = wrapper_of(win);                                                      \
+        const uint64_t count = wrapper->ever_kept;                                                 \
                                                                                                    \
-        return after_sync(wrapper, &taken, wrapper->stock.osc_##name arguments, locks);            \
+        MCA_OSC_GPUCOLL_TRY(wrapper->stock.osc_##name arguments);                                  \
+        wrapper->locks += (change);                                                                \
+        return finish_kept(wrapper, target, count);                                                \
     }
 
 /* X(name, parameters, arguments, the target that it completes, the change in open locks) */
@@ -284,13 +290,14 @@ static int wrapped_attach(ompi_win_t *win, void *base, size_t size)
 
 static int wrapped_free(ompi_win_t *win)
 {
-    struct copies taken;
-    wrapper_t *wrapper = take_kept(win, GPUCOLL_ALL_RANKS, &taken);
+    wrapper_t *wrapper = wrapper_of(win);
 
-    MCA_OSC_GPUCOLL_TRY(after_sync(wrapper, &taken, wrapper->stock.osc_free(win), 0));
+    MCA_OSC_GPUCOLL_TRY(wrapper->stock.osc_free(win));
+    MCA_OSC_GPUCOLL_TRY(finish_kept(wrapper, GPUCOLL_ALL_RANKS, wrapper->ever_kept));
     pthread_mutex_lock(&lock);
     tdelete(wrapper, &wrappers, compare_windows);
     pthread_mutex_unlock(&lock);
+    pthread_mutex_destroy(&wrapper->finishing);
     free(wrapper);
     return MPI_SUCCESS;
 }
@@ -303,7 +310,7 @@ static int wrap(ompi_win_t *win, int flavor)
     if (wrapper == NULL) {
         return OMPI_ERR_OUT_OF_RESOURCE;
     }
-    *wrapper = (wrapper_t){.win = win, .stock = *functions};
+    *wrapper = (wrapper_t){.win = win, .stock = *functions, .finishing = PTHREAD_MUTEX_INITIALIZER};
     STAILQ_INIT(&wrapper->kept);
     pthread_mutex_lock(&lock);
     const bool is_listed = tsearch(wrapper, &wrappers, compare_windows) != NULL;
