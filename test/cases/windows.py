@@ -108,6 +108,7 @@ def on_a_node():
     yield here(f"{PARTS} shared_windows_are_mapped_by_all", environment=OWN_GPUS)
     yield here("polling_a_window_moves_messages", ranks=2)
     yield here("a_stock_flush_waits_for_another_threads", ranks=2)
+    yield here("windows_may_be_left_to_finalize_after_a_reset", ranks=2, never=("failed",))
     yield here("windows_give_their_memory_back", needs=("alone",))
     yield here("many_small_operations_take_bounded_memory")
     yield here("a_window_outlives_a_reset_of_its_origins_gpu", ranks=2)
@@ -182,6 +183,7 @@ def between_nodes():
         shows=(took("Put", "direct", "ucx", "through the origin's pinned memory"),),
     )
     yield across(f"{PARTS} many_small_operations_take_bounded_memory")
+    yield across("windows_may_be_left_to_finalize_after_a_reset", ranks=2, nodes=PAIR)
     yield across(REFUSALS, shows=CAUSES)
     yield here(
         "a_dynamic_window_falls_back_to_stock",

@@ -307,3 +307,20 @@ TEST(a_window_outlives_a_reset_of_its_origins_gpu, WITH_GPU)
     }
     window_destroy(&window);
 }
+
+TEST(windows_may_be_left_to_finalize_after_a_reset, WITH_GPU)
+{
+    const int next = (rank + 1) % size;
+
+    for (int flavor = 0; flavor < FLAVORS; flavor++) {
+        const window_t window = window_create(flavor, DEVICE, sizeof(int), NULL);
+
+        MPI_Win_fence(0, window.handle);
+        MPI_Put(&next, 1, MPI_INT, next, window.starts[next], 1, MPI_INT, window.handle);
+        MPI_Win_fence(0, window.handle);
+        window_expect(&window, &rank);
+        free(window.starts);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    CUDA(cuDevicePrimaryCtxReset(device));
+}

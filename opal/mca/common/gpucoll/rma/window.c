@@ -319,6 +319,8 @@ gpucoll_status_t gpucoll_window_create(const gpucoll_window_wish_t *wish,
 
 gpucoll_status_t gpucoll_window_destroy(gpucoll_window_t *window)
 {
+    /* MPI_Finalize frees the windows that are left, and the program may have reset their GPU. */
+    window->borrows_context = true;
     gpucoll_status_t status = gpucoll_window_complete(window, GPUCOLL_ALL_RANKS, false);
 
     status = status == GPUCOLL_OK ? gpucoll_window_await_own_work(window) : status;
