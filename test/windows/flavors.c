@@ -139,6 +139,36 @@ TEST(attached_memory_comes_and_goes, WITH_GPU)
     MPI_Win_free(&win);
 }
 
+TEST(empty_attachments_overlap_nothing, WITH_GPU)
+{
+    const int next = (rank + 1) % size;
+
+    for (int round = 0; round < 2; round++) {
+        window_t window =
+            window_create(ATTACHED, round == 0 ? HOST : DEVICE, 2 * sizeof(int), NULL);
+        char *memory = window.memory.data;
+
+        window_write(&window, (int[]){-1, -1});
+        MPI_Win_attach(window.handle, memory, 0);
+        MPI_Win_detach(window.handle, memory);
+        MPI_Win_detach(window.handle, memory);
+        MPI_Win_attach(window.handle, memory, 0);
+        MPI_Win_attach(window.handle, memory + 1, 0);
+        MPI_Win_attach(window.handle, memory, 2 * sizeof(int));
+        MPI_Win_attach(window.handle, memory + 2, 0);
+        MPI_Win_fence(0, window.handle);
+        MPI_Put(&next, 1, MPI_INT, next, window.starts[next] + (MPI_Aint)sizeof(int), 1, MPI_INT,
+                window.handle);
+        MPI_Win_fence(0, window.handle);
+        window_expect(&window, (int[]){-1, rank});
+        MPI_Win_set_errhandler(window.handle, MPI_ERRORS_RETURN);
+        EXPECT(MPI_ERR_RMA_ATTACH, MPI_Win_attach(window.handle, memory + 3, 1));
+        EXPECT(MPI_SUCCESS, MPI_Win_detach(window.handle, memory + 1));
+        EXPECT(MPI_SUCCESS, MPI_Win_detach(window.handle, memory));
+        window_destroy(&window);
+    }
+}
+
 TEST(a_dynamic_window_falls_back_to_stock, WITH_GPU)
 {
     window_t window = window_create(ATTACHED, HOST, sizeof(int), NULL);

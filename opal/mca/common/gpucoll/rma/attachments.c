@@ -26,11 +26,21 @@ static size_t count_up_to(const gpucoll_window_t *window, uint64_t address)
     return low;
 }
 
+/* The last of those that has any bytes, or NULL. Empty ones may lie anywhere. */
+static const gpucoll_attachment_t *last_up_to(const gpucoll_window_t *window, uint64_t address)
+{
+    size_t count = count_up_to(window, address);
+
+    while (count > 0 && window->attachments[count - 1].area.bytes == 0) {
+        count--;
+    }
+    return count > 0 ? &window->attachments[count - 1] : NULL;
+}
+
 gpucoll_status_t gpucoll_own_memory_find(const gpucoll_window_t *window, gpucoll_span_t span,
                                          gpucoll_mapping_t *mapping)
 {
-    const size_t below = count_up_to(window, span.address);
-    const gpucoll_attachment_t *found = below > 0 ? &window->attachments[below - 1] : NULL;
+    const gpucoll_attachment_t *found = last_up_to(window, span.address);
 
     if (gpucoll_area_holds(&gpucoll_window_self(window)->card.area, span)) {
         *mapping = window->own;
@@ -78,10 +88,10 @@ static void list_area(gpucoll_window_control_t *control, const gpucoll_area_t *a
     }
 }
 
-static void unlist_area(gpucoll_window_control_t *control, uint64_t start)
+static void unlist_area(gpucoll_window_control_t *control, const gpucoll_area_t *area)
 {
     for (uint64_t i = 0; i < control->area_count; i++) {
-        if (control->areas[i].start == start) {
+        if (control->areas[i].start == area->start && control->areas[i].bytes == area->bytes) {
             control->edition++;
             control->areas[i] = control->areas[--control->area_count];
             control->edition++;
@@ -93,14 +103,15 @@ static gpucoll_status_t insert(gpucoll_window_t *window, const gpucoll_attachmen
 {
     const gpucoll_area_t *area = &added->area;
     const size_t count = window->attachment_count;
-    const size_t place = count_up_to(window, area->start + MAX(area->bytes, 1) - 1);
-    const gpucoll_area_t *before = place > 0 ? &window->attachments[place - 1].area : NULL;
+    const size_t place = count_up_to(window, area->start);
+    const gpucoll_attachment_t *before =
+        area->bytes > 0 ? last_up_to(window, area->start + area->bytes - 1) : NULL;
     gpucoll_window_control_t *control;
 
-    if (before != NULL && before->start + MAX(before->bytes, 1) > area->start) {
+    if (before != NULL && before->area.start + before->area.bytes > area->start) {
         return gpucoll_fail(GPUCOLL_ERR_RANGE,
                             "the memory overlaps what was attached at address %#" PRIx64,
-                            before->start);
+                            before->area.start);
     }
     GPUCOLL_TRY(gpucoll_control_of(window, window->wish.rank, &control));
     gpucoll_attachment_t *all = reallocarray(window->attachments, count + 1, sizeof *all);
@@ -150,8 +161,8 @@ gpucoll_status_t gpucoll_window_detach(gpucoll_window_t *window, uint64_t addres
     const bool found = next > 0 && all[next - 1].area.start == address;
 
     if (found) {
+        unlist_area(control, &all[next - 1].area);
         memmove(&all[next - 1], &all[next], (window->attachment_count-- - next) * sizeof *all);
-        unlist_area(control, address);
     }
     gpucoll_windows_unlock();
     return found ? GPUCOLL_OK
