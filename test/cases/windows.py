@@ -110,6 +110,7 @@ def on_a_node():
     yield here("a_stock_flush_waits_for_another_threads", ranks=2)
     yield here("windows_may_be_left_to_finalize_after_a_reset", ranks=2, never=("failed",))
     yield here("empty_attachments_overlap_nothing", ranks=2)
+    yield here("a_stock_window_takes_absolute_addresses", ranks=2)
     yield here("windows_give_their_memory_back", needs=("alone",))
     yield here("many_small_operations_take_bounded_memory")
     yield here("a_window_outlives_a_reset_of_its_origins_gpu", ranks=2)

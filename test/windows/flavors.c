@@ -285,6 +285,44 @@ TEST(a_put_takes_absolute_addresses, WITH_GPU)
     }
 }
 
+/* A pair has padding, so an array of them is not their packed data. */
+TEST(a_stock_window_takes_absolute_addresses, WITH_GPU)
+{
+    typedef struct {
+        double value;
+        int index;
+    } pair_t;
+    window_t window = window_create(ALLOCATED, HOST, 2 * sizeof(pair_t), NULL);
+    const buffer_t pieces[] = {buffer_create(HOST, sizeof(pair_t), 0),
+                               buffer_create(DEVICE, sizeof(pair_t), 0)};
+    const MPI_Aint addresses[] = {(MPI_Aint)pieces[0].data, (MPI_Aint)pieces[1].data};
+    const int next = (rank + 1) % size;
+    MPI_Datatype scattered;
+    pair_t found;
+
+    MPI_Type_create_hindexed_block(2, 1, addresses, MPI_DOUBLE_INT, &scattered);
+    MPI_Type_commit(&scattered);
+    buffer_write(&pieces[0], &(pair_t){1, 10});
+    buffer_write(&pieces[1], &(pair_t){4, 40});
+    MPI_Win_fence(0, window.handle);
+    MPI_Put(MPI_BOTTOM, 1, scattered, next, 0, 2, MPI_DOUBLE_INT, window.handle);
+    MPI_Win_fence(0, window.handle);
+    buffer_write(&pieces[0], &(pair_t){0, 0});
+    buffer_write(&pieces[1], &(pair_t){5, 50});
+    MPI_Accumulate(MPI_BOTTOM, 1, scattered, next, 0, 2, MPI_DOUBLE_INT, MPI_MAXLOC, window.handle);
+    MPI_Win_fence(0, window.handle);
+    buffer_write(&pieces[1], &(pair_t){0, 0});
+    MPI_Get(MPI_BOTTOM, 1, scattered, next, 0, 2, MPI_DOUBLE_INT, window.handle);
+    MPI_Win_fence(0, window.handle);
+    for (int i = 0; i < 2; i++) {
+        copy_bytes(&found, pieces[i].data, sizeof found);
+        CHECK(found.value == 1 + 4 * i && found.index == 10 + 40 * i);
+        buffer_destroy(&pieces[i]);
+    }
+    MPI_Type_free(&scattered);
+    window_destroy(&window);
+}
+
 /* The simulated GPU has 2 GiB. */
 TEST(a_window_may_pass_4_gib, WITH_GPU)
 {

@@ -124,6 +124,8 @@ void mca_osc_gpucoll_install_operations(ompi_osc_base_module_t *functions);
 
 /* operate.c */
 
+/* The one predefined type that it is made of, or NULL. */
+ompi_datatype_t *mca_osc_gpucoll_element_of(ompi_datatype_t *type);
 int mca_osc_gpucoll_operate(ompi_win_t *win, mca_osc_gpucoll_call_t *call);
 gpucoll_status_t mca_osc_gpucoll_combine(const gpucoll_rma_action_t *action, const void *operand,
                                          void *into, uint64_t count);

@@ -39,7 +39,7 @@ gpucoll_status_t mca_osc_gpucoll_combine(const gpucoll_rma_action_t *action, con
     return GPUCOLL_OK;
 }
 
-static ompi_datatype_t *element_of(ompi_datatype_t *type)
+ompi_datatype_t *mca_osc_gpucoll_element_of(ompi_datatype_t *type)
 {
     return ompi_datatype_is_predefined(type)
                ? type
@@ -64,11 +64,11 @@ static int describe_combining(ompi_win_t *win, const call_t *call, ompi_datatype
 
 static int describe_update(ompi_win_t *win, const call_t *call, gpucoll_rma_action_t *action)
 {
-    ompi_datatype_t *element = element_of(call->data[GPUCOLL_TARGET].type);
+    ompi_datatype_t *element = mca_osc_gpucoll_element_of(call->data[GPUCOLL_TARGET].type);
 
     for (int role = 0; role < GPUCOLL_ROLES; role++) {
         ompi_datatype_t *type = call->data[role].type;
-        const ompi_datatype_t *own = type != NULL ? element_of(type) : element;
+        const ompi_datatype_t *own = type != NULL ? mca_osc_gpucoll_element_of(type) : element;
 
         if (own == NULL || element == NULL || own->super.size != element->super.size) {
             return mca_osc_gpucoll_refuse(win, call->name, MPI_ERR_TYPE,

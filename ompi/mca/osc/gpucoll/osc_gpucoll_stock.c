@@ -5,6 +5,7 @@
  */
 #include "ompi/mca/osc/gpucoll/osc_gpucoll.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <search.h>
 #include <string.h>
@@ -23,7 +24,7 @@ typedef struct copy {
     int rank;
     gpucoll_block_t block;
     gpucoll_context_t *context;
-    uint64_t host;                /* stands for the block's address */
+    gpucoll_block_t host;
     ompi_datatype_t *result_type; /* retained, if it is to be copied back */
     max_align_t memory[];
 } copy_t;
@@ -65,6 +66,32 @@ static uint64_t weight_of(const copy_t *copy)
     return copy->block.bytes + WEIGHT_OF_A_COPY;
 }
 
+static gpucoll_status_t transfer(const copy_t *copy, bool to_host)
+{
+    if (copy->host.layout == copy->block.layout) {
+        return gpucoll_block_mirror(&copy->block, copy->context, copy->host.address, to_host);
+    }
+    return to_host ? gpucoll_block_repack(&copy->host, &copy->block, copy->context)
+                   : gpucoll_block_repack(&copy->block, &copy->host, copy->context);
+}
+
+/* The data as an array, if that is shorter: absolute addresses may span all of memory. */
+static mca_osc_gpucoll_data_t packed(const call_t *call, mca_osc_gpucoll_data_t data,
+                                     const gpucoll_block_t *block)
+{
+    ompi_datatype_t *element = call->op != NULL ? mca_osc_gpucoll_element_of(data.type) : MPI_BYTE;
+
+    if (ompi_datatype_is_predefined(data.type) || element == NULL) {
+        return data;
+    }
+    const uint64_t count = block->bytes / element->super.size;
+    const uint64_t extent = (uint64_t)(element->super.ub - element->super.lb);
+
+    return count <= INT_MAX && count * extent < gpucoll_block_span(block).bytes
+               ? (mca_osc_gpucoll_data_t){NULL, (int)count, element}
+               : data;
+}
+
 /* If the data is in GPU memory, makes it name a copy on the host. */
 static int stage(ompi_win_t *win, const call_t *call, mca_osc_gpucoll_data_t *data, bool is_result,
                  struct copies *copies)
@@ -84,31 +111,35 @@ static int stage(ompi_win_t *win, const call_t *call, mca_osc_gpucoll_data_t *da
     if (context == NULL) {
         return MPI_SUCCESS;
     }
-    const gpucoll_span_t span = gpucoll_block_span(&block);
+    const mca_osc_gpucoll_data_t staged = packed(call, *data, &block);
+    gpucoll_block_t host;
+
+    MCA_OSC_GPUCOLL_TRY(
+        mca_common_gpucoll_block(staged.address, (uint64_t)staged.count, staged.type, &host));
+    const gpucoll_span_t span = gpucoll_block_span(&host);
     /* The stock components may touch the padding behind a pair. */
     copy_t *copy = malloc(sizeof *copy + span.bytes + 2 * sizeof(max_align_t));
 
     if (copy == NULL) {
         return mca_osc_gpucoll_conclude(win, call->name, gpucoll_fail_no_memory());
     }
+    host.address += (uint64_t)copy->memory + span.address % _Alignof(max_align_t) - span.address;
     *copy = (copy_t){.rank = call->rank,
                      .block = block,
                      .context = context,
-                     .host = (uint64_t)copy->memory + span.address % _Alignof(max_align_t) +
-                             (block.address - span.address),
+                     .host = host,
                      .result_type = is_result ? data->type : NULL};
     STAILQ_INSERT_TAIL(copies, copy, link);
-    data->address = (const void *)copy->host;
     if (is_result) {
         OBJ_RETAIN(data->type);
     }
+    *data = (mca_osc_gpucoll_data_t){(const void *)host.address, staged.count, staged.type};
     /* A result that the target does not fill keeps the rest of its bytes. */
     const mca_osc_gpucoll_data_t *target = &call->data[GPUCOLL_TARGET];
 
     return is_result && block.bytes == (uint64_t)target->count * target->type->super.size
                ? MPI_SUCCESS
-               : mca_osc_gpucoll_conclude(win, call->name,
-                                          gpucoll_block_mirror(&block, context, copy->host, true));
+               : mca_osc_gpucoll_conclude(win, call->name, transfer(copy, true));
 }
 
 /* Frees them, and unless the operations have failed copies results back. */
@@ -117,9 +148,7 @@ static int finish(ompi_win_t *win, struct copies *copies, int error)
     for (copy_t *copy; (copy = STAILQ_FIRST(copies)) != NULL; free(copy)) {
         STAILQ_REMOVE_HEAD(copies, link);
         if (copy->result_type != NULL && error == MPI_SUCCESS) {
-            error = mca_osc_gpucoll_conclude(
-                win, "the completion of a get",
-                gpucoll_block_mirror(&copy->block, copy->context, copy->host, false));
+            error = mca_osc_gpucoll_conclude(win, "the completion of a get", transfer(copy, false));
         }
         if (copy->result_type != NULL) {
             OBJ_RELEASE(copy->result_type);

@@ -20,6 +20,7 @@ opal_libgpucoll_la_SOURCES += \
     opal/mca/common/gpucoll/rma/patch.c \
     opal/mca/common/gpucoll/rma/patch.h \
     opal/mca/common/gpucoll/rma/progress.c \
+    opal/mca/common/gpucoll/rma/repack.c \
     opal/mca/common/gpucoll/rma/rma.h \
     opal/mca/common/gpucoll/rma/routes.c \
     opal/mca/common/gpucoll/rma/signals.c \

@@ -150,5 +150,9 @@ GPUCOLL_EXPORT gpucoll_status_t gpucoll_block_context(const gpucoll_block_t *blo
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_block_mirror(const gpucoll_block_t *block,
                                                      gpucoll_context_t *context, uint64_t host,
                                                      bool to_host);
+/* Likewise between blocks of as many bytes, whatever their layouts. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_block_repack(const gpucoll_block_t *to,
+                                                     const gpucoll_block_t *from,
+                                                     gpucoll_context_t *context);
 
 #endif

@@ -1,0 +1,30 @@
+/* Copies between two layouts of the same data. */
+#include "opal/mca/common/gpucoll/engine/op.h"
+#include "opal/mca/common/gpucoll/rma/rma.h"
+
+static gpucoll_status_t enqueue_patch(void *queue, const gpucoll_patch_t *patch)
+{
+    const gpucoll_rma_rows_t to = patch->at[GPUCOLL_TARGET];
+    const gpucoll_rma_rows_t from = patch->at[GPUCOLL_OPERAND];
+
+    return gpucoll_copy_rows(queue, (gpucoll_rows_t){to.address, to.pitch},
+                             (gpucoll_rows_t){from.address, from.pitch},
+                             &(gpucoll_run_t){.bytes = patch->bytes, .rows = patch->rows});
+}
+
+static gpucoll_status_t enqueue(const void *state, const gpucoll_queue_t *queue)
+{
+    const gpucoll_block_t *blocks = state;
+
+    return gpucoll_patches_of(blocks, blocks[GPUCOLL_TARGET].bytes, enqueue_patch, (void *)queue);
+}
+
+gpucoll_status_t gpucoll_block_repack(const gpucoll_block_t *to, const gpucoll_block_t *from,
+                                      gpucoll_context_t *context)
+{
+    const gpucoll_block_t blocks[GPUCOLL_ROLES] = {
+        [GPUCOLL_TARGET] = *to, [GPUCOLL_OPERAND] = *from};
+
+    GPUCOLL_TRY(gpucoll_legacy_await(context));
+    return gpucoll_copy_and_wait(context, enqueue, blocks);
+}
