@@ -23,6 +23,7 @@ typedef struct job {
     const gpuproxy_operation_t *awaited;
     uint64_t mark;
     unsigned polls;
+    bool is_spoilt; /* it has failed, or an earlier one from its origin */
     gpucoll_status_t failure;
     char explanation[GPUCOLL_MESSAGE_BYTES];
     gpucoll_rma_letter_t letter;
@@ -50,6 +51,8 @@ void gpucoll_inbox_hear(gpucoll_window_t *window, const gpucoll_rma_letter_t *le
     job_t *job = calloc(1, sizeof *job);
 
     if (job == NULL) {
+        window->peers[heading->sender].incoming_failed = true;
+        gpucoll_signal_withhold(window, heading->sender, heading->signal, heading->value);
         gpucoll_link_send(window, heading->sender,
                           (gpucoll_rma_heading_t){.kind = GPUCOLL_LETTER_RECEIPT,
                                                   .slot = heading->slot,
@@ -229,6 +232,14 @@ static gpucoll_status_t obey_all(job_t *job)
     return GPUCOLL_OK;
 }
 
+static void pass_on_failure(job_t *job)
+{
+    const gpucoll_rma_heading_t *heading = &job->letter.heading;
+
+    job->is_spoilt |= job->failure != GPUCOLL_OK || heading->follows_failure;
+    job->window->peers[heading->sender].incoming_failed |= job->is_spoilt;
+}
+
 static void run(job_t *job)
 {
     gpucoll_mover_t *server = &job->window->server;
@@ -239,6 +250,9 @@ static void run(job_t *job)
     }
     note(job, gpucoll_mover_mark(server, &job->mark));
     gpucoll_mover_rest(server);
+    /* Jobs run in order, but may conclude in any. */
+    job->is_spoilt = job->window->peers[job->letter.heading.sender].incoming_failed;
+    pass_on_failure(job);
 }
 
 static gpucoll_status_t await_stream(job_t *job)
@@ -253,12 +267,14 @@ static gpucoll_status_t await_stream(job_t *job)
     return GPUCOLL_BUSY;
 }
 
-/* The program's signal vouches for its data. Without the others, this rank would wait for ever. */
 static void conclude(job_t *job)
 {
     const gpucoll_rma_heading_t *heading = &job->letter.heading;
 
-    if (job->failure == GPUCOLL_OK || heading->signal < 0) {
+    pass_on_failure(job);
+    if (job->is_spoilt) {
+        gpucoll_signal_withhold(job->window, heading->sender, heading->signal, heading->value);
+    } else {
         gpucoll_signal_deliver(job->window, heading->sender, heading->signal, heading->value);
     }
     if (job->failure == GPUCOLL_OK && !gpucoll_answer_is_enclosed(heading)) {

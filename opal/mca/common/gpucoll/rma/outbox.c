@@ -63,6 +63,9 @@ static void retire(gpucoll_rma_parcel_t *parcel, gpucoll_status_t status)
     gpucoll_window_t *window = parcel->window;
 
     gpucoll_window_record(window, status);
+    if (status != GPUCOLL_OK) {
+        window->peers[parcel->rank].outgoing_failed = true;
+    }
     if (parcel->buffer != NULL) {
         gpuproxy_registration_release(parcel->buffer);
     }
@@ -124,6 +127,7 @@ static gpucoll_status_t leave(gpucoll_rma_parcel_t *parcel)
                                                       : GPUCOLL_OK);
         return GPUCOLL_BUSY;
     }
+    parcel->heading.follows_failure = peer->outgoing_failed;
     GPUCOLL_TRY(parcel->is_direct ? post_transfer(parcel) : send_letter(parcel));
     parcel->state = GPUCOLL_PARCEL_AWAY;
     return GPUCOLL_OK;

@@ -34,6 +34,7 @@ static gpucoll_status_t seal(gpucoll_window_t *window, gpucoll_rma_parcel_t *par
         parcel->heading =
             (gpucoll_rma_heading_t){.slot = parcel->heading.slot, .signal = GPUCOLL_NO_SIGNAL};
         parcel->is_direct = false;
+        window->peers[parcel->rank].outgoing_failed = true;
     }
     gpucoll_windows_lock();
     gpucoll_outbox_add(parcel);

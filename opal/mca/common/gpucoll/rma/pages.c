@@ -19,9 +19,10 @@ static gpucoll_status_t allocate(const gpucoll_window_t *window, gpucoll_counter
     counters->pages = calloc(ranks, sizeof *counters->pages);
     counters->sent = calloc(indices * ranks, sizeof *counters->sent);
     counters->expected = calloc(indices * ranks, sizeof *counters->expected);
+    counters->withheld = calloc(indices * ranks, sizeof *counters->withheld);
     counters->baselines = calloc(indices, sizeof *counters->baselines);
     if (counters->pages == NULL || counters->sent == NULL || counters->expected == NULL ||
-        counters->baselines == NULL) {
+        counters->withheld == NULL || counters->baselines == NULL) {
         return gpucoll_fail_no_memory();
     }
     gpucoll_page_t *own = &counters->pages[window->wish.rank];
@@ -99,6 +100,7 @@ void gpucoll_counters_close(const gpucoll_window_t *window, gpucoll_counters_t *
     free(counters->pages);
     free(counters->sent);
     free(counters->expected);
+    free(counters->withheld);
     free(counters->baselines);
     *counters = (gpucoll_counters_t){0};
 }

@@ -42,7 +42,8 @@ typedef enum gpucoll_letter_kind {
 typedef struct gpucoll_rma_heading {
     uint64_t window; /* the receiver's id for it */
     int32_t sender;
-    uint32_t kind;
+    uint16_t kind;
+    uint16_t follows_failure; /* of an earlier parcel, which the target may never have seen */
     uint32_t slot;
     uint32_t request_bytes;
     uint32_t answer_bytes;

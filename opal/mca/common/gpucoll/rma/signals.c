@@ -69,8 +69,10 @@ gpucoll_status_t gpucoll_signal_raise(gpucoll_window_t *window, int rank, int in
 {
     const counter_t counter = counter_of(window, index);
     uint64_t *sent = &counter.counters->sent[entry_of(window, counter, rank)];
+    const gpucoll_window_peer_t *peer = &window->peers[rank];
 
-    GPUCOLL_TRY(window->peers[rank].near && !gpucoll_parcels_go_to(window, rank)
+    /* In this order, since a parcel's failure is noted before it is gone. */
+    GPUCOLL_TRY(peer->near && !gpucoll_parcels_go_to(window, rank) && !peer->outgoing_failed
                     ? store(window, rank, counter, *sent + 1)
                     : gpucoll_parcel_add_signal(window, rank, index, *sent + 1));
     ++*sent;
@@ -84,6 +86,18 @@ void gpucoll_signal_deliver(gpucoll_window_t *window, int origin, int index, uin
             own_cell(window, counter_of(window, index), origin, GPUCOLL_WRITER_HOST);
 
         *cell = MAX(*cell, value);
+    }
+}
+
+void gpucoll_signal_withhold(gpucoll_window_t *window, int origin, int index, uint64_t value)
+{
+    if (index < 0) {
+        gpucoll_signal_deliver(window, origin, index, value);
+    } else if (index < window->signal_counters.indices) {
+        const counter_t counter = counter_of(window, index);
+        _Atomic(uint64_t) *first = &counter.counters->withheld[entry_of(window, counter, origin)];
+
+        *first = *first == 0 ? value : MIN(*first, value);
     }
 }
 
@@ -112,6 +126,10 @@ gpucoll_status_t gpucoll_window_count_signals(gpucoll_window_t *window, int coun
 
         gpucoll_windows_lock();
         window->signal_counters = counters;
+        for (int rank = 0; rank < wish->size; rank++) {
+            window->peers[rank].outgoing_failed = false;
+            window->peers[rank].incoming_failed = false;
+        }
         gpucoll_windows_unlock();
         counters = old;
         /* No signal may reach a rank that still has its old counters. */
@@ -168,9 +186,16 @@ static gpucoll_status_t poll_signals(gpucoll_window_t *window, void *state)
 
     for (; awaited->count > 0; awaited->count--, awaited->ranks++) {
         const int origin = *awaited->ranks;
+        const size_t entry = entry_of(window, counter, origin);
+        const uint64_t wanted = counter.counters->expected[entry];
+        const uint64_t withheld = counter.counters->withheld[entry];
 
-        if (received_from(window, counter, origin) <
-            counter.counters->expected[entry_of(window, counter, origin)]) {
+        if (withheld != 0 && withheld <= wanted) {
+            return gpucoll_fail(GPUCOLL_ERR_UNREACHABLE,
+                                "an operation of rank %d failed, so its later signals are withheld",
+                                origin);
+        }
+        if (received_from(window, counter, origin) < wanted) {
             return window->failure == GPUCOLL_ERR_NETWORK ? gpucoll_window_take_failure(window)
                                                           : GPUCOLL_BUSY;
         }

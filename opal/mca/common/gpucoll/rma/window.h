@@ -70,6 +70,7 @@ typedef struct gpucoll_counters {
     gpucoll_page_t *pages;
     uint64_t *sent;
     _Atomic(uint64_t) *expected;
+    _Atomic(uint64_t) *withheld; /* the first value that was, or 0 */
     uint64_t *baselines;
 } gpucoll_counters_t;
 
@@ -99,6 +100,9 @@ typedef struct gpucoll_window_peer {
     uint64_t unsent_in_pass; /* the latest passes that found a parcel to it unsent, or unlanded */
     uint64_t unlanded_in_pass;
     atomic_bool lock_granted;
+    /* A parcel to it, or from it, has failed since the program's counters were made. */
+    atomic_bool outgoing_failed;
+    bool incoming_failed;
 } gpucoll_window_peer_t;
 
 typedef struct gpucoll_attachment {
@@ -215,6 +219,11 @@ void gpucoll_mapping_release(gpucoll_mapping_t *mapping);
 gpucoll_status_t gpucoll_signal_raise(gpucoll_window_t *window, int rank, int index);
 /* For an origin whose signal came in a parcel. */
 void gpucoll_signal_deliver(gpucoll_window_t *window, int origin, int index, uint64_t value);
+/*
+ * Instead, if an operation before it failed. The program's signal vouches for its data, so a wait
+ * for it fails. One of synchronization is delivered all the same, and the origin has the error.
+ */
+void gpucoll_signal_withhold(gpucoll_window_t *window, int origin, int index, uint64_t value);
 
 /* buffer.c */
 
