@@ -242,9 +242,8 @@ static void pass_on_failure(job_t *job)
 
 static void run(job_t *job)
 {
-    gpucoll_mover_t *server = &job->window->server;
+    gpucoll_mover_t *server = gpucoll_window_server(job->window);
 
-    server->context = job->window->context;
     if (job->failure == GPUCOLL_OK) {
         note(job, obey_all(job));
     }
@@ -257,7 +256,7 @@ static void run(job_t *job)
 
 static gpucoll_status_t await_stream(job_t *job)
 {
-    const gpucoll_mover_t *server = &job->window->server;
+    gpucoll_mover_t *server = &job->window->server;
 
     if (gpucoll_mover_has_reached(server, job->mark)) {
         return GPUCOLL_OK;

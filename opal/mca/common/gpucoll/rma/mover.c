@@ -50,6 +50,9 @@ gpucoll_status_t gpucoll_mover_open(gpucoll_mover_t *mover)
     if (mover->memory != NULL) {
         return GPUCOLL_OK;
     }
+    if (mover->context == NULL) {
+        return gpucoll_fail(GPUCOLL_ERR_NO_CONTEXT, "the context of its GPU memory was destroyed");
+    }
     if (mover->queue == NULL) {
         GPUCOLL_TRY(gpucoll_queue_take(mover->context, &mover->queue));
     }
@@ -283,10 +286,18 @@ gpucoll_status_t gpucoll_mover_launch(gpucoll_mover_t *mover, gpucoll_kernel_t k
     return gpucoll_context_launch(mover->context, kernel, blocks, mover->queue->stream, arguments);
 }
 
-bool gpucoll_mover_has_reached(const gpucoll_mover_t *mover, uint64_t mark)
+bool gpucoll_mover_has_reached(gpucoll_mover_t *mover, uint64_t mark)
 {
-    return mark == 0 || mover->memory == NULL ||
-           atomic_load_explicit(&mover->memory->reached, memory_order_acquire) >= mark;
+    uint64_t seen = mover->seen_reached;
+
+    if (mark <= seen || mover->memory == NULL) {
+        return true;
+    }
+    const uint64_t reached = atomic_load_explicit(&mover->memory->reached, memory_order_acquire);
+
+    while (seen < reached && !atomic_compare_exchange_weak(&mover->seen_reached, &seen, reached)) {
+    }
+    return reached >= mark;
 }
 
 gpucoll_status_t gpucoll_mover_is_idle(gpucoll_mover_t *mover, bool *idle)

@@ -52,7 +52,8 @@ typedef struct gpucoll_mover {
     bool entered;
 
     uint64_t marks;
-    bool unmarked; /* the stream has work after the last mark */
+    _Atomic(uint64_t) seen_reached; /* spares a look at `memory`, which a reset may have freed */
+    bool unmarked;                  /* the stream has work after the last mark */
     unsigned copies_since_idle;
     size_t scratch_used;
 
@@ -87,7 +88,7 @@ gpucoll_status_t gpucoll_mover_is_idle(gpucoll_mover_t *mover, bool *idle);
 gpucoll_status_t gpucoll_mover_settle(gpucoll_mover_t *mover);
 
 /* These two are safe on any thread. A fault of the GPU keeps a mark from ever being reached. */
-bool gpucoll_mover_has_reached(const gpucoll_mover_t *mover, uint64_t mark);
+bool gpucoll_mover_has_reached(gpucoll_mover_t *mover, uint64_t mark);
 gpucoll_status_t gpucoll_mover_check(const gpucoll_mover_t *mover);
 
 /* Mapped host memory for work that is enqueued next. With no room left, it settles first. */

@@ -115,7 +115,7 @@ static gpucoll_status_t post_transfer(gpucoll_rma_parcel_t *parcel)
 /* A letter could overtake a direct transfer, so one with a signal waits for those to land. */
 static gpucoll_status_t leave(gpucoll_rma_parcel_t *parcel)
 {
-    const gpucoll_window_t *window = parcel->window;
+    gpucoll_window_t *window = parcel->window;
     const gpucoll_window_peer_t *peer = &window->peers[parcel->rank];
 
     if (peer->unsent_in_pass == pass ||
@@ -158,9 +158,7 @@ static gpucoll_status_t copy_answers(const gpucoll_rma_parcel_t *parcel, gpucoll
 
 static gpucoll_status_t unpack(gpucoll_rma_parcel_t *parcel)
 {
-    gpucoll_mover_t *mover = &parcel->window->server;
-
-    mover->context = parcel->window->context;
+    gpucoll_mover_t *mover = gpucoll_window_server(parcel->window);
     gpucoll_status_t status = copy_answers(parcel, mover);
 
     if (status == GPUCOLL_OK) {
@@ -174,7 +172,7 @@ static gpucoll_status_t unpack(gpucoll_rma_parcel_t *parcel)
 /* GPUCOLL_OK once it is done. */
 static gpucoll_status_t advance(gpucoll_rma_parcel_t *parcel)
 {
-    const gpucoll_window_t *window = parcel->window;
+    gpucoll_window_t *window = parcel->window;
     const bool checks = pass % PASSES_BETWEEN_CHECKS == 0;
 
     if (parcel->state == GPUCOLL_PARCEL_PACKING) {

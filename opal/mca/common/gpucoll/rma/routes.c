@@ -145,10 +145,25 @@ void gpucoll_routes_leave_gpu(gpucoll_window_t *window)
     window->context = NULL;
 }
 
+static bool has_dead_context(const gpucoll_window_t *window)
+{
+    return window->borrows_context && window->context != NULL &&
+           !gpucoll_context_lives(window->context);
+}
+
+gpucoll_mover_t *gpucoll_window_server(gpucoll_window_t *window)
+{
+    if (has_dead_context(window)) {
+        gpucoll_mover_close(&window->server);
+    } else {
+        window->server.context = window->context;
+    }
+    return &window->server;
+}
+
 void gpucoll_window_forget_dead_context(gpucoll_window_t *window)
 {
-    if (window->borrows_context && window->context != NULL &&
-        !gpucoll_context_lives(window->context)) {
+    if (has_dead_context(window)) {
         gpucoll_windows_lock();
         gpucoll_routes_leave_gpu(window);
         gpucoll_windows_unlock();

@@ -177,6 +177,8 @@ void gpucoll_routes_release_held(gpucoll_window_t *window);
 void gpucoll_routes_leave_gpu(gpucoll_window_t *window);
 /* The program may reset a context that holds none of the window's memory. */
 void gpucoll_window_forget_dead_context(gpucoll_window_t *window);
+/* Readies progress's mover, with no context if that has died. Needs the progress lock instead. */
+gpucoll_mover_t *gpucoll_window_server(gpucoll_window_t *window);
 
 /* attachments.c */
 
