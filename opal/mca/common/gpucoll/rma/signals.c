@@ -17,7 +17,11 @@ typedef struct awaited {
     counter_t counter;
     const int *ranks;
     int count;
+    uint64_t own_goal;
 } awaited_t;
+
+/* Threads may wait on one counter at once, each for the signals that it asked for. */
+static _Thread_local uint64_t latest_goal;
 
 static counter_t counter_of(gpucoll_window_t *window, int index)
 {
@@ -174,8 +178,9 @@ uint64_t gpucoll_window_read_signals(gpucoll_window_t *window, int index, bool r
 void gpucoll_window_expect(gpucoll_window_t *window, int rank, int index, uint64_t count)
 {
     const counter_t counter = counter_of(window, index);
+    _Atomic(uint64_t) *expected = &counter.counters->expected[entry_of(window, counter, rank)];
 
-    counter.counters->expected[entry_of(window, counter, rank)] += count;
+    latest_goal = atomic_fetch_add(expected, count) + count;
 }
 
 /* A failure of our own may be why the peer never answers. */
@@ -187,7 +192,9 @@ static gpucoll_status_t poll_signals(gpucoll_window_t *window, void *state)
     for (; awaited->count > 0; awaited->count--, awaited->ranks++) {
         const int origin = *awaited->ranks;
         const size_t entry = entry_of(window, counter, origin);
-        const uint64_t wanted = counter.counters->expected[entry];
+        const uint64_t wanted = counter.counters == &window->signal_counters
+                                    ? awaited->own_goal
+                                    : counter.counters->expected[entry];
         const uint64_t withheld = counter.counters->withheld[entry];
 
         if (withheld != 0 && withheld <= wanted) {
@@ -206,7 +213,7 @@ static gpucoll_status_t poll_signals(gpucoll_window_t *window, void *state)
 gpucoll_status_t gpucoll_window_await_signals(gpucoll_window_t *window, const int *ranks, int count,
                                               int index, bool polls)
 {
-    awaited_t awaited = {counter_of(window, index), ranks, count};
+    awaited_t awaited = {counter_of(window, index), ranks, count, latest_goal};
 
     if (polls) {
         gpucoll_windows_progress(window);
