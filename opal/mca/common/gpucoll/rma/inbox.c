@@ -229,7 +229,8 @@ static gpucoll_status_t obey_all(job_t *job)
         }
         note(job, obey(job, command, GPUCOLL_SLOT_BYTES - answered));
     }
-    return GPUCOLL_OK;
+    /* The rest of the answer would be whatever the slot held before. */
+    return answered == heading->answer_bytes ? GPUCOLL_OK : malformed();
 }
 
 static void pass_on_failure(job_t *job)

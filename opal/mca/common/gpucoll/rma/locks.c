@@ -56,9 +56,9 @@ static bool try_to_take(attempt_t *attempt)
         attempt->word, &seen, attempt->exclusive ? seen - WAITING_OWNER + OWNER : seen + SHARER);
 }
 
-static void release(gpucoll_window_control_t *control, bool exclusive)
+static uint64_t share_of(bool exclusive)
 {
-    control->lock -= exclusive ? OWNER : SHARER;
+    return exclusive ? OWNER : SHARER;
 }
 
 static gpucoll_status_t poll_word(gpucoll_window_t *window, void *attempt)
@@ -121,7 +121,21 @@ gpucoll_status_t gpucoll_window_unlock(gpucoll_window_t *window, int rank, bool 
         return tell(window, rank, GPUCOLL_LETTER_UNLOCK, exclusive);
     }
     GPUCOLL_TRY(find_control(window, rank, &control));
-    release(control, exclusive);
+    control->lock -= share_of(exclusive);
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t release_for(gpucoll_window_t *window, int origin,
+                                    gpucoll_window_control_t *control, bool exclusive)
+{
+    uint64_t *share = &window->peers[origin].lock_share;
+
+    if (*share != share_of(exclusive)) {
+        return gpucoll_fail(GPUCOLL_ERR_NETWORK,
+                            "an unlock from rank %d is malformed: it holds no such lock", origin);
+    }
+    control->lock -= *share;
+    *share = 0;
     return GPUCOLL_OK;
 }
 
@@ -133,7 +147,8 @@ void gpucoll_locks_hear(gpucoll_window_t *window, const gpucoll_rma_heading_t *h
     if (heading->kind == GPUCOLL_LETTER_GRANT) {
         window->peers[heading->sender].lock_granted = true;
     } else if (heading->kind == GPUCOLL_LETTER_UNLOCK) {
-        release(control, heading->value != 0);
+        gpucoll_window_record(window,
+                              release_for(window, heading->sender, control, heading->value != 0));
     } else if (heading->kind == GPUCOLL_LETTER_LOCK) {
         attempt_t *attempt = malloc(sizeof *attempt);
 
@@ -154,6 +169,7 @@ bool gpucoll_locks_advance(unsigned *pending)
     for (attempt_t *next, *attempt = TAILQ_FIRST(&attempts); attempt != NULL; attempt = next) {
         next = TAILQ_NEXT(attempt, link);
         if (try_to_take(attempt)) {
+            attempt->window->peers[attempt->origin].lock_share = share_of(attempt->exclusive);
             gpucoll_window_record(
                 attempt->window,
                 gpucoll_link_send(attempt->window, attempt->origin,

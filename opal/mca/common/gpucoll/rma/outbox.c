@@ -255,7 +255,12 @@ void gpucoll_outbox_hear(gpucoll_window_t *window, const gpucoll_rma_letter_t *r
                             (int)bytes, receipt->body));
         return;
     }
-    if (answer_bytes > 0 && gpucoll_answer_is_enclosed(&parcel->heading)) {
+    if (bytes != (gpucoll_answer_is_enclosed(&parcel->heading) ? answer_bytes : 0)) {
+        retire(parcel, gpucoll_fail(GPUCOLL_ERR_NETWORK, "a receipt from rank %d is malformed",
+                                    heading->sender));
+        return;
+    }
+    if (bytes > 0) {
         memcpy(parcel->slot.memory + GPUCOLL_SLOT_BYTES - answer_bytes, receipt->body,
                answer_bytes);
     }

@@ -70,7 +70,10 @@ static void wake_helper_if_needed(void)
 
 static void on_letter(const void *payload, size_t bytes)
 {
-    arrival_t *arrival = bytes >= sizeof(gpucoll_rma_heading_t) ? malloc(sizeof *arrival) : NULL;
+    arrival_t *arrival =
+        bytes >= sizeof(gpucoll_rma_heading_t) && bytes <= sizeof(gpucoll_rma_letter_t)
+            ? malloc(sizeof *arrival)
+            : NULL;
 
     if (arrival == NULL) {
         return;

@@ -100,6 +100,7 @@ typedef struct gpucoll_window_peer {
     uint64_t unsent_in_pass; /* the latest passes that found a parcel to it unsent, or unlanded */
     uint64_t unlanded_in_pass;
     atomic_bool lock_granted;
+    uint64_t lock_share; /* what we have added to our lock word on its behalf */
     /* A parcel to it, or from it, has failed since the program's counters were made. */
     atomic_bool outgoing_failed;
     bool incoming_failed;
