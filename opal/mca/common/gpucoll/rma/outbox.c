@@ -103,7 +103,6 @@ static gpucoll_status_t post_transfer(gpucoll_rma_parcel_t *parcel)
     if (parcel->buffer == NULL) {
         GPUCOLL_TRY(gpucoll_depot_memory(&transfer->memory));
     } else {
-        GPUCOLL_TRY(gpuproxy_registration_status(parcel->buffer));
         transfer->memory = gpuproxy_registration_memory(parcel->buffer, 0);
     }
     parcel->operations[1] = (gpuproxy_operation_t){.verb = GPUPROXY_FLUSH};

@@ -185,14 +185,17 @@ gpucoll_status_t gpucoll_consignment_add(void *state, const gpucoll_patch_t *pat
     const gpucoll_consignment_t *consignment = state;
     const gpucoll_rma_action_t *action = &consignment->access->action;
 
-    if (consignment->needs_no_slot) {
+    if (consignment->buffer != NULL) {
         return gpucoll_patch_cut(patch, MOST_DIRECT_BYTES, add_slotless_piece, state);
     }
     return gpucoll_patch_cut(patch, PIECE_BYTES / (action->brings + action->fetches),
                              consignment->is_direct ? add_direct_piece : add_piece, state);
 }
 
-/* Until the test of GPUDirect has ended, data goes through slots. */
+/*
+ * Until the test of GPUDirect has ended, data goes through slots. So does that of an allocation
+ * above the budget, which would be registered anew after every completion.
+ */
 static bool network_reaches(const gpucoll_whereabouts_t *where)
 {
     const gpucoll_allocation_t *allocation = &where->allocation;
@@ -200,7 +203,34 @@ static bool network_reaches(const gpucoll_whereabouts_t *where)
 
     return where->residence == GPUCOLL_IN_DEVICE && allocation->bytes > 0 &&
            allocation->kind == GPUCOLL_MEMORY_IPC &&
+           allocation->bytes <= where->context->mapping_budget &&
            gpuproxy_gpudirect(where->context, &why_not) == GPUCOLL_OK && why_not == NULL;
+}
+
+static gpucoll_status_t poll_registration(gpucoll_window_t *window, void *registration)
+{
+    (void)window;
+    return gpuproxy_registration_status(registration);
+}
+
+/* NULL if the network cannot have it. Only now is there still the choice of slots, so it waits. */
+static gpuproxy_registration_t *register_buffer(gpucoll_window_t *window,
+                                                const gpucoll_whereabouts_t *where)
+{
+    const gpucoll_allocation_t *allocation = &where->allocation;
+    gpuproxy_registration_t *registration;
+
+    if (!network_reaches(where) || allocation->id == window->refused_allocation ||
+        gpuproxy_register(allocation->base, allocation->bytes, where->context, allocation->id,
+                          &registration) != GPUCOLL_OK) {
+        return NULL;
+    }
+    if (gpucoll_window_wait(window, poll_registration, registration, false) != GPUCOLL_OK) {
+        window->refused_allocation = allocation->id;
+        gpuproxy_registration_release(registration);
+        return NULL;
+    }
+    return registration;
 }
 
 gpucoll_status_t gpucoll_consignment_open(gpucoll_consignment_t *consignment, gpucoll_path_t *path)
@@ -213,13 +243,14 @@ gpucoll_status_t gpucoll_consignment_open(gpucoll_consignment_t *consignment, gp
         !peer->near && peer->card.key.bytes > 0 && access->action.verb == GPUCOLL_COPY &&
         access->bytes >= LEAST_DIRECT_BYTES && access->blocks[GPUCOLL_TARGET].layout == NULL &&
         access->blocks[role].layout == NULL;
-    consignment->needs_no_slot =
-        consignment->is_direct && network_reaches(&consignment->places[role]);
+    consignment->buffer = consignment->is_direct
+                              ? register_buffer(consignment->window, &consignment->places[role])
+                              : NULL;
     path->algorithm = consignment->is_direct ? "direct" : "proxy";
     path->transport = peer->near ? "ipc" : gpuproxy_network_port(0)->module->name;
     if (peer->near) {
         path->note = "the target's memory is not mapped";
-    } else if (consignment->is_direct && !consignment->needs_no_slot) {
+    } else if (consignment->is_direct && consignment->buffer == NULL) {
         path->note = "through the origin's pinned memory";
     }
     return GPUCOLL_OK;
@@ -232,6 +263,9 @@ gpucoll_status_t gpucoll_consignment_close(const gpucoll_consignment_t *consignm
     const int rank = consignment->access->rank;
     gpucoll_rma_parcel_t *open = window->peers[rank].open_parcel;
 
+    if (consignment->buffer != NULL) {
+        gpuproxy_registration_release(consignment->buffer);
+    }
     if (open == NULL ||
         (status == GPUCOLL_OK && consignment->access->signal != GPUCOLL_NO_SIGNAL)) {
         return status;

@@ -127,7 +127,7 @@ typedef struct gpucoll_consignment {
     gpucoll_span_t span;
     const gpucoll_whereabouts_t *places; /* by role */
     bool is_direct;                      /* the network reaches the target's memory itself */
-    bool needs_no_slot;                  /* and the origin's */
+    gpuproxy_registration_t *buffer;     /* if it reaches the origin's too; held until the close */
 } gpucoll_consignment_t;
 
 gpucoll_status_t gpucoll_consignment_open(gpucoll_consignment_t *consignment, gpucoll_path_t *path);

@@ -131,6 +131,7 @@ struct gpucoll_window {
     pthread_mutex_t lock;
     gpucoll_mover_t mover;
     LIST_HEAD(, gpucoll_rma_parcel) open_parcels;
+    uint64_t refused_allocation;                /* the latest that the network would not register */
     SLIST_HEAD(, gpucoll_held_area) held_areas; /* peers' attached ones, until the mover is idle */
 
     /* Under the progress lock. */
