@@ -239,6 +239,14 @@ gpucoll_status_t gpucoll_consignment_open(gpucoll_consignment_t *consignment, gp
     const gpucoll_window_peer_t *peer = &consignment->window->peers[access->rank];
     const gpucoll_role_t role = local_role(consignment);
 
+    /*
+     * Only the target checks a dynamic window's ranges, and a parcel that fails returns nothing.
+     * So there an operation that fetches shares no parcel.
+     */
+    if (consignment->window->wish.flavor == GPUCOLL_WINDOW_DYNAMIC && peer->open_parcel != NULL &&
+        (access->action.fetches || peer->open_parcel->heading.answer_bytes > 0)) {
+        GPUCOLL_TRY(seal(consignment->window, peer->open_parcel));
+    }
     consignment->is_direct =
         !peer->near && peer->card.key.bytes > 0 && access->action.verb == GPUCOLL_COPY &&
         access->bytes >= LEAST_DIRECT_BYTES && access->blocks[GPUCOLL_TARGET].layout == NULL &&
