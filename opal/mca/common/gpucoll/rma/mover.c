@@ -10,6 +10,8 @@ enum {
      */
     UNBATCHED_COPIES = 8,
     BATCH_COPIES = 1024,
+    /* Any two pieces of one length make a rectangle, so irregular data is full of such. */
+    FEW_ROWS = 3,
     BOUNCE_BYTES = 1 << 20,
     SCRATCH_ALIGNMENT = 16,
 };
@@ -134,10 +136,19 @@ static gpucoll_status_t prepare(gpucoll_mover_t *mover)
     return follow_legacy(mover);
 }
 
+static bool driver_batches(void)
+{
+#if GPUCOLL_HAS_BATCHED_COPIES
+    return gpucoll_driver.cuMemcpyBatchAsync != NULL;
+#else
+    return false;
+#endif
+}
+
 static gpucoll_status_t enqueue_batch(batch_t *batch, size_t count, CUstream stream)
 {
 #if GPUCOLL_HAS_BATCHED_COPIES
-    if (count > 1 && gpucoll_driver.cuMemcpyBatchAsync != NULL) {
+    if (count > 1 && driver_batches()) {
         CUmemcpyAttributes attributes = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
 
         return GPUCOLL_CUDA(cuMemcpyBatchAsync, batch->to, batch->from, batch->bytes, count,
@@ -188,6 +199,19 @@ static bool suits_batch(gpucoll_side_of_copy_t side)
     return side.residence != GPUCOLL_IN_PAGEABLE && side.residence != GPUCOLL_IN_ELSEWHERE;
 }
 
+static bool joins_batch(const gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
+                        gpucoll_side_of_copy_t from, uint64_t bytes)
+{
+    return mover->copies_since_idle == UNBATCHED_COPIES && bytes <= SMALL_COPY_BYTES &&
+           !mover->zero_sm && suits_batch(to) && suits_batch(from);
+}
+
+static gpucoll_status_t prepare_lone_copy(gpucoll_mover_t *mover)
+{
+    mover->copies_since_idle += mover->copies_since_idle < UNBATCHED_COPIES;
+    return prepare(mover);
+}
+
 static gpucoll_status_t copy_row(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
                                  gpucoll_side_of_copy_t from, uint64_t bytes)
 {
@@ -195,13 +219,10 @@ static gpucoll_status_t copy_row(gpucoll_mover_t *mover, gpucoll_side_of_copy_t 
         memcpy((void *)to.at.address, (const void *)from.at.address, bytes);
         return GPUCOLL_OK;
     }
-    if (mover->copies_since_idle < UNBATCHED_COPIES) {
-        mover->copies_since_idle++;
-    } else if (bytes <= SMALL_COPY_BYTES && !mover->zero_sm && suits_batch(to) &&
-               suits_batch(from)) {
+    if (joins_batch(mover, to, from, bytes)) {
         return add_to_batch(mover, to.at.address, from.at.address, bytes);
     }
-    GPUCOLL_TRY(prepare(mover));
+    GPUCOLL_TRY(prepare_lone_copy(mover));
     return GPUCOLL_CUDA(cuMemcpyAsync, to.at.address, from.at.address, bytes, mover->queue->stream);
 }
 
@@ -213,7 +234,10 @@ static bool suits_2d_copy(gpucoll_side_of_copy_t side, uint64_t bytes)
 static gpucoll_status_t copy_rows(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
                                   gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows)
 {
-    if (rows > 1 && suits_2d_copy(to, bytes) && suits_2d_copy(from, bytes) &&
+    const bool is_batched =
+        rows <= FEW_ROWS && driver_batches() && joins_batch(mover, to, from, bytes);
+
+    if (rows > 1 && !is_batched && suits_2d_copy(to, bytes) && suits_2d_copy(from, bytes) &&
         !(gpucoll_is_on_host(to.residence) && gpucoll_is_on_host(from.residence))) {
         const CUDA_MEMCPY2D rectangle = {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
                                          .srcDevice = from.at.address,
@@ -224,7 +248,7 @@ static gpucoll_status_t copy_rows(gpucoll_mover_t *mover, gpucoll_side_of_copy_t
                                          .WidthInBytes = bytes,
                                          .Height = rows};
 
-        GPUCOLL_TRY(prepare(mover));
+        GPUCOLL_TRY(prepare_lone_copy(mover));
         /* The driver refuses one whose rows lie in several allocations. */
         if (gpucoll_driver.cuMemcpy2DAsync(&rectangle, mover->queue->stream) == CUDA_SUCCESS) {
             return GPUCOLL_OK;
