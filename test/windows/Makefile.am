@@ -2,6 +2,7 @@ windows_suite_sources = \
     test/windows/atomics.c \
     test/windows/epochs.c \
     test/windows/errors.c \
+    test/windows/faults.c \
     test/windows/flavors.c \
     test/windows/signals.c \
     test/windows/windows.c \
@@ -12,7 +13,7 @@ check_PROGRAMS += test/windows/suite test/windows/without_driver
 
 test_windows_suite_SOURCES = $(windows_suite_sources) $(support_sources)
 test_windows_suite_LDFLAGS = -no-install
-test_windows_suite_LDADD = ompi/libmpi_ext_gpucoll.la $(CUDA_PROGRAM_LIBS) -ldl -lm
+test_windows_suite_LDADD = ompi/libmpi_ext_gpucoll.la opal/libgpucoll.la $(CUDA_PROGRAM_LIBS) -ldl -lm
 
 test_windows_without_driver_SOURCES = test/windows/without_driver.c
 test_windows_without_driver_LDADD = $(MPI_LIBS)

@@ -1,0 +1,350 @@
+/* What a failure, a reset or a malformed letter does to the operations around it. */
+#include <pthread.h>
+
+#include "opal/mca/common/gpucoll/rma/parcel.h"
+#include "test/windows/windows.h"
+
+enum { ORIGIN, TARGET };
+
+static window_t locked_window(flavor_t flavor, kind_t kind, size_t bytes)
+{
+    const window_t window = window_create(flavor, kind, bytes, NULL);
+
+    MPI_Win_set_errhandler(window.handle, MPI_ERRORS_RETURN);
+    MPI_Win_lock_all(0, window.handle);
+    return window;
+}
+
+static void unlock_and_destroy(window_t *window)
+{
+    EXPECT(MPI_SUCCESS, MPI_Win_unlock_all(window->handle));
+    window_destroy(window);
+}
+
+static int wait_for_one(MPI_Win handle)
+{
+    return MPIX_Win_wait_notify(1, &(int){ORIGIN}, &(int){1}, 0, handle);
+}
+
+/* A signal, a put from `source` during which `faulty` cannot copy, and two more signals. */
+static void signal_around_a_failure(const window_t *window, const buffer_t *source, int faulty)
+{
+    const int bytes = (int)source->bytes;
+
+    if (rank == ORIGIN) {
+        EXPECT(MPI_SUCCESS, MPIX_Win_notify(TARGET, 0, window->handle));
+    }
+    if (rank == faulty) {
+        make_driver_fail("cuStreamWriteValue64", CUDA_ERROR_OUT_OF_MEMORY);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == ORIGIN) {
+        const int put =
+            MPI_Put(source->data, bytes, MPI_BYTE, TARGET, 0, bytes, MPI_BYTE, window->handle);
+
+        CHECK((MPI_Win_flush(TARGET, window->handle) != MPI_SUCCESS) | (put != MPI_SUCCESS));
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    make_driver_fail("cuStreamWriteValue64", CUDA_SUCCESS);
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int signal = 0; rank == ORIGIN && signal < 2; signal++) {
+        EXPECT(MPI_SUCCESS, MPIX_Win_notify(TARGET, 0, window->handle));
+    }
+    EXPECT(MPI_SUCCESS, MPI_Win_flush_all(window->handle));
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST(signals_after_a_failure_are_withheld, WITH_GPU)
+{
+    window_t window = locked_window(CREATED, DEVICE, 4096);
+    const buffer_t source = buffer_create(DEVICE, 4096, 0);
+
+    /* Each round also shows that new counters have ended the last one's failure. */
+    for (int round = 0; round < 3; round++) {
+        signal_around_a_failure(&window, &source, round % 2);
+        if (rank == TARGET) {
+            EXPECT(MPI_SUCCESS, wait_for_one(window.handle));
+            EXPECT(MPI_ERR_OTHER, wait_for_one(window.handle));
+            EXPECT(MPI_ERR_OTHER, wait_for_one(window.handle));
+        }
+        EXPECT(MPI_SUCCESS, MPI_Win_unlock_all(window.handle));
+        EXPECT(MPI_SUCCESS, MPIX_Win_set_num_notify(window.handle, MPI_INFO_NULL, 1));
+        MPI_Win_lock_all(0, window.handle);
+    }
+    buffer_destroy(&source);
+    unlock_and_destroy(&window);
+}
+
+TEST(a_target_serves_after_a_reset, WITH_GPU)
+{
+    window_t window = window_create(CREATED, HOST, sizeof(int), "gpucoll_signal=true");
+    const buffer_t fetched = buffer_create(DEVICE, sizeof(int), 0);
+    const int value = 7;
+
+    MPI_Win_lock_all(0, window.handle);
+    MPI_Get(fetched.data, 1, MPI_INT, 1 - rank, 0, 1, MPI_INT, window.handle);
+    MPI_Win_flush_all(window.handle);
+    buffer_destroy(&fetched);
+    if (rank == TARGET) {
+        CUDA(cuDevicePrimaryCtxReset(device));
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == ORIGIN) {
+        MPI_Put(&value, 1, MPI_INT, TARGET, 0, 1, MPI_INT, window.handle);
+        MPI_Win_flush_all(window.handle);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == TARGET) {
+        open_gpu();
+        window_expect(&window, &value);
+    }
+    unlock_and_destroy(&window);
+}
+
+static void *wait_and_answer(void *window)
+{
+    EXPECT(MPI_SUCCESS, wait_for_one(((window_t *)window)->handle));
+    MPI_Send(NULL, 0, MPI_INT, ORIGIN, 0, MPI_COMM_WORLD);
+    return NULL;
+}
+
+TEST(threads_wait_for_a_signal_each, WITH_THREADS)
+{
+    window_t window = locked_window(CREATED, DEVICE, sizeof(int));
+    pthread_t threads[2] = {0};
+
+    for (int i = 0; i < COUNT(threads); i++) {
+        if (rank == TARGET) {
+            CHECK(pthread_create(&threads[i], NULL, wait_and_answer, &window) == 0);
+            continue;
+        }
+        sleep_ms(100); /* until both wait */
+        MPIX_Win_notify(TARGET, 0, window.handle);
+        MPI_Recv(NULL, 0, MPI_INT, TARGET, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+    for (int i = 0; rank == TARGET && i < COUNT(threads); i++) {
+        pthread_join(threads[i], NULL);
+    }
+    unlock_and_destroy(&window);
+}
+
+TEST(a_bad_range_spares_the_gets_beside_it, WITH_GPU)
+{
+    const int contents[] = {7, 8};
+    window_t window = locked_window(ATTACHED, HOST, sizeof contents);
+    const MPI_Aint start = window.starts[TARGET];
+
+    window_write(&window, contents);
+    for (int round = 0; rank == ORIGIN && round < 20; round++) {
+        int fetched[3] = {0};
+
+        /* While the first is under way, the rest gather. */
+        MPI_Put(&contents[1], 1, MPI_INT, TARGET, start + 4, 1, MPI_INT, window.handle);
+        MPI_Put(contents, 1, MPI_INT, TARGET, 64, 1, MPI_INT, window.handle);
+        MPI_Get(&fetched[0], 1, MPI_INT, TARGET, start, 1, MPI_INT, window.handle);
+        MPI_Get(&fetched[1], 1, MPI_INT, TARGET, 64, 1, MPI_INT, window.handle);
+        MPI_Get(&fetched[2], 1, MPI_INT, TARGET, start, 1, MPI_INT, window.handle);
+        MPI_Put(contents, 1, MPI_INT, TARGET, 64, 1, MPI_INT, window.handle);
+        EXPECT(MPI_ERR_RMA_RANGE, MPI_Win_flush(TARGET, window.handle));
+        CHECK(fetched[0] == 7 && fetched[1] == 0 && fetched[2] == 7);
+    }
+    unlock_and_destroy(&window);
+}
+
+/* No two neighbouring gaps are alike, so each patch has two rows. */
+TEST(irregular_pieces_are_batched, WITH_GPU)
+{
+    enum { PIECES = 200, WORDS = 4 * PIECES };
+    int places[PIECES];
+    int values[PIECES];
+    int contents[WORDS] = {0};
+    MPI_Datatype irregular;
+
+    if (!GPUCOLL_HAS_BATCHED_COPIES) {
+        skip("this CUDA has no batched copies");
+    }
+    window_t window = locked_window(CREATED, DEVICE, sizeof contents);
+    const buffer_t source = buffer_create(DEVICE, sizeof values, 0);
+
+    window_write(&window, contents);
+    for (int i = 0; i < PIECES; i++) {
+        places[i] = 4 * i + (i % 4 == 1) + (i % 4 == 3) * 2;
+        contents[places[i]] = values[i] = i + 1;
+    }
+    buffer_write(&source, values);
+    MPI_Type_create_indexed_block(PIECES, 1, places, MPI_INT, &irregular);
+    MPI_Type_commit(&irregular);
+    for (int fails = 1; fails >= 0; fails--) {
+        make_driver_fail("cuMemcpyBatchAsync", fails ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS);
+        MPI_Put(source.data, PIECES, MPI_INT, 1 - rank, 0, 1, irregular, window.handle);
+        CHECK((MPI_Win_flush_all(window.handle) != MPI_SUCCESS) == fails);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    window_expect(&window, contents);
+    MPI_Type_free(&irregular);
+    buffer_destroy(&source);
+    unlock_and_destroy(&window);
+}
+
+/* The put's origin cannot be registered, and the get's is above the budget. */
+TEST(origins_that_the_nic_cannot_keep_take_slots, WITH_GPU)
+{
+    enum { BYTES = 64 << 10 };
+    void *contents = random_bytes(&(uint64_t){1}, BYTES);
+    char *found = malloc(BYTES);
+    window_t window = locked_window(CREATED, DEVICE, BYTES);
+    const buffer_t source = buffer_create(DEVICE, BYTES, 0);
+    CUdeviceptr huge;
+
+    buffer_write(&source, contents);
+    CUDA(cuMemAlloc(&huge, free_gpu_bytes() / 4));
+    make_driver_fail("cuMemGetHandleForAddressRange", CUDA_ERROR_OUT_OF_MEMORY);
+    MPI_Put(source.data, BYTES, MPI_BYTE, 1 - rank, 0, BYTES, MPI_BYTE, window.handle);
+    EXPECT(MPI_SUCCESS, MPI_Win_flush_all(window.handle));
+    make_driver_fail("cuMemGetHandleForAddressRange", CUDA_SUCCESS);
+    MPI_Get((void *)huge, BYTES, MPI_BYTE, 1 - rank, 0, BYTES, MPI_BYTE, window.handle);
+    EXPECT(MPI_SUCCESS, MPI_Win_flush_all(window.handle));
+    copy_bytes(found, (void *)huge, BYTES);
+    CHECK(memcmp(found, contents, BYTES) == 0);
+    CUDA(cuMemFree(huge));
+    buffer_destroy(&source);
+    unlock_and_destroy(&window);
+    free(found);
+    free(contents);
+}
+
+/* Letters are written below MPI, so these use a window of that layer. */
+
+static gpucoll_status_t maximum(void *group, uint64_t *values, int count)
+{
+    (void)group;
+    MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD);
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t gather(void *group, const void *mine, void *all, size_t bytes)
+{
+    (void)group;
+    MPI_Allgather(mine, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, MPI_COMM_WORLD);
+    return GPUCOLL_OK;
+}
+
+static void progress(void)
+{
+    sleep_ms(1);
+}
+
+static void send_to_peer(const gpucoll_window_t *window, gpucoll_rma_heading_t heading,
+                         const void *body, size_t bytes)
+{
+    const gpucoll_window_card_t *card = &window->peers[1 - rank].card;
+    gpucoll_rma_letter_t letter = {.heading = heading};
+    gpuproxy_operation_t send = {.verb = GPUPROXY_SEND,
+                                 .local = (uint64_t)&letter,
+                                 .bytes = sizeof heading + bytes,
+                                 .value = GPUPROXY_TOPIC_WINDOWS};
+    gpuproxy_endpoint_t *endpoint;
+
+    letter.heading.window = card->window;
+    letter.heading.sender = rank;
+    memcpy(letter.body, body, bytes);
+    CHECK(gpuproxy_base_connect(card->process, &endpoint) == GPUCOLL_OK);
+    CHECK(gpuproxy_base_post(endpoint, &send) == GPUCOLL_OK);
+    while (send.status == GPUCOLL_BUSY) {
+        endpoint->port->module->progress(endpoint->port);
+    }
+    CHECK(send.status == GPUCOLL_OK);
+    endpoint->port->module->disconnect(endpoint);
+}
+
+static void unlock_without_a_lock(gpucoll_window_t *window)
+{
+    gpucoll_status_t status;
+
+    if (rank == ORIGIN) {
+        send_to_peer(window, (gpucoll_rma_heading_t){.kind = GPUCOLL_LETTER_UNLOCK}, "", 0);
+        return;
+    }
+    while ((status = gpucoll_window_complete(window, ORIGIN, false)) == GPUCOLL_OK) {
+        progress();
+    }
+    CHECK(status == GPUCOLL_ERR_NETWORK && strstr(gpucoll_explanation(), "holds no such lock"));
+    CHECK(gpucoll_window_lock(window, TARGET, true) == GPUCOLL_OK);
+    CHECK(gpucoll_window_unlock(window, TARGET, true) == GPUCOLL_OK);
+}
+
+static void answer_too_little(gpucoll_window_t *window)
+{
+    int fetched = 0;
+    gpucoll_rma_access_t get = {
+        .action = {.verb = GPUCOLL_COPY, .fetches = true},
+        .rank = TARGET,
+        .signal = GPUCOLL_NO_SIGNAL,
+        .bytes = sizeof fetched,
+        .blocks = {[GPUCOLL_TARGET] = {.bytes = sizeof fetched},
+                   [GPUCOLL_FETCHED] = {.address = (uint64_t)&fetched, .bytes = sizeof fetched}}};
+
+    if (rank == ORIGIN) {
+        /* The letter finds no window, so the real receipt never comes. */
+        window->peers[TARGET].card.window += 100;
+        CHECK(gpucoll_window_access(window, &get, &(gpucoll_path_t){0}) == GPUCOLL_OK);
+        window->peers[TARGET].card.window -= 100;
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == TARGET) {
+        send_to_peer(window, (gpucoll_rma_heading_t){.kind = GPUCOLL_LETTER_RECEIPT}, "x", 1);
+        return;
+    }
+    CHECK(gpucoll_window_complete(window, TARGET, false) == GPUCOLL_ERR_NETWORK);
+    CHECK(strstr(gpucoll_explanation(), "malformed") != NULL && fetched == 0);
+}
+
+/* Its signal tells whether the parcel was taken. */
+static void ask_for_too_much(gpucoll_window_t *window)
+{
+    const gpucoll_command_t get = {.action = {.verb = GPUCOLL_COPY, .fetches = true},
+                                   .span = {.bytes = sizeof(int)},
+                                   .bytes = sizeof(int),
+                                   .rows = 1};
+
+    for (uint32_t rooms = 1; rooms <= 2; rooms++) {
+        if (rank == ORIGIN) {
+            send_to_peer(window,
+                         (gpucoll_rma_heading_t){.kind = GPUCOLL_LETTER_PARCEL,
+                                                 .slot = GPUCOLL_OUTGOING_SLOTS - 1,
+                                                 .request_bytes = sizeof get,
+                                                 .answer_bytes = rooms * GPUCOLL_SLOT_ALIGNMENT,
+                                                 .value = rooms},
+                         &get, sizeof get);
+        } else {
+            gpucoll_window_expect(window, ORIGIN, 0, 1);
+            CHECK(gpucoll_window_await_signals(window, &(int){ORIGIN}, 1, 0, false) ==
+                  (rooms == 1 ? GPUCOLL_OK : GPUCOLL_ERR_UNREACHABLE));
+        }
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+}
+
+TEST(malformed_letters_are_refused, WITH_GPU)
+{
+    static const gpucoll_window_host_t host = {maximum, gather, progress, NULL};
+    window_t holds_engine_open = locked_window(CREATED, DEVICE, sizeof(int));
+    int memory = 7;
+    const gpucoll_window_wish_t wish = {.host = &host,
+                                        .rank = rank,
+                                        .size = size,
+                                        .address = (uint64_t)&memory,
+                                        .bytes = sizeof memory,
+                                        .unit = 1};
+    void (*const steps[])(gpucoll_window_t *) = {unlock_without_a_lock, ask_for_too_much,
+                                                 answer_too_little};
+    gpucoll_window_t *window;
+
+    CHECK(gpucoll_window_create(&wish, &window) == GPUCOLL_OK);
+    for (int i = 0; i < COUNT(steps); i++) {
+        steps[i](window);
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+    CHECK(gpucoll_window_destroy(window) == GPUCOLL_OK);
+    unlock_and_destroy(&holds_engine_open);
+}
