@@ -143,8 +143,7 @@ typedef struct gpucoll_stager {
     uint64_t windows;
     uint64_t window;
     bool in_stock;
-    /* If set, the op's own stream makes the copies, and writes this word of the room after them. */
-    _Atomic uint64_t *copied;
+    bool copies_in_legacy_stream; /* until one has, and so has waited for it */
 } gpucoll_stager_t;
 
 enum { GPUCOLL_ORDERINGS = GPUCOLL_SIDES + 1 };
@@ -256,6 +255,8 @@ gpucoll_status_t gpucoll_order_mark(gpucoll_op_t *op);
 /* A failure counts as reached, and is recorded. */
 bool gpucoll_order_is_reached(gpucoll_op_t *op);
 void gpucoll_order_leave_to_stream(gpucoll_op_t *op);
+/* If all that it waits for is one legacy stream, it stops, and leaves that to a copy in there. */
+bool gpucoll_order_leave_to_copy(gpucoll_op_t *op);
 void gpucoll_order_forget(gpucoll_op_t *op);
 
 /* ballot.c: each returns the next state. */
@@ -423,7 +424,7 @@ void gpucoll_staging_agree(gpucoll_op_t *op, uint64_t longest_bytes, uint64_t el
 gpucoll_status_t gpucoll_room_open(gpucoll_op_t *op);
 /* Describes the current window in stager.staged. */
 void gpucoll_room_arrange(gpucoll_op_t *op);
-gpucoll_status_t gpucoll_room_copy(const gpucoll_op_t *op, gpucoll_space_t side, bool to_host);
+gpucoll_status_t gpucoll_room_copy(gpucoll_op_t *op, gpucoll_space_t side, bool to_host);
 void gpucoll_room_close(gpucoll_op_t *op);
 
 /* copy.c */

@@ -81,6 +81,26 @@ void gpucoll_order_leave_to_stream(gpucoll_op_t *op)
     settle(op, op->queue->stream);
 }
 
+bool gpucoll_order_leave_to_copy(gpucoll_op_t *op)
+{
+    bool marked = false;
+
+    for (int i = 0; i < GPUCOLL_ORDERINGS; i++) {
+        if (op->ordering[i] != NULL && op->ordering[i]->context != op->context) {
+            return false;
+        }
+        marked |= op->ordering[i] != NULL;
+    }
+    for (int side = 0; side < GPUCOLL_SIDES; side++) {
+        marked &= op->contexts[side] == NULL || op->contexts[side] == op->context;
+    }
+    if (!marked || op->pinned) {
+        return false;
+    }
+    gpucoll_order_forget(op);
+    return true;
+}
+
 void gpucoll_order_forget(gpucoll_op_t *op)
 {
     for (int i = 0; i < GPUCOLL_ORDERINGS; i++) {

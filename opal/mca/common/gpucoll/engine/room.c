@@ -10,14 +10,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 
-#include "opal/runtime/opal_progress.h"
-
-enum {
-    ALIGNMENT = GPUCOLL_VECTOR_BYTES,
-    HALF = GPUCOLL_STAGING_BYTES / GPUCOLL_SIDES,
-    LAST_WORD = GPUCOLL_STAGING_BYTES - sizeof(uint64_t),
-    POLLS_BETWEEN_CHECKS = 1 << 14
-};
+enum { ALIGNMENT = GPUCOLL_VECTOR_BYTES, HALF = GPUCOLL_STAGING_BYTES / GPUCOLL_SIDES };
 
 typedef struct bounds {
     uint64_t low;
@@ -36,20 +29,6 @@ static void widen(bounds_t *bounds, const gpucoll_side_t *side)
     }
 }
 
-/*
- * A short call's time goes on waiting for its two copies. Watching a word takes less than
- * synchronizing, and their stream can wait for the legacy one in our place.
- */
-static bool has_one_stream(gpucoll_op_t *op)
-{
-    for (int side = 0; side < GPUCOLL_SIDES; side++) {
-        if (op->contexts[side] != NULL && op->contexts[side] != op->context) {
-            return false;
-        }
-    }
-    return op->call->test_stock == NULL && !op->pinned && gpucoll_op_take_queue(op) == GPUCOLL_OK;
-}
-
 /* Pinned memory copies faster, but is too scarce to lend to a call that may pend for long. */
 static gpucoll_status_t allocate(gpucoll_op_t *op, uint64_t bytes)
 {
@@ -58,9 +37,6 @@ static gpucoll_status_t allocate(gpucoll_op_t *op, uint64_t bytes)
 
     if (brief && bytes <= GPUCOLL_STAGING_BYTES && op->context != NULL) {
         stager->room = gpucoll_pinned_borrow(op->context);
-    }
-    if (stager->room != NULL && bytes <= LAST_WORD && has_one_stream(op)) {
-        stager->copied = (_Atomic uint64_t *)((char *)stager->room + LAST_WORD);
     }
     if (stager->room == NULL && bytes > 0) {
         void *room = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
@@ -211,47 +187,25 @@ static gpucoll_status_t copy_blocks(const void *state, const gpucoll_queue_t *qu
     return GPUCOLL_OK;
 }
 
-static gpucoll_status_t enqueue_with_word(const errand_t *errand)
+static gpucoll_status_t copy_in_legacy_stream(const errand_t *errand)
 {
-    const gpucoll_op_t *op = errand->op;
-    CUdeviceptr word;
+    const gpucoll_visit_t visit = gpucoll_context_enter(errand->op->context);
+    const gpucoll_status_t status =
+        copy_blocks(errand, &(gpucoll_queue_t){.stream = CU_STREAM_LEGACY});
+    const gpucoll_status_t finished = GPUCOLL_CUDA(cuStreamSynchronize, CU_STREAM_LEGACY);
 
-    *op->stager.copied = 0;
-    GPUCOLL_TRY(copy_blocks(errand, op->queue));
-    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemHostGetDevicePointer, &word, (void *)op->stager.copied, 0));
-    return GPUCOLL_CUDA(cuStreamWriteValue64, op->queue->stream, word, 1,
-                        CU_STREAM_WRITE_VALUE_DEFAULT);
-}
-
-static gpucoll_status_t copy_and_watch(const errand_t *errand)
-{
-    const gpucoll_op_t *op = errand->op;
-    gpucoll_visit_t visit = gpucoll_context_enter(op->context);
-    gpucoll_status_t status = enqueue_with_word(errand);
-
-    /* The wait may be for the program's kernels, so messages go on meanwhile. */
-    for (unsigned polls = 1; status <= GPUCOLL_BUSY && *op->stager.copied == 0; polls++) {
-        if (polls % POLLS_BETWEEN_CHECKS == 0) {
-            status = GPUCOLL_CUDA(cuStreamQuery, op->queue->stream);
-            gpucoll_context_leave(visit);
-            opal_progress();
-            visit = gpucoll_context_enter(op->context);
-        }
-    }
-    if (status > GPUCOLL_BUSY) {
-        gpucoll_driver.cuStreamSynchronize(op->queue->stream);
-    }
     gpucoll_context_leave(visit);
-    return status == GPUCOLL_BUSY ? GPUCOLL_OK : status;
+    return status != GPUCOLL_OK ? status : finished;
 }
 
-gpucoll_status_t gpucoll_room_copy(const gpucoll_op_t *op, gpucoll_space_t side, bool to_host)
+gpucoll_status_t gpucoll_room_copy(gpucoll_op_t *op, gpucoll_space_t side, bool to_host)
 {
     if (op->contexts[side] == NULL && op->stager.numbers == NULL) {
         return GPUCOLL_OK;
     }
-    if (op->stager.copied != NULL && op->contexts[side] != NULL) {
-        return copy_and_watch(&(errand_t){op, side, to_host});
+    if (op->contexts[side] != NULL && op->stager.copies_in_legacy_stream) {
+        op->stager.copies_in_legacy_stream = false;
+        return copy_in_legacy_stream(&(errand_t){op, side, to_host});
     }
     return gpucoll_copy_and_wait(op->contexts[side], copy_blocks, &(errand_t){op, side, to_host});
 }

@@ -127,18 +127,19 @@ gpucoll_state_t gpucoll_staging_run(gpucoll_op_t *op)
 {
     gpucoll_status_t status = GPUCOLL_OK;
 
+    /* Asking about the legacy stream would add a tenth to a short call. */
+    if (op->call->test_stock == NULL && op->staging != GPUCOLL_STAGING_NONE && !op->is_staged) {
+        op->stager.copies_in_legacy_stream = gpucoll_order_leave_to_copy(op);
+    }
+    if (!gpucoll_order_is_reached(op)) {
+        return GPUCOLL_STATE_STAGING;
+    }
     if (op->persistent && op->staging == GPUCOLL_STAGING_NONE && !op->call->own_stock) {
         return GPUCOLL_STATE_DONE;
     }
     if (!op->is_staged) {
         op->is_staged = true;
         status = gpucoll_room_open(op);
-    }
-    if (op->stager.copied != NULL) {
-        gpucoll_order_leave_to_stream(op);
-    }
-    if (status == GPUCOLL_OK && !gpucoll_order_is_reached(op)) {
-        return GPUCOLL_STATE_STAGING;
     }
     if (status == GPUCOLL_OK) {
         status = op->persistent && !op->started ? prepare_slots(op) : run_windows(op);
