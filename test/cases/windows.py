@@ -108,7 +108,7 @@ def on_a_node():
     yield here(f"{PARTS} shared_windows_are_mapped_by_all", environment=OWN_GPUS)
     yield here("polling_a_window_moves_messages", ranks=2)
     yield here("a_stock_flush_waits_for_another_threads", ranks=2)
-    yield here("windows_may_be_left_to_finalize_after_a_reset", ranks=2, never=("failed",))
+    yield here("windows_may_be_left_to_finalize_after_a_reset", ranks=2, never=("gpucoll: ",))
     yield here("empty_attachments_overlap_nothing", ranks=2)
     yield here("a_stock_window_takes_absolute_addresses", ranks=2)
     yield here("windows_give_their_memory_back", needs=("alone",))
