@@ -52,6 +52,7 @@ CASES = [
     ),
     alone(
         "registrations_are_kept_until_freed registrations_make_room_or_say_why_not "
-        "gpudirect_is_tested_once registering_leaves_a_capture_alone a_gpu_gets_its_nearest_nics"
+        "gpudirect_is_tested_once registering_leaves_a_capture_alone a_gpu_gets_its_nearest_nics",
+        environment={"OMPI_MCA_gpuproxy_ucx_threads": 0},  # the stand-in NIC has one port
     ),
 ]

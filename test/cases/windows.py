@@ -162,6 +162,8 @@ def on_a_node():
         "rma_beside_a_rank_without_gpucoll",
         "test/windows/without_driver : env OMPI_MCA_osc=^gpucoll,ucx test/windows/without_driver",
         ranks=1,
+        # Where processes cannot read each other's memory, only pt2pt has dynamic windows.
+        environment={"OMPI_MCA_osc": "^ucx"},
         flags="",
     )
 
