@@ -35,7 +35,9 @@ static hwloc_topology_t load(void)
 hwloc_topology_t gpucoll_locality_machine(void)
 {
     pthread_mutex_lock(&lock);
-    machine = machine != NULL ? machine : load();
+    if (machine == NULL) {
+        machine = load();
+    }
     hwloc_topology_t loaded = machine;
 
     pthread_mutex_unlock(&lock);
