@@ -8,7 +8,8 @@ common_sources = \
     ompi/mca/common/gpucoll/common_gpucoll_layout.c \
     ompi/mca/common/gpucoll/common_gpucoll_load.c \
     ompi/mca/common/gpucoll/common_gpucoll_members.c \
-    ompi/mca/common/gpucoll/common_gpucoll_reduction.c
+    ompi/mca/common/gpucoll/common_gpucoll_reduction.c \
+    ompi/mca/common/gpucoll/common_gpucoll_request.c
 
 coll_sources = \
     ompi/mca/coll/gpucoll/coll_gpucoll.h \

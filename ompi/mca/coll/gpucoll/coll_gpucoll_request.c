@@ -47,24 +47,6 @@ static void destruct(mca_coll_gpucoll_request_t *request)
 static OBJ_CLASS_INSTANCE(mca_coll_gpucoll_request_t, ompi_coll_base_nbc_request_t, construct,
                           destruct);
 
-static int free_request(ompi_request_t **request)
-{
-    if (!REQUEST_COMPLETE(*request)) {
-        return MPI_ERR_REQUEST;
-    }
-    OMPI_REQUEST_FINI(*request);
-    OBJ_RELEASE(*request);
-    *request = MPI_REQUEST_NULL;
-    return OMPI_SUCCESS;
-}
-
-static int cancel_request(ompi_request_t *request, int complete)
-{
-    (void)request;
-    (void)complete;
-    return MPI_ERR_REQUEST;
-}
-
 static void activate(ompi_request_t *request)
 {
     request->req_complete = REQUEST_PENDING;
@@ -181,8 +163,8 @@ static int create(mca_coll_gpucoll_module_t *module, const mca_coll_gpucoll_argu
     base->req_status = ompi_status_empty;
     base->req_mpi_object.comm = module->comm;
     base->req_start = start_requests;
-    base->req_free = free_request;
-    base->req_cancel = cancel_request;
+    base->req_free = mca_common_gpucoll_free_request;
+    base->req_cancel = mca_common_gpucoll_refuse_to_cancel;
     request->call =
         (mca_coll_gpucoll_call_t){.arguments = *arguments, .form = form, .module = module};
 

@@ -53,8 +53,6 @@ bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *rost
 bool mca_common_gpucoll_asserts_host_memory(ompi_communicator_t *comm);
 bool mca_common_gpucoll_asserts_device_memory(ompi_communicator_t *comm);
 
-/* With this process. Only of one that has gpucoll. */
-bool mca_common_gpucoll_shares_node(ompi_group_t *group, int rank);
 /* The same for the processes of one node that have a GPU driver, and 0 for those without. */
 uint64_t mca_common_gpucoll_node_key(ompi_communicator_t *comm, int rank);
 
@@ -92,6 +90,11 @@ gpucoll_status_t mca_common_gpucoll_message_status(int error);
 
 /* Its messenger is the one above. */
 extern const gpucoll_courier_t mca_common_gpucoll_courier;
+
+/* For a request's req_free and req_cancel. */
+
+int mca_common_gpucoll_free_request(ompi_request_t **request);
+int mca_common_gpucoll_refuse_to_cancel(ompi_request_t *request, int complete);
 
 /* Datatypes and ops. */
 

@@ -108,15 +108,10 @@ uint64_t mca_common_gpucoll_node_key(ompi_communicator_t *comm, int rank)
                : 0;
 }
 
-bool mca_common_gpucoll_shares_node(ompi_group_t *group, int rank)
-{
-    return fact_of(&nodes, group, rank) == nodes.own;
-}
-
 static bool leaves_node(ompi_group_t *group)
 {
     for (int rank = 0; rank < ompi_group_size(group); rank++) {
-        if (!mca_common_gpucoll_shares_node(group, rank)) {
+        if (fact_of(&nodes, group, rank) != nodes.own) {
             return true;
         }
     }

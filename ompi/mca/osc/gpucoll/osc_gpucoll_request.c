@@ -20,25 +20,6 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static TAILQ_HEAD(, mca_osc_gpucoll_request) pending = TAILQ_HEAD_INITIALIZER(pending);
 static atomic_uint pending_count;
 
-/* MPI forbids freeing one that is not complete. */
-static int free_request(ompi_request_t **request)
-{
-    if (!REQUEST_COMPLETE(*request)) {
-        return MPI_ERR_REQUEST;
-    }
-    OMPI_REQUEST_FINI(*request);
-    OBJ_RELEASE(*request);
-    *request = MPI_REQUEST_NULL;
-    return OMPI_SUCCESS;
-}
-
-static int cancel_request(ompi_request_t *request, int complete)
-{
-    (void)request;
-    (void)complete;
-    return MPI_ERR_REQUEST;
-}
-
 int mca_osc_gpucoll_request(ompi_win_t *win, const char *call, int rank, ompi_request_t **made)
 {
     mca_osc_gpucoll_request_t *request = OBJ_NEW(mca_osc_gpucoll_request_t);
@@ -51,8 +32,8 @@ int mca_osc_gpucoll_request(ompi_win_t *win, const char *call, int rank, ompi_re
     request->super.req_mpi_object.win = win;
     request->super.req_state = OMPI_REQUEST_ACTIVE;
     request->super.req_status = ompi_status_empty;
-    request->super.req_free = free_request;
-    request->super.req_cancel = cancel_request;
+    request->super.req_free = mca_common_gpucoll_free_request;
+    request->super.req_cancel = mca_common_gpucoll_refuse_to_cancel;
     request->win = win;
     request->call = call;
     request->completion = (gpucoll_completion_t){.rank = rank, .locally = true};

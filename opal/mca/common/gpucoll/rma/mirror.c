@@ -2,11 +2,6 @@
 #include "opal/mca/common/gpucoll/engine/op.h"
 #include "opal/mca/common/gpucoll/rma/rma.h"
 
-static gpucoll_status_t enqueue(const void *copy, const gpucoll_queue_t *queue)
-{
-    return gpucoll_copy(copy, queue);
-}
-
 gpucoll_status_t gpucoll_block_mirror(const gpucoll_block_t *block, gpucoll_context_t *context,
                                       uint64_t host, bool to_host)
 {
@@ -14,5 +9,5 @@ gpucoll_status_t gpucoll_block_mirror(const gpucoll_block_t *block, gpucoll_cont
         .block = block, .bytes = block->bytes, .host = host, .to_host = to_host};
 
     GPUCOLL_TRY(gpucoll_legacy_await(context));
-    return gpucoll_copy_and_wait(context, enqueue, &copy);
+    return gpucoll_copy_now(context, &copy);
 }
