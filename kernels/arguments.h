@@ -54,19 +54,19 @@ typedef enum gpucoll_outcome {
 
 enum {
     GPUCOLL_MAX_BLOCKS = 512,
-    /* So few blocks each tell the host, which saves a fence. More would queue up on the way. */
+    /* So few blocks each deal with the host, which saves fences. More would queue up. */
     GPUCOLL_MAX_REPORTS = 16,
 };
 
 typedef struct gpucoll_report_line {
     uint32_t outcome;
-    uint32_t unused[15];
+    uint64_t gate; /* the host raises it once every rank's buffers are ready */
+    uint64_t unused[6];
 } gpucoll_report_line_t;
 
 /* In pinned host memory. */
 typedef struct gpucoll_mailbox {
     gpucoll_report_line_t reports[GPUCOLL_MAX_REPORTS];
-    uint64_t gate;  /* the host raises it once every rank's buffers are ready */
     uint32_t abort; /* the host sets it to end every wait */
     uint32_t torn;  /* the line test sets it */
 } gpucoll_mailbox_t;
@@ -76,6 +76,7 @@ typedef struct gpucoll_control {
     uint64_t departures;                 /* blocks that left; in the high half, those paused */
     uint64_t gate;                       /* the mailbox's, passed on */
     uint64_t broken;                     /* an enqueued call has failed */
+    uint64_t tickets;                    /* drawn by the blocks of long moves; it only rises */
     uint64_t places[GPUCOLL_MAX_BLOCKS]; /* where each block goes on after a pause */
 } gpucoll_control_t;
 
@@ -94,13 +95,12 @@ typedef struct gpucoll_frame {
     uint32_t budget_ns; /* for one wait; 0 waits until aborted */
     uint8_t start;      /* gpucoll_start_t */
     bool reports;       /* the host waits for its outcome */
-
 } gpucoll_frame_t;
 
-/* The blocks from first_block to the next move's share this one. */
+/* It has the strands from its first to the next move's, and they take its pieces in turn. */
 typedef struct gpucoll_bound_move {
     uint64_t bytes;
-    uint16_t first_block;
+    uint16_t first_strand;
     uint16_t first_address; /* sources, then destinations */
     uint8_t source_count;
     uint8_t destination_count;
@@ -110,8 +110,16 @@ typedef struct gpucoll_bound_move {
 
 enum { GPUCOLL_MAX_MOVES = 64, GPUCOLL_MAX_ADDRESSES = 2 * GPUCOLL_MAX_FAN };
 
+/* A thread keeps so many in flight: with few sources, it takes several rows at once. */
+enum { GPUCOLL_LOADS_IN_FLIGHT = 8 };
+
+/* Turn t is the next piece of strand t % strands. */
 typedef struct gpucoll_move_arguments {
     gpucoll_frame_t frame;
+    uint64_t first_ticket; /* above all that earlier launches drew */
+    uint32_t turns;
+    uint16_t strands;
+    uint16_t rows_in_a_turn;
     gpucoll_reduction_t reduction;
     uint16_t move_count;
     bool sums_in_floats; /* of halves, which are then rounded once */

@@ -311,6 +311,36 @@ GPUCOLL_INLINE void store_control(uint64_t address, uint64_t value)
     asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
 }
 
+/* These two pass on to other blocks what one has observed. */
+
+GPUCOLL_INLINE uint64_t acquire_control(uint64_t address)
+{
+    uint64_t value;
+    asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");
+    return value;
+}
+
+GPUCOLL_INLINE void publish_control(uint64_t address, uint64_t value)
+{
+    asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+}
+
+/* No later ticket of this thread's will be lower. */
+GPUCOLL_INLINE void skip_to_ticket(uint64_t address, uint64_t ticket)
+{
+    asm volatile("red.relaxed.gpu.global.max.u64 [%0], %1;" ::"l"(address), "l"(ticket) : "memory");
+}
+
+GPUCOLL_INLINE uint64_t draw_ticket(uint64_t address)
+{
+    uint64_t ticket;
+    asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], 1;"
+                 : "=l"(ticket)
+                 : "l"(address)
+                 : "memory");
+    return ticket;
+}
+
 /* Counts an event, and waits for nothing. */
 GPUCOLL_INLINE void tally_up(uint64_t address)
 {

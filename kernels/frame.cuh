@@ -65,15 +65,21 @@ class Patience
     bool asked_ = false;
 };
 
-GPUCOLL_INLINE bool await_counter(const gpucoll_frame_t &frame, uint64_t address, uint64_t value)
+template <typename Condition>
+GPUCOLL_INLINE bool await(const gpucoll_frame_t &frame, Condition holds)
 {
     Patience patience;
-    while (acquire_counter(address) < value) {
+    while (!holds()) {
         if (!patience.lasts(frame)) {
             return false;
         }
     }
     return true;
+}
+
+GPUCOLL_INLINE bool await_counter(const gpucoll_frame_t &frame, uint64_t address, uint64_t value)
+{
+    return await(frame, [=] { return acquire_counter(address) >= value; });
 }
 
 /* Enqueued kernels cannot be called back, so after one has failed the others do nothing. */
@@ -92,19 +98,23 @@ GPUCOLL_INLINE uint64_t place_address(const gpucoll_frame_t &frame)
     return frame.control + offsetof(gpucoll_control_t, places) + block_index() * sizeof(uint64_t);
 }
 
+GPUCOLL_INLINE uint64_t report_line(const gpucoll_frame_t &frame, uint32_t line)
+{
+    return frame.mailbox + offsetof(gpucoll_mailbox_t, reports) +
+           line * sizeof(gpucoll_report_line_t);
+}
+
 /* All threads call it last, to tell the host. Of many blocks, the last to leave speaks for all. */
 GPUCOLL_INLINE void depart(const gpucoll_frame_t &frame, bool finished)
 {
     constexpr uint64_t one_paused = uint64_t{1} << 32;
-    uint64_t outcome = frame.mailbox + offsetof(gpucoll_mailbox_t, reports);
+    const bool many = block_count() > GPUCOLL_MAX_REPORTS;
 
     finished = block_agrees(finished);
     if (thread_index() != 0 || !frame.reports) {
         return;
     }
-    if (block_count() <= GPUCOLL_MAX_REPORTS) {
-        outcome += block_index() * sizeof(gpucoll_report_line_t);
-    } else {
+    if (many) {
         const uint64_t departures = frame.control + offsetof(gpucoll_control_t, departures);
         const uint64_t tally = count_departure(departures, finished ? 1 : 1 + one_paused);
 
@@ -114,18 +124,25 @@ GPUCOLL_INLINE void depart(const gpucoll_frame_t &frame, bool finished)
         store_control(departures, 0);
         finished = tally < one_paused;
     }
-    publish_outcome(outcome, finished ? GPUCOLL_OUTCOME_DONE : GPUCOLL_OUTCOME_PAUSED);
+    publish_outcome(report_line(frame, many ? 0 : block_index()),
+                    finished ? GPUCOLL_OUTCOME_DONE : GPUCOLL_OUTCOME_PAUSED);
 }
 
-/* One block watches the host's gate, and passes the word on. */
+/* A few blocks each watch a gate of their own. Of many, the first passes the word on. */
 GPUCOLL_INLINE bool await_gate(const gpucoll_frame_t &frame)
 {
+    const bool many = block_count() > GPUCOLL_MAX_REPORTS;
     const uint64_t relay = frame.control + offsetof(gpucoll_control_t, gate);
-    const uint64_t gate = frame.mailbox + offsetof(gpucoll_mailbox_t, gate);
-    const bool open = await_counter(frame, block_index() == 0 ? gate : relay, frame.sequence);
 
-    if (open && block_index() == 0 && block_count() > 1) {
-        publish_counter(relay, frame.sequence);
+    if (many && block_index() > 0) {
+        return await(frame, [&] { return acquire_control(relay) >= frame.sequence; });
+    }
+    const bool open = await_counter(
+        frame, report_line(frame, block_index()) + offsetof(gpucoll_report_line_t, gate),
+        frame.sequence);
+
+    if (open && many) {
+        publish_control(relay, frame.sequence);
     }
     return open;
 }

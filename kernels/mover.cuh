@@ -6,6 +6,7 @@
 #ifndef GPUCOLL_KERNELS_MOVER_CUH
 #define GPUCOLL_KERNELS_MOVER_CUH
 
+#include "kernels/arguments.h"
 #include "kernels/buffer.cuh"
 #include "kernels/combine.cuh"
 
@@ -42,15 +43,14 @@ class Mover
             return reduction.type == GPUCOLL_TYPE_FLOAT16 ? one_by_one(HalfSum<Float16>{})
                                                           : one_by_one(HalfSum<BFloat16>{});
         }
-        /* With few sources, a thread takes several rows to keep eight loads in flight. */
         if (move_.aligned && move_.source_count == 1) {
-            done = whole_vectors<8, 1>();
+            done = whole_vectors<1>();
         } else if (move_.aligned && move_.source_count == 2) {
-            done = whole_vectors<4, 2>();
+            done = whole_vectors<2>();
         } else if (move_.aligned && move_.source_count <= 4) {
-            done = whole_vectors<2, 4>();
+            done = whole_vectors<4>();
         } else if (move_.aligned) {
-            done = whole_vectors<1, 8>();
+            done = whole_vectors<8>();
         }
         rest(done);
     }
@@ -136,9 +136,10 @@ class Mover
     }
 
     /* Returns where they end. */
-    template <int rows, int batch>
+    template <int batch>
     GPUCOLL_MEMBER uint64_t whole_vectors() const
     {
+        constexpr int rows = GPUCOLL_LOADS_IN_FLIGHT / batch;
         const uint64_t end = move_.bytes - move_.bytes % GPUCOLL_VECTOR_BYTES;
 
         for (uint64_t at = move_.first_offset; at < end; at += uint64_t{move_.pitch} * rows) {

@@ -164,11 +164,14 @@ CASES = [
     *slow(),
     *stopped(),
     *killed(),
-    stall(
-        "a_sticky_error_is_the_programs",
-        "on_one_rank",
-        needs=SIMULATOR,
-        once=("on rank 2, the program's own work on the GPU had failed before",),
-        shows=(r"(?i)MPI_Allreduce on odd\\x0a\\x1b\[0m failed",),
+    *(
+        stall(
+            f"a_sticky_error{when}_is_the_programs",
+            "on_one_rank",
+            needs=SIMULATOR,
+            once=("on rank 2, the program's own work on the GPU had failed before",),
+            shows=(r"(?i)MPI_Allreduce on odd\\x0a\\x1b\[0m failed",),
+        )
+        for when in ("", "_after_the_vote")
     ),
 ]

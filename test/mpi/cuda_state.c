@@ -105,6 +105,14 @@ TEST(after_the_default_stream, WITH_GPU)
 
     sum_after_a_late_copy(&source, &buffer);
     sum_after_a_late_copy(&source, &pinned);
+    /* Their kernels pause at the gate: one with many blocks, and one whose blocks draw tickets. */
+    for (int count = 40000; count < 1000000; count = 17 * count + 1) {
+        const buffer_t longer[] = {ints_create(DEVICE, count), ints_create(DEVICE, count)};
+
+        sum_after_a_late_copy(&longer[0], &longer[1]);
+        buffer_destroy(&longer[0]);
+        buffer_destroy(&longer[1]);
+    }
     CUcontext other = create_context();
     sum_after_a_late_copy(&source, &buffer);
     CUDA(cuCtxDestroy(other));

@@ -131,9 +131,10 @@ static trial_t begin_trial(const char *call)
 {
     const bool is_short = strcmp(call, "short") == 0 || strcmp(call, "staged") == 0;
     const kind_t kind = strcmp(call, "host") == 0 ? HOST : DEVICE;
-    trial_t trial = {.call = call,
-                     .input = ints_create(kind, is_short ? SHORT : LONG),
-                     .output = ints_create(kind, is_short ? SHORT : LONG)};
+    /* A block that fits a FIFO may be all sent by the time that its rank is struck. */
+    const int count = is_short ? SHORT : strcmp(call, "alltoall") == 0 ? 4 * LONG : LONG;
+    trial_t trial = {
+        .call = call, .input = ints_create(kind, count), .output = ints_create(kind, count)};
 
     MPI_Comm_dup(MPI_COMM_WORLD, &trial.comm);
     MPI_Comm_set_name(trial.comm, call);
@@ -419,9 +420,7 @@ TEST(a_killed_rank_fails_its_peers, WITHOUT_MPI)
     expect_death(&trial);
     check_sum(others, DEVICE, LONG);
     printf("rank %d went on\n", rank);
-    fflush(stdout);
-    MPI_Barrier(others);
-    _Exit(SURVIVED);
+    end_among(others);
 }
 
 #if defined(OMPI_HAVE_MPI_EXT_FTMPI) && OMPI_HAVE_MPI_EXT_FTMPI
@@ -480,18 +479,31 @@ TEST(a_shrunk_communicator_works, WITH_GPU)
 #endif
 
 /* On a GPU a real fault would reach other jobs through MPS. */
-TEST(a_sticky_error_is_the_programs, WITH_GPU)
+static void call_with_failing(const char *const *calls, int count)
 {
     trial_t trial = begin_trial("blocking");
-    static const char *const calls[] = {"cuEventRecord", "cuEventQuery", "cuStreamSynchronize"};
 
     MPI_Comm_set_name(trial.comm, "odd\n\033[0m");
-    for (int i = 0; is_victim() && i < COUNT(calls); i++) {
+    for (int i = 0; is_victim() && i < count; i++) {
         make_driver_fail(calls[i], CUDA_ERROR_LAUNCH_FAILED);
     }
     CHECK(error_class(make_call(&trial)) == MPI_ERR_OTHER);
-    for (int i = 0; i < COUNT(calls); i++) {
+    for (int i = 0; i < count; i++) {
         make_driver_fail(calls[i], CUDA_SUCCESS);
     }
     end_trial(&trial);
+}
+
+static const char *const spoilt_calls[] = {"cuEventRecord", "cuEventQuery", "cuStreamQuery",
+                                           "cuStreamSynchronize", "cuStreamIsCapturing"};
+
+TEST(a_sticky_error_is_the_programs, WITH_GPU)
+{
+    call_with_failing(spoilt_calls, COUNT(spoilt_calls));
+}
+
+/* The last of those calls comes before the vote. */
+TEST(a_sticky_error_after_the_vote_is_the_programs, WITH_GPU)
+{
+    call_with_failing(spoilt_calls, COUNT(spoilt_calls) - 1);
 }

@@ -274,9 +274,7 @@ static void outlive_last_rank(int count, bool it_has_begun)
     }
     CHECK(line_finish(&line) != MPI_SUCCESS);
     printf("rank %d was released\n", rank);
-    fflush(stdout);
-    MPI_Barrier(others);
-    _Exit(SURVIVED);
+    end_among(others);
 }
 
 TEST(a_killed_rank_releases_the_streams, WITHOUT_MPI)

@@ -32,3 +32,14 @@ void skip_if_a_death_ends_the_job(void)
         skip("Open MPI's own TCP component would end the survivors");
     }
 }
+
+void end_among(MPI_Comm survivors)
+{
+    enum { SURVIVED = 42 };
+
+    fflush(stdout);
+    MPI_Barrier(survivors);
+    /* Open MPI 5 would end a rank that is still in the barrier when another leaves. */
+    sleep_ms(500);
+    _Exit(SURVIVED);
+}

@@ -61,7 +61,8 @@ int draw_below(uint64_t *state, int limit);
 /* out_of_sight.c: starts MPI and the GPU in a process whose death does not end the job. */
 void start_out_of_sight(int thread_level);
 void skip_if_a_death_ends_the_job(void);
-enum { SURVIVED = 42 }; /* the status of a rank that got to the end without MPI_Finalize */
+/* The job cannot be finalized without the victim, so it ends with a status of its own. */
+_Noreturn void end_among(MPI_Comm survivors);
 
 /* buffers.c */
 

@@ -16,6 +16,10 @@ control = {
     "st.relaxed.gpu.global.u64",
     "atom.acq_rel.gpu.global.add.u64",
     "red.relaxed.gpu.global.add.u64",
+    "ld.acquire.gpu.global.u64",
+    "st.release.gpu.global.u64",
+    "red.relaxed.gpu.global.max.u64",
+    "atom.relaxed.gpu.global.add.u64",
 }
 layout_table = "ld.global.nc.u64"
 for access in shared_with_others - control - {layout_table, "fence.proxy.alias"}:
@@ -41,13 +45,16 @@ for name, needed in {
     "gpucoll_packets": ["ld.relaxed.sys.global.v2.u64", "st.relaxed.sys.global.v2.u64"],
     "gpucoll_steps_ll128": ["ld.relaxed.sys.global.v4.u32", "bar.warp.sync"],
     "gpucoll_multicast": ["fence.proxy.alias", "ld.acquire.sys.global.u64", *multimem],
-    "gpucoll_move": ["st.release.sys.global.u32"],
-    "gpucoll_repack": ["st.release.sys.global.u32"],
-    "gpucoll_short_move": ["st.release.sys.global.u32"],
+    "gpucoll_move": ["ld.acquire.sys.global.u64", "st.release.sys.global.u32"],
+    "gpucoll_repack": ["ld.acquire.sys.global.u64", "st.release.sys.global.u32"],
+    "gpucoll_short_move": ["ld.acquire.sys.global.u64", "st.release.sys.global.u32"],
 }.items():
     body = ptx.split(f".entry {name}(")[1].split(".entry ")[0]
     for instruction in needed:
         assert instruction in body, (name, instruction)
+
+# A long move that took all of an SM's registers would stop the program's kernels meanwhile.
+assert re.search(r"\.maxntid (\d+)", ptx.split(".entry gpucoll_move(")[1])[1] == "640"
 
 # A turn's accesses lie between two alias fences: after the credit is seen, and before it is given.
 turn = ptx.split(".entry gpucoll_multicast(")[1].split(".entry ")[0]

@@ -184,7 +184,6 @@ static bool takes_part(const struct waiter *waiter)
     return fatal_signal == SIGKILL || waiter->wait != poll_for_completion;
 }
 
-/* The job cannot be finalized without the victim, so it ends with a status of its own. */
 _Noreturn static void lose_victim(int signal_number)
 {
     MPI_Comm survivors;
@@ -231,11 +230,7 @@ _Noreturn static void lose_victim(int signal_number)
     CUDA(cuCtxSynchronize());
     MPI_Barrier(survivors);
     printf("rank %d: all waits had failed after %.1f s\n", rank, seconds);
-    fflush(stdout);
-    MPI_Barrier(survivors);
-    sleep_ms(
-        500); /* Open MPI 5 would end a rank that is still in the barrier when another leaves */
-    _Exit(SURVIVED);
+    end_among(survivors);
 }
 
 TEST(a_killed_rank_fails_all_waits_on_windows, WITHOUT_MPI)

@@ -228,6 +228,28 @@ GPUCOLL_INLINE void store_control(uint64_t address, uint64_t value)
     *reach<uint64_t>(address) = value;
 }
 
+GPUCOLL_INLINE uint64_t acquire_control(uint64_t address)
+{
+    return load_control(address);
+}
+
+GPUCOLL_INLINE void publish_control(uint64_t address, uint64_t value)
+{
+    store_control(address, value);
+}
+
+GPUCOLL_INLINE void skip_to_ticket(uint64_t address, uint64_t ticket)
+{
+    store_control(address, load_control(address) < ticket ? ticket : load_control(address));
+}
+
+/* Other blocks get their chance, so that turns fall to all. */
+GPUCOLL_INLINE uint64_t draw_ticket(uint64_t address)
+{
+    let_others_run();
+    return (*reach<uint64_t>(address))++;
+}
+
 GPUCOLL_INLINE void tally_up(uint64_t address)
 {
     __atomic_add_fetch(reach<uint64_t>(address), 1, __ATOMIC_RELAXED);

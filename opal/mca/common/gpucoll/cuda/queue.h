@@ -18,10 +18,10 @@ typedef struct gpucoll_queue {
     CUdeviceptr control;
     volatile gpucoll_mailbox_t *mailbox;
     unsigned reports; /* that the latest launch writes there */
+    uint64_t tickets; /* no launch so far draws this one of the control block's, or a later one */
 
     CUdeviceptr tables; /* made by gpucoll_queue_reserve_tables */
     size_t table_bytes;
-
 } gpucoll_queue_t;
 
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_queue_take(gpucoll_context_t *context,

@@ -15,12 +15,8 @@ static bool needs_mapping(const gpucoll_op_t *op, gpucoll_place_t place)
     return !is_own(op, place) || (place.space == GPUCOLL_LANE && op->lane->context == NULL);
 }
 
-static gpucoll_status_t attach_place(gpucoll_op_t *op, gpucoll_place_t place)
+static gpucoll_status_t map(gpucoll_op_t *op, gpucoll_place_t place)
 {
-    if (!needs_mapping(op, place) ||
-        op->track->peers[place.rank].remotes[place.space].handle != NULL) {
-        return GPUCOLL_OK;
-    }
     gpucoll_peer_t *peer = &op->track->peers[place.rank];
     gpuproxy_remote_t *remote = &peer->remotes[place.space];
 
@@ -37,6 +33,14 @@ static gpucoll_status_t attach_place(gpucoll_op_t *op, gpucoll_place_t place)
                    GPUCOLL_OK
                ? GPUCOLL_OK
                : GPUCOLL_ERR_UNREACHABLE;
+}
+
+static inline gpucoll_status_t attach_place(gpucoll_op_t *op, gpucoll_place_t place)
+{
+    return needs_mapping(op, place) &&
+                   op->track->peers[place.rank].remotes[place.space].handle == NULL
+               ? map(op, place)
+               : GPUCOLL_OK;
 }
 
 static gpucoll_status_t attach_lane(gpucoll_op_t *op, int rank)
@@ -109,31 +113,44 @@ void gpucoll_op_detach(gpucoll_op_t *op, gpucoll_space_t from_space)
     op->attached = op->attached && from_space != GPUCOLL_INPUT;
 }
 
-gpucoll_strided_t gpucoll_op_locate(const gpucoll_op_t *op, gpucoll_place_t place)
+/* NULL unless the place's block is listed. */
+static const gpucoll_entry_t *entry_at(const gpucoll_op_t *op, gpucoll_place_t place)
+{
+    const gpucoll_entry_t *entries = place.space != GPUCOLL_LANE
+                                         ? op->track->members[place.rank].sides[place.space].entries
+                                         : NULL;
+
+    return entries != NULL ? &entries[place.block] : NULL;
+}
+
+static inline uint64_t start_of_block(const gpucoll_op_t *op, gpucoll_place_t place)
 {
     const gpucoll_peer_t *peer = &op->track->peers[place.rank];
-    const gpucoll_region_t *region =
-        place.space == GPUCOLL_LANE ? &peer->lane : &peer->vote.sides[place.space].region;
-    gpucoll_strided_t found = {.address = region->address, .start = place.offset};
+    const gpucoll_entry_t *entry = entry_at(op, place);
+    const uint64_t owners = place.space == GPUCOLL_LANE
+                                ? peer->lane.address
+                                : peer->vote.sides[place.space].region.address;
+    const uint64_t ours = needs_mapping(op, place) ? peer->remotes[place.space].mapped : owners;
 
-    if (place.space != GPUCOLL_LANE) {
-        const gpucoll_blocks_t *side = &op->track->members[place.rank].sides[place.space];
-        if (side->entries != NULL) {
-            const gpucoll_entry_t *entry = &side->entries[place.block];
-            found = (gpucoll_strided_t){entry->address, place.offset, entry->table, entry->strides};
-        } else {
-            found.address += (uint64_t)(place.block * side->stride);
-        }
+    if (place.space == GPUCOLL_LANE) {
+        return ours;
     }
-    if (needs_mapping(op, place)) {
-        found.address += peer->remotes[place.space].mapped - region->address;
-    }
-    return found;
+    return ours + (entry != NULL ? entry->address - owners
+                                 : (uint64_t)(place.block * peer->vote.sides[place.space].stride));
+}
+
+gpucoll_strided_t gpucoll_op_locate(const gpucoll_op_t *op, gpucoll_place_t place)
+{
+    const gpucoll_entry_t *entry = entry_at(op, place);
+    const uint64_t address = start_of_block(op, place);
+
+    return entry != NULL ? (gpucoll_strided_t){address, place.offset, entry->table, entry->strides}
+                         : (gpucoll_strided_t){.address = address, .start = place.offset};
 }
 
 uint64_t gpucoll_op_address(const gpucoll_op_t *op, gpucoll_place_t place)
 {
-    return gpucoll_op_locate(op, place).address + place.offset;
+    return start_of_block(op, place) + place.offset;
 }
 
 static bool is_host_buffer(const gpucoll_op_t *op, gpucoll_place_t place)

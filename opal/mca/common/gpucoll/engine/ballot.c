@@ -51,6 +51,12 @@ gpucoll_state_t gpucoll_ballot_go_alone(gpucoll_op_t *op, const char *why, bool 
     return gpucoll_staging_choose(op, GPUCOLL_STAGING_WHOLE, why, allowed);
 }
 
+bool gpucoll_ballot_is_at_hand(const gpucoll_op_t *op)
+{
+    return gpucoll_team_has_board(&op->track->team) && !op->call->only_queued &&
+           op->call->why_alone == NULL && op->result->status == GPUCOLL_OK;
+}
+
 gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
 {
     gpucoll_team_t *team = &op->track->team;
@@ -68,10 +74,7 @@ gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op)
         gpucoll_sheet_write(op);
         gpucoll_board_post(&team->board, op->result->status, op->result->explanation, vote,
                            sizeof *vote);
-        /* Rank 0 is the likely sole worker, which need not ask. */
-        if (team->roster.rank != 0) {
-            gpucoll_order_is_reached(op);
-        }
+        gpucoll_order_after_voting(op);
         return vote->eager ? gpucoll_staging_leave_to_stock(op) : GPUCOLL_STATE_VOTING;
     }
     if (team->roster.courier != NULL) {

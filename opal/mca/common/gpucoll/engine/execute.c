@@ -106,11 +106,20 @@ void gpucoll_execute_ahead(gpucoll_op_t *op)
     op->ahead = op->result->status == GPUCOLL_OK;
 }
 
+static void open_gates(const gpucoll_queue_t *queue)
+{
+    const uint64_t gate = queue->mailbox->reports[0].gate + 1;
+
+    for (unsigned i = 0; i < queue->reports; i++) {
+        __atomic_store_n(&queue->mailbox->reports[i].gate, gate, __ATOMIC_RELEASE);
+    }
+}
+
 gpucoll_state_t gpucoll_execute_begin(gpucoll_op_t *op)
 {
     if (op->ahead) {
         op->ahead = false;
-        __atomic_store_n(&op->queue->mailbox->gate, op->queue->mailbox->gate + 1, __ATOMIC_RELEASE);
+        open_gates(op->queue);
         return GPUCOLL_STATE_RUNNING;
     }
     do {

@@ -8,12 +8,13 @@ gpucoll_frame_t gpucoll_launch_frame(const gpucoll_op_t *op, gpucoll_start_t sta
     const gpucoll_track_t *track = op->track;
     /* If the gate is slow to open, a peer's kernel is still running and needs the GPU more. */
     const uint32_t budget_ns = start == GPUCOLL_START_GATED ? 1 : track->settings->budget_ns;
-    const uint64_t sequence = op->sequence + op->pass * track->choice.sequence_span;
+    const uint64_t sequence = start == GPUCOLL_START_GATED
+                                  ? op->queue->mailbox->reports[0].gate + 1
+                                  : op->sequence + op->pass * track->choice.sequence_span;
 
     return (gpucoll_frame_t){.control = op->queue->control,
                              .mailbox = (uint64_t)op->queue->mailbox,
-                             .sequence = start == GPUCOLL_START_GATED ? op->queue->mailbox->gate + 1
-                                                                      : sequence,
+                             .sequence = sequence,
                              .flag_mask = track->settings->flag_mask,
                              .budget_ns = budget_ns,
                              .start = start,

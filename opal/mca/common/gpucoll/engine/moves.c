@@ -101,19 +101,37 @@ static gpucoll_status_t launch_short(const batch_t *batch, const gpucoll_op_t *o
                                  &arguments);
 }
 
-/* One block an SM, shared out by length. */
+/* About one strand an SM, shared out by length, so that all peers are served side by side. */
 static gpucoll_status_t launch_long(batch_t *batch, const gpucoll_op_t *op, CUstream stream)
 {
     gpucoll_move_arguments_t *arguments = &batch->arguments;
-    uint64_t blocks = 0;
+    gpucoll_queue_t *queue = op->queue;
+    const uint64_t sms = gpucoll_launch_sms(op);
+    uint64_t strands = 0;
+    uint64_t longest_strand = 0;
+    uint32_t at_once = 1;
 
     for (uint32_t i = 0; i < arguments->move_count; i++) {
-        const uint64_t bytes = arguments->moves[i].bytes;
-        const uint64_t share = gpucoll_launch_sms(op) * bytes / batch->total_bytes;
-        arguments->moves[i].first_block = (uint16_t)blocks;
-        blocks += MAX(1, MIN(share, howmany(bytes, ROW_BYTES)));
+        gpucoll_bound_move_t *move = &arguments->moves[i];
+        const uint64_t rows = howmany(move->bytes, ROW_BYTES);
+        const uint64_t share = MAX(1, MIN(sms * move->bytes / batch->total_bytes, rows));
+
+        move->first_strand = (uint16_t)strands;
+        strands += share;
+        longest_strand = MAX(longest_strand, howmany(rows, share));
+        at_once = MAX(at_once, GPUCOLL_LOADS_IN_FLIGHT / MAX(move->source_count, 1));
     }
-    return gpucoll_launch_kernel(op, GPUCOLL_KERNEL_MOVE, (unsigned)blocks, stream, arguments);
+    arguments->strands = (uint16_t)strands;
+    arguments->rows_in_a_turn = (uint16_t)MIN(at_once, longest_strand);
+    arguments->turns = (uint32_t)(strands * howmany(longest_strand, at_once));
+    /* A turn draws one ticket at most. A resumed launch goes on with those of the paused one. */
+    if (arguments->frame.start != GPUCOLL_START_RESUMED) {
+        queue->tickets += arguments->turns;
+    }
+    arguments->first_ticket = queue->tickets - arguments->turns;
+    return gpucoll_launch_kernel(op, GPUCOLL_KERNEL_MOVE,
+                                 (unsigned)MIN(MAX(sms, strands), arguments->turns), stream,
+                                 arguments);
 }
 
 static gpucoll_status_t launch(batch_t *batch, const gpucoll_op_t *op, CUstream stream,

@@ -173,6 +173,7 @@ struct gpucoll_op {
 
     gpucoll_vote_t vote;
     bool pinned;                /* a stream may still be writing a host buffer */
+    bool marks_late;            /* the legacy stream, once it has voted */
     gpucoll_context_t *context; /* where its kernels run; NULL: all is host memory */
     gpucoll_context_t *contexts[GPUCOLL_SIDES]; /* of each buffer */
     gpucoll_queue_t
@@ -294,6 +295,10 @@ gpucoll_status_t gpucoll_sheet_upload_tables(const gpucoll_op_t *op);
 /* order.c */
 
 gpucoll_status_t gpucoll_order_mark(gpucoll_op_t *op);
+/* Whether one legacy stream is all that the call waits for, and that looks sound. */
+bool gpucoll_order_can_be_put_off(const gpucoll_op_t *op);
+/* While the votes travel. A likely sole worker marks what is left to mark; the others ask first. */
+void gpucoll_order_after_voting(gpucoll_op_t *op);
 /* A failure counts as reached, and is recorded. */
 bool gpucoll_order_is_reached(gpucoll_op_t *op);
 void gpucoll_order_leave_to_stream(gpucoll_op_t *op);
@@ -303,6 +308,8 @@ void gpucoll_order_forget(gpucoll_op_t *op);
 
 /* ballot.c: each returns the next state. */
 
+/* Whether a new call's first step is to vote on the board. */
+bool gpucoll_ballot_is_at_hand(const gpucoll_op_t *op);
 gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op);
 /* Makes the caller's own stock call, as the others may be doing. `allowed` is as in staging. */
 gpucoll_state_t gpucoll_ballot_go_alone(gpucoll_op_t *op, const char *why, bool allowed);

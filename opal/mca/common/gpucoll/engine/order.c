@@ -1,9 +1,10 @@
 /*
  * Orders a call after the work that was in the legacy default stream when it was made.
  *
- * Recording an event is cheap. Asking about it is not: once a context has run a kernel, each query
- * takes over a microsecond, and the ranks of a GPU take turns at it. So ranks ask while the ballot
- * is under way, and a sole worker has its stream wait instead.
+ * Recording an event is cheap. Asking about it, or about the stream, is not: from a context's
+ * launch of a kernel to its next cuCtxSynchronize, each query takes over a microsecond, and the
+ * ranks of a GPU take turns at it. So ranks ask while the ballot is under way, and a sole worker
+ * has its stream wait instead.
  */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
@@ -40,6 +41,42 @@ static gpucoll_status_t mark_legacy_stream(gpucoll_context_t *context, gpucoll_q
     }
     GPUCOLL_TRY(gpucoll_queue_take(context, queue));
     return GPUCOLL_CUDA(cuEventRecord, (*queue)->event, CU_STREAM_LEGACY);
+}
+
+bool gpucoll_order_can_be_put_off(const gpucoll_op_t *op)
+{
+    CUstreamCaptureStatus capture;
+    CUcontext current = NULL;
+
+    if (op->context == NULL || op->vote.scattered) {
+        return false;
+    }
+    /* A spoilt context fails this too, and then the vote has to say so. */
+    return gpucoll_driver.cuCtxGetCurrent(&current) == CUDA_SUCCESS &&
+           current == op->context->handle &&
+           gpucoll_driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &capture) == CUDA_SUCCESS;
+}
+
+static bool legacy_is_idle(const gpucoll_context_t *context)
+{
+    const gpucoll_visit_t visit = gpucoll_context_enter(context);
+    const bool is_idle = gpucoll_legacy_is_usable() &&
+                         gpucoll_driver.cuStreamQuery(CU_STREAM_LEGACY) == CUDA_SUCCESS;
+
+    gpucoll_context_leave(visit);
+    return is_idle;
+}
+
+void gpucoll_order_after_voting(gpucoll_op_t *op)
+{
+    const gpucoll_track_t *track = op->track;
+    const bool may_work_alone = track->team.roster.rank == 0 && track->choice.workers <= 1;
+
+    if (op->marks_late && (may_work_alone || !legacy_is_idle(op->context))) {
+        gpucoll_op_mark(op);
+    } else if (!may_work_alone) {
+        gpucoll_order_is_reached(op);
+    }
 }
 
 /* The work may be in either buffer's context, or in the caller's if that is a third. */

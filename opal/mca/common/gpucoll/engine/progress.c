@@ -82,7 +82,10 @@ void gpucoll_run(gpucoll_track_t *track, const gpucoll_call_t *call, gpucoll_res
     gpucoll_op_t op;
 
     gpucoll_op_start(&op, track, call, result);
-    gpucoll_op_mark(&op);
+    op.marks_late = gpucoll_ballot_is_at_hand(&op) && gpucoll_order_can_be_put_off(&op);
+    if (!op.marks_late) {
+        gpucoll_op_mark(&op);
+    }
     gpucoll_op_wait(&op, GPUCOLL_STATE_DONE);
 }
 

@@ -11,8 +11,12 @@ bool gpucoll_stage_is_strided(const gpucoll_op_t *op, const gpucoll_stage_t *sta
     const gpucoll_schedule_t *schedule = &op->track->schedule;
     const gpucoll_move_t *last = &schedule->moves[stage->first_move + stage->move_count - 1];
     const uint32_t end = last->first_place + last->source_count + last->destination_count;
+    bool any = false;
 
-    for (uint32_t i = schedule->moves[stage->first_move].first_place; i < end; i++) {
+    for (int rank = 0; rank < op->track->shape.size; rank++) {
+        any |= op->track->members[rank].strided;
+    }
+    for (uint32_t i = schedule->moves[stage->first_move].first_place; any && i < end; i++) {
         const gpucoll_place_t place = schedule->places[i];
         if (op->track->members[place.rank].strided &&
             gpucoll_op_locate(op, place).strides.piece_bytes != 0) {

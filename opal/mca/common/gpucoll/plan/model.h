@@ -58,7 +58,7 @@
     X(socket_chunk_us, 5, GPUCOLL_ON_LOOPBACK)                                                     \
     X(crossing_us, 12, "an estimate") /* what a call across nodes takes more than a staged one */  \
     X(ballot_hop_us, 10, "an estimate")                                                            \
-    X(staged_gbps, 10, "an estimate") /* of the work that staging adds */
+    X(staged_gbps, 3, GPUCOLL_ON_LOOPBACK) /* of the work that staging adds */
 
 typedef enum gpucoll_constant {
 #define GPUCOLL_ENUMERATOR(name, value, source) gpucoll_##name,

@@ -29,10 +29,13 @@ int gpucoll_board_missing(gpucoll_board_t *board)
     int missing = 0;
 
     for (int rank = board->size - 1; rank >= board->seen; rank--) {
-        if (atomic_load_explicit(&gpucoll_board_record(board, rank)->round, memory_order_acquire) !=
-            board->round) {
+        const gpucoll_record_t *record = gpucoll_board_record(board, rank);
+
+        if (atomic_load_explicit(&record->round, memory_order_acquire) != board->round) {
             first_missing = rank;
             missing++;
+        } else {
+            __builtin_prefetch(&record->body[GPUCOLL_RECORD_BYTES - 1]);
         }
     }
     board->seen = first_missing;
