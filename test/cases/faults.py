@@ -100,15 +100,28 @@ CASES = [
     alarm("that_cannot_connect", **BETWEEN_NODES),
     alarm("whose_connection_breaks", **BETWEEN_NODES),
     Case(
+        "faults_in_open_mpis_messages",
+        f"{SUITE} a_failed_message_breaks_the_communicator_for_all",
+        ranks=4,
+        flags=FLAGS,
+        **{**BETWEEN_NODES, "nodes": "node-a:1,node-b:1,node-c:1,node-d:1"},
+    ),
+    Case(
         "faults_are_explained_without_the_help_file",
         f"{SUITE} errors_without_the_help_file",
         ranks=2,
         needs=SIMULATOR,
         shows=(
-            r"gpucoll: MPI_Bcast on MPI_COMM_WORLD failed:\n.*bytes",
+            r"gpucoll: MPI_Bcast on MPI_COMM_WORLD failed:\n.*bytes.*\n\nAll ranks must",
             r"gpucoll: MPIX_Bcast_enqueue on MPI_COMM_WORLD failed:\n.*did not make it",
         ),
-        never=("-----",),  # the frame of a message from that file
+    ),
+    Case(
+        "faults_are_explained_when_they_cannot_be_merged",
+        f"{SUITE} merged_errors_when_descriptors_run_out",
+        ranks=2,
+        shows=(r"(?s)(gpucoll: MPI_Bcast on MPI_COMM_WORLD failed:.*Check the count.*){2}",),
+        **BETWEEN_NODES,
     ),
     Case(
         "faults_end_a_job_that_cannot_be_told",

@@ -8,6 +8,7 @@ faults_suite_sources = \
     test/faults/last_resort.c \
     test/faults/ledger.c \
     test/faults/libraries.c \
+    test/faults/messages.c \
     test/faults/points.c \
     test/faults/streams.c \
     test/faults/sweep.c \

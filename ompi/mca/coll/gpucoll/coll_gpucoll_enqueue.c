@@ -20,17 +20,17 @@ static const char *const operations[] = {
 #define OPERATION(slot, name, pattern, signature) #slot "_enqueue",
     MCA_COLL_GPUCOLL_COLLECTIVES(OPERATION)};
 
-static int show(const char *topic, int error, const char *call, ompi_communicator_t *comm)
+static int show(const char *remedy, int error, const char *call, ompi_communicator_t *comm)
 {
-    mca_common_gpucoll_print_failure(topic, call, mca_common_gpucoll_comm_object(comm),
-                                     gpucoll_explanation());
+    mca_common_gpucoll_print_failure(call, mca_common_gpucoll_comm_object(comm),
+                                     gpucoll_explanation(), remedy);
     return error;
 }
 
 static int conclude(gpucoll_status_t status, const char *call, ompi_communicator_t *comm)
 {
     return status == GPUCOLL_OK ? MPI_SUCCESS
-                                : show(mca_common_gpucoll_topic_of(status),
+                                : show(mca_common_gpucoll_remedy_for(status),
                                        mca_common_gpucoll_class_of(status), call, comm);
 }
 
@@ -46,12 +46,11 @@ static int open_comm(ompi_communicator_t *comm, gpucoll_stream_comm_t *state)
     gpucoll_roster_t roster = {.ballot = GPUCOLL_BALLOT_BOARD};
 
     if (OMPI_COMM_IS_INTER(comm)) {
-        return show("argument", gpucoll_fail(MPI_ERR_COMM, "it is an intercommunicator"), call,
-                    comm);
+        return show(NULL, gpucoll_fail(MPI_ERR_COMM, "it is an intercommunicator"), call, comm);
     }
     mca_common_gpucoll_survey(comm, &roster, settings->preferences.reproducible);
     if (roster.ballot == GPUCOLL_BALLOT_NONE) {
-        return show("argument",
+        return show(NULL,
                     gpucoll_fail(MPI_ERR_COMM,
                                  "its ranks are not known to run gpucoll with the same parameters"),
                     call, comm);
@@ -168,7 +167,7 @@ static int enqueue(ompi_communicator_t *comm, const mca_coll_gpucoll_arguments_t
 
     error = error == MPI_SUCCESS ? check(arguments, comm) : error;
     if (error != MPI_SUCCESS) {
-        return show("argument", error, name, comm);
+        return show(NULL, error, name, comm);
     }
     /* Describing needs no more of a module. */
     module.comm = comm;
@@ -219,8 +218,8 @@ void mca_coll_gpucoll_close_streams(void)
     const gpucoll_status_t status = gpucoll_convoys_close();
 
     if (status != GPUCOLL_OK) {
-        mca_common_gpucoll_print_failure(mca_common_gpucoll_topic_of(status), "MPI_Finalize",
-                                         (gpucoll_object_t){.name = "a stream communicator"},
-                                         gpucoll_explanation());
+        mca_common_gpucoll_print_failure(
+            "MPI_Finalize", (gpucoll_object_t){.name = "a stream communicator"},
+            gpucoll_explanation(), mca_common_gpucoll_remedy_for(status));
     }
 }

@@ -14,7 +14,6 @@
 #include <sys/param.h>
 
 #include "ompi/mca/hook/base/base.h"
-#include "opal/util/show_help.h"
 
 #include "opal/mca/common/gpucoll/observe/listeners.h"
 #include "opal/mca/common/gpucoll/observe/trace.h"
@@ -52,10 +51,13 @@ static struct {
 
 static void complain(const char *cause)
 {
-    char *text = opal_show_help_string(MCA_COMMON_GPUCOLL_HELP, "no-trace", true, cause);
+    char text[2 * GPUCOLL_MESSAGE_BYTES];
 
-    fputs(text != NULL ? text : cause, stderr);
-    free(text);
+    snprintf(
+        text, sizeof text,
+        "gpucoll: the trace that coll_gpucoll_trace asks for is missing, or lacks a part:\n%s.",
+        cause);
+    mca_common_gpucoll_print(text);
 }
 
 /* Clocks. */

@@ -60,10 +60,12 @@ int mca_common_gpucoll_conclude(const gpucoll_result_t *result, const char *oper
                                 ompi_communicator_t *comm);
 
 int mca_common_gpucoll_class_of(gpucoll_status_t status);
-const char *mca_common_gpucoll_topic_of(gpucoll_status_t status);
-/* On this rank's own stderr, so that it is there even if the rank aborts next. */
-void mca_common_gpucoll_print_failure(const char *topic, const char *operation,
-                                      gpucoll_object_t object, const char *cause);
+/* NULL where the cause says it all. */
+const char *mca_common_gpucoll_remedy_for(gpucoll_status_t status);
+/* These print on this rank's own stderr, so that it is there even if the rank aborts next. */
+void mca_common_gpucoll_print(const char *text);
+void mca_common_gpucoll_print_failure(const char *operation, gpucoll_object_t object,
+                                      const char *cause, const char *remedy);
 
 /* Membership. */
 

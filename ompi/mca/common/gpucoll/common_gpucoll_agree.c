@@ -13,7 +13,7 @@ gpucoll_status_t mca_common_gpucoll_message_status(int error)
 {
     return error == OMPI_SUCCESS
                ? GPUCOLL_OK
-               : gpucoll_fail(GPUCOLL_ERR_HOST, "a message between ranks failed with error %d",
+               : gpucoll_fail(GPUCOLL_ERR_MESSAGE, "a message between ranks failed with error %d",
                               error);
 }
 

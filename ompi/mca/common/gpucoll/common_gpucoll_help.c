@@ -1,39 +1,79 @@
 /*
- * Turns the engine's statuses into MPI error classes and help messages. OPAL's parser of those
- * serves one thread at a time, and stderr's lock is one that both components share.
+ * Turns the engine's statuses into MPI error classes and messages.
+ *
+ * Their text is here and not in the help file. OPAL's parser of that crashes if two threads use it,
+ * and Open MPI's own threads do once a peer is gone. So only a message that mpirun is to merge goes
+ * that way, under stderr's lock, which both components share.
  */
 #include "ompi/mca/common/gpucoll/common_gpucoll_observe.h"
 
 #include <dlfcn.h>
 #include <libgen.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "opal/util/show_help.h"
 
+#define FRAME "--------------------------------------------------------------------------\n"
+
+static const char check_limits[] =
+    "Check the job's limits on open files, threads and memory (ulimit -a).";
+static const char match_calls[] = "All ranks must make the same call with matching arguments.";
+
 static const struct {
     int error_class;
-    const char *topic;
+    const char *topic; /* under which mpirun merges it; NULL: it is never merged */
+    const char *remedy;
 } errors[] = {
-    [GPUCOLL_ERR_UNREACHABLE] = {MPI_ERR_OTHER, "unreachable"},
-    [GPUCOLL_ERR_NO_MEMORY] = {MPI_ERR_NO_MEM, "no-memory"},
-    [GPUCOLL_ERR_NO_IMAGE] = {MPI_ERR_UNSUPPORTED_OPERATION, "no-kernel-image"},
-    [GPUCOLL_ERR_CUDA] = {MPI_ERR_OTHER, "cuda"},
-    [GPUCOLL_ERR_SYSTEM] = {MPI_ERR_OTHER, "system"},
-    [GPUCOLL_ERR_BUFFER] = {MPI_ERR_BUFFER, "buffer"},
-    [GPUCOLL_ERR_MISMATCH] = {MPI_ERR_NOT_SAME, "mismatch"},
-    [GPUCOLL_ERR_TRUNCATED] = {MPI_ERR_TRUNCATE, "mismatch"},
-    [GPUCOLL_ERR_STRICT] = {MPI_ERR_UNSUPPORTED_OPERATION, "strict"},
-    [GPUCOLL_ERR_FILE] = {MPI_ERR_OTHER, "system"},
-    [GPUCOLL_ERR_NETWORK] = {MPI_ERR_OTHER, "network"},
-    [GPUCOLL_ERR_RANGE] = {MPI_ERR_RMA_RANGE, "range"},
-    [GPUCOLL_ERR_ARGUMENT] = {MPI_ERR_ARG, "argument"},
-    [GPUCOLL_ERR_NO_CONTEXT] = {MPI_ERR_INFO_VALUE, "no-context"},
-    [GPUCOLL_ERR_TIMEOUT] = {MPI_ERR_OTHER, "timeout"},
-    [GPUCOLL_ERR_PEER_LOST] = {MCA_COMMON_GPUCOLL_ERR_PROC_FAILED, "peer-lost"},
-    [GPUCOLL_ERR_REVOKED] = {MCA_COMMON_GPUCOLL_ERR_REVOKED, "argument"},
-    [GPUCOLL_ERR_PROGRAM_FAULT] = {MPI_ERR_OTHER, "program-fault"},
-    [GPUCOLL_ERR_HOST] = {MPI_ERR_INTERN, "stock"},
+    [GPUCOLL_ERR_UNREACHABLE] =
+        {MPI_ERR_OTHER, "unreachable",
+         "Ranks of a node must run as one user and share the network and IPC\n"
+         "namespaces, and the gpuproxy parameter must leave ipc in."},
+    [GPUCOLL_ERR_NO_MEMORY] = {MPI_ERR_NO_MEM, "no-memory",
+                               "Leave 64 MiB of GPU memory free for each rank."},
+    [GPUCOLL_ERR_NO_IMAGE] =
+        {MPI_ERR_UNSUPPORTED_OPERATION, "no-kernel-image",
+         "Configure gpucoll with that architecture in --with-cuda-arch, and with\n"
+         "a CUDA toolkit no newer than the driver."},
+    [GPUCOLL_ERR_CUDA] = {MPI_ERR_OTHER, "cuda",
+                          "An earlier fault in one of the program's kernels also shows this way;\n"
+                          "compute-sanitizer finds those."},
+    [GPUCOLL_ERR_SYSTEM] = {MPI_ERR_OTHER, "system", check_limits},
+    [GPUCOLL_ERR_BUFFER] = {MPI_ERR_BUFFER, "buffer",
+                            "Check the count, the datatype and the size of the allocation."},
+    [GPUCOLL_ERR_MISMATCH] = {MPI_ERR_NOT_SAME, "mismatch", match_calls},
+    [GPUCOLL_ERR_TRUNCATED] = {MPI_ERR_TRUNCATE, "mismatch", match_calls},
+    [GPUCOLL_ERR_STRICT] =
+        {MPI_ERR_UNSUPPORTED_OPERATION, "strict",
+         "coll_gpucoll_strict makes this an error. Set it to 0 to let such calls\n"
+         "take a slower path."},
+    [GPUCOLL_ERR_FILE] = {MPI_ERR_OTHER, "system", check_limits},
+    [GPUCOLL_ERR_NETWORK] = {MPI_ERR_OTHER, "network",
+                             "Check that the nodes reach each other through that device, and the\n"
+                             "limit on locked memory (ulimit -l). The parameters gpuproxy and\n"
+                             "gpuproxy_nics choose another transport and other devices."},
+    [GPUCOLL_ERR_RANGE] = {MPI_ERR_RMA_RANGE, NULL,
+                           "Check the displacement, the count and the datatype against the memory\n"
+                           "that the target put in the window, and its displacement unit."},
+    [GPUCOLL_ERR_ARGUMENT] = {MPI_ERR_ARG, "argument", NULL},
+    [GPUCOLL_ERR_NO_CONTEXT] =
+        {MPI_ERR_INFO_VALUE, NULL,
+         "Call cudaSetDevice, or make a context current, before the window is made."},
+    [GPUCOLL_ERR_TIMEOUT] =
+        {MPI_ERR_OTHER, NULL,
+         "The watchdog's reports say what each rank waited for. If a rank was only\n"
+         "slow, raise coll_gpucoll_timeout."},
+    [GPUCOLL_ERR_PEER_LOST] =
+        {MCA_COMMON_GPUCOLL_ERR_PROC_FAILED, NULL,
+         "Look for the cause in that rank's output, and in the logs of its node."},
+    [GPUCOLL_ERR_REVOKED] = {MCA_COMMON_GPUCOLL_ERR_REVOKED, NULL, NULL},
+    [GPUCOLL_ERR_PROGRAM_FAULT] =
+        {MPI_ERR_OTHER, "program-fault",
+         "CUDA keeps such an error until the process ends. compute-sanitizer finds\n"
+         "the kernel at fault. Under MPS it may be another process's on this GPU."},
+    [GPUCOLL_ERR_MESSAGE] =
+        {MPI_ERR_INTERN, NULL,
+         "Open MPI could not carry it. Look for a rank or a node that has failed."},
+    [GPUCOLL_ERR_HOST] = {MPI_ERR_INTERN, NULL, "The error came from Open MPI's own components."},
 };
 
 void mca_common_gpucoll_find_help(void)
@@ -47,38 +87,45 @@ void mca_common_gpucoll_find_help(void)
     }
 }
 
-/*
- * mpirun merges the messages of many ranks, but 4.1's loses some on the way. So where one rank
- * speaks for all, it prints for itself.
- */
-static void print(const char *topic, const char *operation, gpucoll_object_t object,
-                  const char *consequence, const char *cause, bool for_all)
+/* Reading the help file takes a descriptor and memory, whose lack may be the very cause. */
+static bool can_merge(const char *topic)
 {
-    char name[GPUCOLL_PRINTABLE_NAME_BYTES];
+    char *text = opal_show_help_string(MCA_COMMON_GPUCOLL_HELP, topic, false, "");
+    const bool found = text != NULL;
 
-    gpucoll_printable_name(&object, name);
-#define MESSAGE MCA_COMMON_GPUCOLL_HELP, topic, true, operation, name, consequence, cause
-    flockfile(stderr);
-    char *text = opal_show_help_string(MESSAGE);
-
-    if (text == NULL) {
-        /* Reading the help file takes a descriptor and memory, whose lack may be the very cause. */
-        fprintf(stderr, "gpucoll: %s on %s %s:\n%s.\n", operation, name, consequence, cause);
-    } else if (for_all) {
-        fputs(text, stderr);
-    } else {
-        opal_show_help(MESSAGE);
-    }
-#undef MESSAGE
-    funlockfile(stderr);
     free(text);
+    return found;
 }
 
+static void print(const char *topic, const char *operation, gpucoll_object_t object,
+                  const char *consequence, const char *cause, const char *remedy)
+{
+    char name[GPUCOLL_PRINTABLE_NAME_BYTES];
+    char text[sizeof name + 4 * GPUCOLL_MESSAGE_BYTES];
+
+    gpucoll_printable_name(&object, name);
+    snprintf(text, sizeof text, "gpucoll: %s on %s %s:\n%s.%s%s", operation, name, consequence,
+             cause, remedy != NULL ? "\n\n" : "", remedy != NULL ? remedy : "");
+    flockfile(stderr);
+    if (topic != NULL && can_merge(topic)) {
+        opal_show_help(MCA_COMMON_GPUCOLL_HELP, topic, true, text);
+    } else {
+        mca_common_gpucoll_print(text);
+    }
+    funlockfile(stderr);
+}
+
+void mca_common_gpucoll_print(const char *text)
+{
+    fprintf(stderr, FRAME "%s\n" FRAME, text);
+}
+
+/* Open MPI 4.1 loses some merged messages, so a rank that speaks for all prints for itself. */
 static void show(gpucoll_status_t status, const char *consequence, bool for_all,
                  const gpucoll_result_t *result, const char *operation, ompi_communicator_t *comm)
 {
-    print(errors[status].topic, operation, mca_common_gpucoll_comm_object(comm), consequence,
-          result->explanation, for_all);
+    print(for_all ? NULL : errors[status].topic, operation, mca_common_gpucoll_comm_object(comm),
+          consequence, result->explanation, errors[status].remedy);
 }
 
 int mca_common_gpucoll_class_of(gpucoll_status_t status)
@@ -86,15 +133,15 @@ int mca_common_gpucoll_class_of(gpucoll_status_t status)
     return errors[status].error_class;
 }
 
-const char *mca_common_gpucoll_topic_of(gpucoll_status_t status)
+const char *mca_common_gpucoll_remedy_for(gpucoll_status_t status)
 {
-    return errors[status].topic;
+    return errors[status].remedy;
 }
 
-void mca_common_gpucoll_print_failure(const char *topic, const char *operation,
-                                      gpucoll_object_t object, const char *cause)
+void mca_common_gpucoll_print_failure(const char *operation, gpucoll_object_t object,
+                                      const char *cause, const char *remedy)
 {
-    print(topic, operation, object, "failed", cause, true);
+    print(NULL, operation, object, "failed", cause, remedy);
 }
 
 static void warn(const gpucoll_result_t *result)

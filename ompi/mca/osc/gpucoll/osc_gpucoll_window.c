@@ -222,9 +222,9 @@ static int create(ompi_win_t *win, ompi_communicator_t *comm, gpucoll_window_wis
     if (status != GPUCOLL_OK || module == NULL) {
         /* One rank speaks for all, before any can abort. */
         if (shows_failure && wish->group.rank == 0) {
-            mca_common_gpucoll_print_failure(mca_common_gpucoll_topic_of(status), creation,
-                                             (gpucoll_object_t){.name = "a communicator"},
-                                             gpucoll_explanation());
+            mca_common_gpucoll_print_failure(creation, (gpucoll_object_t){.name = "a communicator"},
+                                             gpucoll_explanation(),
+                                             mca_common_gpucoll_remedy_for(status));
         }
         wish->group.maximum(own, &(uint64_t){0}, 1);
         ompi_comm_free(&own);

@@ -10,11 +10,26 @@
 #include <limits.h>
 #include <stdio.h>
 
+/* With fault tolerance, MPI may know better why a message or a stock call has failed. */
+static void heed_mpi(const gpucoll_op_t *op)
+{
+    gpucoll_fate_t *fate = op->track->fate;
+
+    if (fate->check != NULL) {
+        gpucoll_fate_break(fate, fate->check(fate->owner));
+    }
+}
+
 void gpucoll_op_record(gpucoll_op_t *op, gpucoll_status_t status)
 {
     if (status != GPUCOLL_OK && op->result->status == GPUCOLL_OK) {
         op->result->status = status;
         snprintf(op->result->explanation, GPUCOLL_MESSAGE_BYTES, "%s", gpucoll_explanation());
+    }
+    /* A peer still waits for it, so no later round can be counted on to carry the failure. */
+    if (status == GPUCOLL_ERR_MESSAGE) {
+        heed_mpi(op);
+        gpucoll_fate_break(op->track->fate, status);
     }
 }
 
@@ -153,16 +168,6 @@ static void choose_teller(const gpucoll_op_t *op)
     }
 }
 
-/* With fault tolerance, MPI may know better why a message or a stock call has failed. */
-static void heed_mpi(const gpucoll_op_t *op)
-{
-    gpucoll_fate_t *fate = op->track->fate;
-
-    if (fate->check != NULL) {
-        gpucoll_fate_break(fate, fate->check(fate->owner));
-    }
-}
-
 static void end(gpucoll_op_t *op)
 {
     if (op->result->status != GPUCOLL_OK) {
@@ -198,7 +203,13 @@ static gpucoll_state_t step(gpucoll_op_t *op)
     if (is_broken(op->track)) {
         return gpucoll_op_abandon(op);
     }
-    return is_due ? states[op->state].go_on(op) : op->state;
+    const gpucoll_state_t next = is_due ? states[op->state].go_on(op) : op->state;
+
+    /* If that has broken the communicator, the others have yet to be told. */
+    return next == GPUCOLL_STATE_DONE && op->result->status != GPUCOLL_OK &&
+                   gpucoll_fate_is_broken(op->track->fate)
+               ? GPUCOLL_STATE_LINGERING
+               : next;
 }
 
 bool gpucoll_op_advance(gpucoll_op_t *op, bool inside_mpi)

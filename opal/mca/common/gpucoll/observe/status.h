@@ -28,6 +28,7 @@ typedef enum gpucoll_status {
     GPUCOLL_ERR_PEER_LOST,     /* its process has ended, or the connection to it */
     GPUCOLL_ERR_REVOKED,       /* the communicator was */
     GPUCOLL_ERR_PROGRAM_FAULT, /* the program's own work on the GPU has spoilt the context */
+    GPUCOLL_ERR_MESSAGE,       /* MPI could not carry one of ours */
     GPUCOLL_ERR_HOST,          /* a callback into MPI failed, and knows why */
 } gpucoll_status_t;
 

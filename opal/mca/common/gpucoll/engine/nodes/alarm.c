@@ -70,28 +70,34 @@ gpucoll_status_t gpucoll_nodes_hear_fate(const gpucoll_op_t *op)
     return gpucoll_courier_of(op) != NULL ? look(op, op->track->fate->name) : GPUCOLL_OK;
 }
 
+void gpucoll_alarm_tell_fate(const gpucoll_op_t *op, int rank)
+{
+    const gpucoll_fate_t *fate = op->track->fate;
+    const gpucoll_courier_t *courier = gpucoll_courier_of(op);
+    gpucoll_letter_t letter;
+
+    if ((fate->check == NULL || fate->check(fate->owner) == GPUCOLL_OK) &&
+        courier->send(gpucoll_messenger_of(op), GPUCOLL_MAIL_ALARM, rank, &fate->alarm,
+                      sizeof fate->alarm, &letter) == GPUCOLL_OK) {
+        courier->withdraw(&letter);
+    }
+}
+
 /* Each rank tells those at the distances of an agreement, and they pass it on. */
 void gpucoll_nodes_announce(const gpucoll_op_t *op)
 {
     const gpucoll_roster_t *roster = &op->track->team.roster;
-    gpucoll_fate_t *fate = op->track->fate;
 
     for (int leg = 0; leg < GPUCOLL_LEGS; leg++) {
         if (op->track->nodes->within[leg].track != NULL) {
             gpucoll_track_tell_board(op->track->nodes->within[leg].track);
         }
     }
-    if (!op->inside_mpi || roster->courier == NULL || atomic_exchange(&fate->announced, true) ||
-        (fate->check != NULL && fate->check(fate->owner) != GPUCOLL_OK)) {
+    if (!op->inside_mpi || roster->courier == NULL ||
+        atomic_exchange(&op->track->fate->announced, true)) {
         return;
     }
     for (int distance = 1; distance < roster->size; distance *= 2) {
-        gpucoll_letter_t letter;
-
-        if (roster->courier->send(roster->messenger, GPUCOLL_MAIL_ALARM,
-                                  (roster->rank + distance) % roster->size, &fate->alarm,
-                                  sizeof fate->alarm, &letter) == GPUCOLL_OK) {
-            roster->courier->withdraw(&letter);
-        }
+        gpucoll_alarm_tell_fate(op, (roster->rank + distance) % roster->size);
     }
 }

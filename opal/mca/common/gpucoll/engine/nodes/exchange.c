@@ -242,7 +242,9 @@ gpucoll_state_t gpucoll_exchange_advance(gpucoll_op_t *op)
     op->stirred |= op->berth != NULL && gpuproxy_network_progress();
     const bool received = advance_direction(op, GPUCOLL_OUTPUT);
 
-    if (!advance_direction(op, GPUCOLL_INPUT) || !received) {
+    /* If it has broken the communicator, it ends by being abandoned, which tells its partners. */
+    if (!advance_direction(op, GPUCOLL_INPUT) || !received ||
+        gpucoll_fate_is_broken(op->track->fate)) {
         return GPUCOLL_STATE_EXCHANGING;
     }
     describe_path(op, exchange);
@@ -293,6 +295,17 @@ static void withdraw_letters(gpucoll_op_t *op, gpucoll_direction_t *direction)
     }
 }
 
+/* Ranks that are through the call pass no word on, so the announcement may miss one that waits. */
+static void tell_partners(const gpucoll_op_t *op, const gpucoll_direction_t *direction)
+{
+    for (const gpucoll_edge_t *edge = direction->edges; edge < direction->edges + direction->count;
+         edge++) {
+        if (needs_transfer(op, edge) && edge->rank != op->track->team.roster.rank) {
+            gpucoll_alarm_tell_fate(op, edge->rank);
+        }
+    }
+}
+
 gpucoll_state_t gpucoll_exchange_abandon(gpucoll_op_t *op)
 {
     gpucoll_exchange_t *exchange = op->track->nodes->exchange;
@@ -306,6 +319,7 @@ gpucoll_state_t gpucoll_exchange_abandon(gpucoll_op_t *op)
     }
     for (int side = 0; side < GPUCOLL_SIDES; side++) {
         withdraw_letters(op, &exchange->directions[side]);
+        tell_partners(op, &exchange->directions[side]);
     }
     close_exchange(op);
     return GPUCOLL_STATE_DONE;

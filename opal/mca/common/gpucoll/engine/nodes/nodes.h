@@ -198,5 +198,7 @@ gpucoll_status_t gpucoll_alarm_check(const gpucoll_op_t *op, uint64_t name, unsi
 void gpucoll_record_failed_flow(gpucoll_op_t *op, uint64_t name, const gpuproxy_flow_t *flow);
 /* Of what a peer sent: a status that is a failure, with its text as the explanation. */
 gpucoll_status_t gpucoll_alarm_read(const gpucoll_alarm_t *alarm);
+/* Inside an MPI call: that the communicator is broken, unless MPI tells that itself. */
+void gpucoll_alarm_tell_fate(const gpucoll_op_t *op, int rank);
 
 #endif
