@@ -41,6 +41,7 @@ CAUSES = (
 PORT = "a_port_gathers_puts_of_all_shapes a_port_refuses_bad_entries"
 KILLED = "a_killed_rank_fails_all_waits_on_windows"
 STOPPED = "a_stopped_rank_times_out_all_waits_on_windows"
+BROKEN_BARRIER = "a_barrier_that_fails_on_one_rank_ends_the_freeing_on_all"
 SLOW = "a_slow_rank_is_reported_but_awaited"
 # Under MPS, a client that ends abruptly can take others with it.
 SURVIVING = {"environment": QUEUES, "status": 42, "needs": ("alone",)}
@@ -75,6 +76,16 @@ CASES = [
     across(PORT, {"TEST_SEED": 2}),
     here(KILLED, shows=survived(3), **SURVIVING),
     across(KILLED, ranks=4, nodes=TWO_NODES, shows=survived(4), never=(), **SURVIVING),
+    across(
+        "a_rank_dies_while_it_frees_a_window",
+        ranks=4,
+        nodes=TWO_NODES,
+        shows=tuple(f"rank {rank} has freed the window" for rank in (0, 2, 3)),
+        never=(),
+        **SURVIVING,
+    ),
+    here(BROKEN_BARRIER, threads=True),
+    across(BROKEN_BARRIER, ranks=4, nodes=TWO_NODES),
     here(STOPPED, settings={"timeout": 2}, shows=(*survived(3), *REPORT), **SURVIVING),
     across(
         STOPPED,

@@ -60,8 +60,13 @@ gpucoll_window_t *below_create(void *memory, size_t bytes, CUstream stream)
     return window;
 }
 
+void below_release_engine(void)
+{
+    window_destroy(&holds_engine_open);
+}
+
 void below_destroy(gpucoll_window_t *window)
 {
     SUCCEEDS(gpucoll_window_destroy(window, meet, NULL));
-    window_destroy(&holds_engine_open);
+    below_release_engine();
 }

@@ -11,5 +11,7 @@
 /* One at a time. The stream may be NULL. */
 gpucoll_window_t *below_create(void *memory, size_t bytes, CUstream stream);
 void below_destroy(gpucoll_window_t *window);
+/* For a test that has destroyed the window itself. */
+void below_release_engine(void);
 
 #endif

@@ -198,6 +198,8 @@ gpucoll_status_t gpucoll_probe_cause(gpucoll_window_t *window, gpucoll_status_t 
 void gpucoll_probe(gpucoll_window_t *window, int rank, bool awaits_lock);
 /* Both, twice a second at most. It takes the lock itself. */
 void gpucoll_probe_now_and_then(gpucoll_window_t *window, int rank);
+/* Probes the ranks that a barrier may be waiting for. */
+void gpucoll_probe_barrier(gpucoll_window_t *window);
 /* The window must be aborted. */
 void gpucoll_probes_tell_of_abort(gpucoll_window_t *window, int rank);
 void gpucoll_probe_has_left(gpucoll_window_t *window, int rank, gpucoll_status_t status);

@@ -74,6 +74,18 @@ void gpucoll_probe(gpucoll_window_t *window, int rank, bool awaits_lock)
     }
 }
 
+/* A rank that is through passes no abort on, so each partner of libnbc's rounds is asked. */
+void gpucoll_probe_barrier(gpucoll_window_t *window)
+{
+    const int rank = window->wish.group.rank;
+    const int size = window->wish.group.size;
+
+    for (int distance = 1; distance < size; distance *= 2) {
+        send_probe(window, (rank + distance) % size, false);
+        send_probe(window, (rank + size - distance) % size, false);
+    }
+}
+
 void gpucoll_probe_now_and_then(gpucoll_window_t *window, int rank)
 {
     const int64_t period = gpucoll_windows_now_ns() / PROBING_PERIOD_NS;

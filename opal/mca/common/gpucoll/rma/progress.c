@@ -350,13 +350,15 @@ bool gpucoll_windows_delist(gpucoll_window_t *window, bool all_have_met)
 /* Windows that the program never freed are only cut off: their peers may be gone. */
 void gpucoll_windows_close(void)
 {
-    gpucoll_window_t *window;
-
     if (!helper.runs) {
         return;
     }
-    LIST_FOREACH (window, &windows, link) {
+    for (gpucoll_window_t *next, *window = LIST_FIRST(&windows); window != NULL; window = next) {
+        next = LIST_NEXT(window, link);
         gpucoll_vigils_end(window);
+        if (window->is_abandoned && delist_if_idle(window, NULL) == GPUCOLL_OK) {
+            gpucoll_window_free_record(window);
+        }
     }
     gpucoll_proxies_close();
     gpuproxy_base_subscribe(GPUPROXY_TOPIC_WINDOWS, NULL);

@@ -123,7 +123,9 @@ static void probe_awaited(gpucoll_window_t *window)
     }
     pthread_mutex_unlock(&vigils->lock);
     for (vigil = asked; vigil < asked + count; vigil++) {
-        if (vigil->rank != GPUCOLL_ALL_RANKS) {
+        if (vigil->what == GPUCOLL_AWAITS_FREEING) {
+            gpucoll_probe_barrier(window);
+        } else if (vigil->rank != GPUCOLL_ALL_RANKS) {
             gpucoll_probe(window, vigil->rank, vigil->what == GPUCOLL_AWAITS_LOCK);
         }
     }

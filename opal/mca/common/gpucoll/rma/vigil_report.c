@@ -40,7 +40,7 @@ static void describe_vigil(const gpucoll_window_t *window, const gpucoll_vigil_t
                            FILE *report)
 {
     fprintf(report, "  %s", subjects[vigil->what]);
-    if (vigil->rank != GPUCOLL_ALL_RANKS && vigil->what != GPUCOLL_AWAITS_FREEING) {
+    if (vigil->rank != GPUCOLL_ALL_RANKS) {
         fprintf(report, " rank %d", vigil->rank);
     } else if (vigil->what == GPUCOLL_AWAITS_COMPLETION) {
         fputs(" all ranks", report);

@@ -13,9 +13,18 @@
 
 #include "opal/mca/common/gpucoll/memory/service.h"
 
+void gpucoll_window_free_record(gpucoll_window_t *window)
+{
+    pthread_mutex_destroy(&window->lock);
+    pthread_mutex_destroy(&window->vigils.lock);
+    free(window->attachments);
+    free(window->peers);
+    free(window);
+}
+
 /*
- * An aborted window that not all ranks free gives up its memory, but stays with progress for good:
- * the network may still have parcels of it, and peers that wait for it have to be told.
+ * An aborted window that not all ranks free gives up its memory, but stays with progress until that
+ * closes: the network may still have parcels of it, and peers that wait for it have to be told.
  */
 static void dismantle(gpucoll_window_t *window, bool all_have_met)
 {
@@ -44,11 +53,9 @@ static void dismantle(gpucoll_window_t *window, bool all_have_met)
     }
     gpucoll_own_memory_close(window);
     if (is_delisted) {
-        pthread_mutex_destroy(&window->lock);
-        pthread_mutex_destroy(&window->vigils.lock);
-        free(window->attachments);
-        free(window->peers);
-        free(window);
+        gpucoll_window_free_record(window);
+    } else {
+        window->is_abandoned = true;
     }
 }
 
@@ -316,14 +323,19 @@ gpucoll_status_t gpucoll_window_create(const gpucoll_window_wish_t *wish,
 typedef struct meeting {
     gpucoll_status_t (*meet)(void *state);
     void *state;
+    gpucoll_status_t status;
 } meeting_t;
 
+/* The others may wait on after it has failed here, and only an aborted window tells them. */
 static gpucoll_status_t poll_meeting(gpucoll_window_t *window, void *state)
 {
-    const meeting_t *meeting = state;
+    meeting_t *meeting = state;
 
-    (void)window;
-    return meeting->meet(meeting->state);
+    if (meeting->status == GPUCOLL_BUSY &&
+        (meeting->status = meeting->meet(meeting->state)) > GPUCOLL_BUSY) {
+        gpucoll_window_abort(window, meeting->status);
+    }
+    return meeting->status;
 }
 
 static gpucoll_status_t poll_receipts(gpucoll_window_t *window, void *unused)
@@ -346,16 +358,14 @@ static bool meet_after_abort(gpucoll_window_t *window, meeting_t *meeting)
 gpucoll_status_t gpucoll_window_destroy(gpucoll_window_t *window,
                                         gpucoll_status_t (*meet)(void *state), void *state)
 {
-    /* Each rank watches the next, so the loss of any is noticed. */
-    const gpucoll_vigil_t vigil = {GPUCOLL_AWAITS_FREEING,
-                                   .rank = (window->wish.group.rank + 1) % window->wish.group.size};
+    const gpucoll_vigil_t vigil = {GPUCOLL_AWAITS_FREEING, .rank = GPUCOLL_ALL_RANKS};
 
     /* MPI_Finalize frees the windows that are left, and the program may have reset their GPU. */
     window->borrows_context = true;
     gpucoll_status_t status = gpucoll_proxy_finish(window);
 
     status = status == GPUCOLL_OK ? gpucoll_window_await_own_work(window) : status;
-    meeting_t meeting = {meet, state};
+    meeting_t meeting = {meet, state, GPUCOLL_BUSY};
     const gpucoll_status_t met = gpucoll_window_is_aborted(window)
                                      ? gpucoll_window_abort_status(window)
                                      : gpucoll_window_wait(window, poll_meeting, &meeting, vigil);

@@ -146,6 +146,7 @@ struct gpucoll_window {
     gpucoll_window_wish_t wish;
     uint64_t id;
     bool crosses_nodes;
+    bool is_abandoned; /* the program has freed it, and only progress still knows it */
     gpucoll_window_peer_t *peers;
     gpucoll_counters_t sync_counters;
     gpucoll_counters_t signal_counters;
@@ -197,6 +198,11 @@ static inline bool gpucoll_window_connects_early(const gpucoll_window_t *window)
 {
     return (window->wish.zero_sm || window->wish.stream != NULL) && window->context != NULL;
 }
+
+/* window.c */
+
+/* Once it is dismantled and delisted. */
+void gpucoll_window_free_record(gpucoll_window_t *window);
 
 /* access.c */
 
