@@ -72,7 +72,7 @@ class Guest:
 
     SCRIPT = SOURCE / "test/guest"
     END = "the case ended with "
-    SECONDS_TO_BOOT = 240
+    SECONDS_TO_BOOT = 120
     SLOWNESS = 3
     ENVIRONMENT = (
         ("OMPI_MCA_gpuproxy", "ipc,verbs"),
@@ -91,22 +91,36 @@ class Guest:
     def can_boot(self):
         return subprocess.call([self.SCRIPT, "--check"], stderr=subprocess.DEVNULL) == 0
 
+    def boot(self):
+        """A boot that hangs says nothing of gpucoll, so it is tried again."""
+        for _ in range(RETRIES):
+            self.shell = subprocess.Popen(
+                [self.SCRIPT, "bash", "-c", f"echo {self.END}0; exec bash"],
+                cwd=self.folder,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+            )
+            status, output = self.await_outcome(self.SECONDS_TO_BOOT)
+            if status == 0:
+                return True
+            print(f"The guest did not boot.\n{output}", flush=True)
+        return False
+
     def execute(self, command, environment, seconds):
-        self.shell = self.shell or subprocess.Popen(
-            [self.SCRIPT, "bash"],
-            cwd=self.folder,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-        )
+        if not self.shell and not self.boot():
+            return "no guest", ""
         settings = [f"{name}={value}" for name, value in (*self.ENVIRONMENT, *environment.items())]
         line = f'env -i {shlex.join(settings)} TMPDIR="$(mktemp -d)" {shlex.join(command)}'
-        watchdog = threading.Timer(seconds + self.SECONDS_TO_BOOT, self.shell.terminate)
+        script = f"timeout -k 5 {seconds} {line} </dev/null; echo {self.END}$?"
+        print(script, file=self.shell.stdin, flush=True)
+        return self.await_outcome(seconds + SECONDS_TO_END)
+
+    def await_outcome(self, seconds):
+        watchdog = threading.Timer(seconds, self.shell.terminate)
         watchdog.start()
         try:
-            script = f"timeout -k 5 {seconds} {line} </dev/null; echo {self.END}$?"
-            print(script, file=self.shell.stdin, flush=True)
             return self.read_outcome()
         finally:
             watchdog.cancel()
