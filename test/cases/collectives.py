@@ -402,6 +402,7 @@ def tools():
         "parameters",
         "files_as_typed",
         "bad_files",
+        "targets",
     ):
         yield Case(f"tools_{name}", f"{script} {name}", ranks=0)
     for name in ("discovery", "tune"):

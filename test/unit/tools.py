@@ -232,4 +232,28 @@ def tune():
     assert tuned.read_text() == before
 
 
+def targets():
+    command = [sys.executable, Path(__file__).parents[2] / "contrib/bench/targets.py", SCRATCH]
+    expect(run(command, status=1), "holds no CSV file")
+    heading = "device,ranks,collective,loop,bytes,contender,value,unit,result\n"
+    rows = [
+        "8,gpucoll,11,us,right",
+        "8,floor,10,us,right",
+        "8,nccl,22,us,right",
+        "128,gpucoll,15,us,right",
+        "128,floor,10,us,right",
+        "128,nccl,1,us,wrong",
+    ]
+    table = SCRATCH / "default-mps-4.csv"
+    table.write_text(heading + "".join(f"GPU,4,allreduce,tight,{row}\n" for row in rows))
+    expect(
+        run(command),
+        r"^default-mps, tight, to 4 MiB.* 1.10 to 1.50 .* MISSED in 1 of 2, most at .* 128 B$",
+        r"^tight: nccl / gpucoll +2.00 to 2.00 .* met$",
+        r"^default, tight, to 4 MiB.* not measured$",
+    )
+    table.write_text("a,b\n1,2\n")
+    expect(run(command, status=1), "has no column 'result'")
+
+
 globals()[sys.argv[1]]()

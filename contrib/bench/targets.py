@@ -1,0 +1,193 @@
+"""Prints each speed and memory target of the collectives beside its figure.
+
+It reads the CSV files in a folder of gpu-pass. A missed target is only printed, and the time of
+a wrong result is left out.
+"""
+
+import argparse
+import csv
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+MEBIBYTE = 1 << 20
+SHORT = range(4 * MEBIBYTE + 1)
+LONG = range(SHORT.stop, 1 << 40)
+EVERY_SIZE = range(LONG.stop)
+
+
+class Point(NamedTuple):
+    ranks: int
+    collective: str
+    loop: str
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.ranks} ranks, {self.collective}, {self.loop}, {self.size} B"
+
+
+Figures = dict[Point, float]
+
+
+@dataclass
+class Results:
+    """Figures by run and contender. A run is a file's name without its number of ranks."""
+
+    figures: dict[tuple[str, str], Figures]
+
+    @classmethod
+    def read(cls, paths: Iterable[Path]) -> "Results":
+        figures: dict[tuple[str, str], Figures] = {}
+        for path in paths:
+            with path.open(newline="", encoding="utf-8-sig") as file:
+                for row in csv.DictReader(file):
+                    if row["result"] != "right":
+                        continue
+                    point = Point(
+                        int(row["ranks"]), row["collective"], row["loop"], int(row["bytes"])
+                    )
+                    key = (path.stem.rpartition("-")[0], row["contender"])
+                    figures.setdefault(key, {})[point] = float(row["value"])
+        return cls(figures)
+
+    def of(
+        self, run: str, contender: str, loop: str = "tight", sizes: range = EVERY_SIZE
+    ) -> Figures:
+        return {
+            point: value
+            for point, value in self.figures.get((run, contender), {}).items()
+            if point.loop == loop and point.size in sizes
+        }
+
+    def ratios(
+        self, run: str, above: str, below: str, loop: str = "tight", sizes: range = EVERY_SIZE
+    ) -> Figures:
+        return divided(self.of(run, above, loop, sizes), self.of(run, below, loop, sizes))
+
+
+def divided(above: Figures, below: Figures) -> Figures:
+    return {point: above[point] / below[point] for point in above if point in below}
+
+
+def less(first: Figures, second: Figures) -> Figures:
+    return {point: first[point] - second[point] for point in first if point in second}
+
+
+def best(*contenders: Figures) -> Figures:
+    points = {point for figures in contenders for point in figures}
+    return {p: min(figures[p] for figures in contenders if p in figures) for p in points}
+
+
+def show(what: str, figures: Figures, relation: str, target: float) -> None:
+    if not figures:
+        print(f"{what:<52} not measured")
+        return
+    sign = 1 if relation == "<=" else -1
+    misses = [point for point, value in figures.items() if sign * (value - target) > 0]
+    span = f"{min(figures.values()):.2f} to {max(figures.values()):.2f}"
+    verdict = "met"
+    if misses:
+        worst = max(misses, key=lambda point: sign * figures[point])
+        verdict = f"MISSED in {len(misses)} of {len(figures)}, most at {worst}"
+    print(f"{what:<52} {span:>14}  {relation} {target:<4g} {verdict}")
+
+
+def show_allreduce(results: Results) -> None:
+    for run in ("default", "default-mps"):
+        for loop in ("tight", "rotate", "solver"):
+            for name, sizes in {"to 4 MiB": SHORT, "longer": LONG}.items():
+                if loop != "rotate" or sizes is SHORT:
+                    ratios = results.ratios(run, "gpucoll", "floor", loop, sizes)
+                    show(f"{run}, {loop}, {name}: gpucoll / floor", ratios, "<=", 1.2)
+        host = less(results.of(run, "gpucoll", "host"), results.of(run, "stock", "host"))
+        show(f"{run}: us added to a call on host memory", host, "<=", 0.5)
+        first = results.of(run, "gpucoll", "first-call")
+        show(f"{run}: first call, ms", {p: us / 1000 for p, us in first.items()}, "<=", 50)
+        memory = results.of(run, "gpucoll", "gpu-memory")
+        show(f"{run}: MiB a rank", {p: mib / p.ranks for p, mib in memory.items()}, "<=", 64)
+    for loop in ("tight", "rotate", "solver"):
+        for peer, target in {"nccl": 1.7, "nccl-window": 1}.items():
+            ratios = results.ratios("default-mps", peer, "gpucoll", loop)
+            show(f"{loop}: {peer} / gpucoll", ratios, ">=", target)
+
+
+def show_algorithms(results: Results) -> None:
+    ratios = results.ratios("own-gpu-mps", "nccl-window", "gpucoll")
+    show("share_gpu 0: nccl-window / gpucoll", ratios, ">=", 1)
+    for algorithm in ("ring", "tree"):
+        for protocol in ("ll", "ll128", "simple"):
+            ratios = results.ratios(f"{algorithm}-{protocol}-mps", "nccl", "gpucoll")
+            show(f"{algorithm} in {protocol}: nccl / gpucoll", ratios, ">=", 1)
+    ratios = divided(
+        results.of("reproducible-mps", "gpucoll"), results.of("own-gpu-mps", "gpucoll")
+    )
+    show("reproducible / not, in two jobs", ratios, "<=", 1.3)
+
+
+def unhidden(results: Results, run: str) -> Figures:
+    """What an Iallreduce adds to the computing beside it, as a share of its time alone."""
+    both, compute, alone = (
+        {p._replace(loop="both"): us for p, us in results.of(run, "gpucoll", loop).items()}
+        for loop in ("both", "compute-alone", "sum-alone")
+    )
+    return divided(less(both, compute), alone)
+
+
+def show_collectives(results: Results) -> None:
+    for run in ("collectives", "collectives-mps"):
+        ours = results.of(run, "gpucoll")
+        for name, sizes in {"to 4 MiB": SHORT, "longer": LONG}.items():
+            ratios = results.ratios(run, "gpucoll", "floor", sizes=sizes)
+            show(f"{run}, {name}: gpucoll / floor", ratios, "<=", 1.3)
+        for form, target in {"nonblocking": 2, "persistent": 0}.items():
+            show(f"{run}: us that {form} adds", less(results.of(run, form), ours), "<=", target)
+        show(f"{run}: share of a sum left unhidden", unhidden(results, run), "<=", 0.5)
+        subarrays = results.of(run, "gpucoll", "transpose-y")
+        subarrays |= results.of(run, "gpucoll", "transpose-z")
+        ratios = {
+            point: value / subarrays[point._replace(collective="alltoall")]
+            for point, value in subarrays.items()
+            if point.collective == "alltoallw"
+        }
+        show(f"{run}: subarrays / contiguous", ratios, "<=", 1.5)
+    peers = {
+        "NCCL": best(*(results.of("collectives-mps", c) for c in ("nccl", "nccl-window"))),
+        "Open MPI, in its own job,": best(
+            *(results.of(r, "stock") for r in ("ob1-mps", "ucx-mps"))
+        ),
+        "UCC, in its own job,": results.of("ucc-mps", "stock"),
+    }
+    for peer, theirs in peers.items():
+        ratios = divided(theirs, results.of("collectives-mps", "gpucoll"))
+        show(f"every collective: {peer} / gpucoll", ratios, ">=", 1)
+
+
+def show_streams(results: Results) -> None:
+    for ours, theirs in {"enqueued": "nccl", "enqueued-window": "nccl-window"}.items():
+        for loop in ("stream", "graph"):
+            ratios = results.ratios("streams-mps", theirs, ours, loop)
+            show(f"{loop}: {theirs} / {ours}", ratios, ">=", 1)
+        show(f"{ours}: host's us for a call", results.of("streams-mps", ours, "enqueue"), "<=", 4)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path)
+    folder = parser.parse_args().results
+    paths = sorted(folder.glob("*.csv"))
+    if not paths:
+        sys.exit(f"{folder} holds no CSV file")
+    try:
+        results = Results.read(paths)
+    except KeyError as column:
+        sys.exit(f"a file in {folder} has no column {column}")
+    except (OSError, ValueError) as error:
+        sys.exit(f"{folder}: {error}")
+    for section in (show_allreduce, show_algorithms, show_collectives, show_streams):
+        section(results)
+
+
+if __name__ == "__main__":
+    main()
