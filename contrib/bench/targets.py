@@ -146,12 +146,12 @@ def show_collectives(results: Results) -> None:
         show(f"{run}: share of a sum left unhidden", unhidden(results, run), "<=", 0.5)
         subarrays = results.of(run, "gpucoll", "transpose-y")
         subarrays |= results.of(run, "gpucoll", "transpose-z")
-        ratios = {
-            point: value / subarrays[point._replace(collective="alltoall")]
+        contiguous = {
+            point._replace(collective="alltoallw"): value
             for point, value in subarrays.items()
-            if point.collective == "alltoallw"
+            if point.collective == "alltoall"
         }
-        show(f"{run}: subarrays / contiguous", ratios, "<=", 1.5)
+        show(f"{run}: subarrays / contiguous", divided(subarrays, contiguous), "<=", 1.5)
     peers = {
         "NCCL": best(*(results.of("collectives-mps", c) for c in ("nccl", "nccl-window"))),
         "Open MPI, in its own job,": best(

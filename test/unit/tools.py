@@ -252,6 +252,14 @@ def targets():
         r"^tight: nccl / gpucoll +2.00 to 2.00 .* met$",
         r"^default, tight, to 4 MiB.* not measured$",
     )
+    rows = [
+        "alltoallw,transpose-y,8192,gpucoll,12,us,right",
+        "alltoall,transpose-y,8192,gpucoll,10,us,right",
+        "alltoallw,transpose-z,8192,gpucoll,12,us,right",
+        "alltoall,transpose-z,8192,gpucoll,1,us,wrong",
+    ]
+    (SCRATCH / "collectives-4.csv").write_text(heading + "".join(f"GPU,4,{row}\n" for row in rows))
+    expect(run(command), r"^collectives: subarrays / contiguous +1.20 to 1.20 .* met$")
     table.write_text("a,b\n1,2\n")
     expect(run(command, status=1), "has no column 'result'")
 
