@@ -17,26 +17,6 @@ common_sources = \
     ompi/mca/common/gpucoll/common_gpucoll_request.c \
     ompi/mca/common/gpucoll/common_gpucoll_variables.c
 
-coll_sources = \
-    ompi/mca/coll/gpucoll/coll_gpucoll.h \
-    ompi/mca/coll/gpucoll/coll_gpucoll_blocking.c \
-    ompi/mca/coll/gpucoll/coll_gpucoll_collectives.h \
-    ompi/mca/coll/gpucoll/coll_gpucoll_component.c \
-    ompi/mca/coll/gpucoll/coll_gpucoll_describe.c \
-    ompi/mca/coll/gpucoll/coll_gpucoll_enqueue.c \
-    ompi/mca/coll/gpucoll/coll_gpucoll_enqueue.h \
-    ompi/mca/coll/gpucoll/coll_gpucoll_entry.c \
-    ompi/mca/coll/gpucoll/coll_gpucoll_module.c \
-    ompi/mca/coll/gpucoll/coll_gpucoll_neighbors.c \
-    ompi/mca/coll/gpucoll/coll_gpucoll_nodes.c \
-    ompi/mca/coll/gpucoll/coll_gpucoll_observe.c \
-    ompi/mca/coll/gpucoll/coll_gpucoll_parameters.c \
-    ompi/mca/coll/gpucoll/coll_gpucoll_request.c \
-    ompi/mca/coll/gpucoll/coll_gpucoll_serial.c \
-    ompi/mca/coll/gpucoll/coll_gpucoll_stock.c \
-    ompi/mca/coll/gpucoll/coll_gpucoll_trace.c \
-    ompi/mca/coll/gpucoll/coll_gpucoll_trace.h
-
 lib_LTLIBRARIES += ompi/libmpi_ext_gpucoll.la
 ompi_libmpi_ext_gpucoll_la_SOURCES = \
     ompi/mpiext/gpucoll/half_ops.c \
@@ -51,11 +31,6 @@ include_HEADERS = \
     ompi/mpiext/gpucoll/mpi-ext-gpucoll-channels.h \
     opal/mca/common/gpucoll/observe/include/gpucoll-profiler.h \
     $(device_headers)
-
-component_LTLIBRARIES += components/mca_coll_gpucoll.la
-components_mca_coll_gpucoll_la_SOURCES = $(coll_sources) $(common_sources)
-components_mca_coll_gpucoll_la_LDFLAGS = $(COMPONENT_LDFLAGS)
-components_mca_coll_gpucoll_la_LIBADD = opal/libgpucoll.la ompi/libmpi_ext_gpucoll.la $(OMPI_LIBS) -ldl
 
 dist_component_DATA = ompi/mca/common/gpucoll/help-mpi-common-gpucoll.txt
 

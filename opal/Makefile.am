@@ -43,37 +43,8 @@ engine_sources = \
     opal/mca/common/gpucoll/cuda/pointer.h \
     opal/mca/common/gpucoll/cuda/queue.c \
     opal/mca/common/gpucoll/cuda/queue.h \
-    opal/mca/common/gpucoll/engine/abandon.c \
-    opal/mca/common/gpucoll/engine/attach.c \
-    opal/mca/common/gpucoll/engine/ballot.c \
-    opal/mca/common/gpucoll/engine/classify.c \
-    opal/mca/common/gpucoll/engine/copies.c \
-    opal/mca/common/gpucoll/engine/describe.c \
-    opal/mca/common/gpucoll/engine/describe.h \
-    opal/mca/common/gpucoll/engine/engine.c \
-    opal/mca/common/gpucoll/engine/engine.h \
-    opal/mca/common/gpucoll/engine/execute.c \
-    opal/mca/common/gpucoll/engine/joining.c \
-    opal/mca/common/gpucoll/engine/launch.c \
-    opal/mca/common/gpucoll/engine/leasing.c \
-    opal/mca/common/gpucoll/engine/legs.c \
-    opal/mca/common/gpucoll/engine/machine.c \
-    opal/mca/common/gpucoll/engine/moves.c \
     opal/mca/common/gpucoll/engine/nodes/mooring.c \
     opal/mca/common/gpucoll/engine/nodes/mooring.h \
-    opal/mca/common/gpucoll/engine/op.h \
-    opal/mca/common/gpucoll/engine/order.c \
-    opal/mca/common/gpucoll/engine/persistent.c \
-    opal/mca/common/gpucoll/engine/planning.c \
-    opal/mca/common/gpucoll/engine/polling.c \
-    opal/mca/common/gpucoll/engine/prepare.c \
-    opal/mca/common/gpucoll/engine/progress.c \
-    opal/mca/common/gpucoll/engine/repacks.c \
-    opal/mca/common/gpucoll/engine/room.c \
-    opal/mca/common/gpucoll/engine/sentry.c \
-    opal/mca/common/gpucoll/engine/sentry.h \
-    opal/mca/common/gpucoll/engine/sheet.c \
-    opal/mca/common/gpucoll/engine/staging.c \
     opal/mca/common/gpucoll/engine/stream/convoy.c \
     opal/mca/common/gpucoll/engine/stream/convoy.h \
     opal/mca/common/gpucoll/engine/stream/crossing.c \
@@ -85,7 +56,6 @@ engine_sources = \
     opal/mca/common/gpucoll/engine/stream/shares.c \
     opal/mca/common/gpucoll/engine/stream/trouble.c \
     opal/mca/common/gpucoll/engine/stream/vigil.c \
-    opal/mca/common/gpucoll/engine/survey.c \
     opal/mca/common/gpucoll/memory/arena.c \
     opal/mca/common/gpucoll/memory/arena.h \
     opal/mca/common/gpucoll/memory/copy.c \
@@ -133,23 +103,6 @@ engine_sources = \
     opal/mca/common/gpucoll/observe/watchdog.h \
     opal/mca/common/gpucoll/rma/channels.c \
     opal/mca/common/gpucoll/rma/channels.h \
-    opal/mca/common/gpucoll/team/board.c \
-    opal/mca/common/gpucoll/team/board.h \
-    opal/mca/common/gpucoll/team/courier.h \
-    opal/mca/common/gpucoll/team/fate.c \
-    opal/mca/common/gpucoll/team/fate.h \
-    opal/mca/common/gpucoll/team/group.c \
-    opal/mca/common/gpucoll/team/group.h \
-    opal/mca/common/gpucoll/team/nvlinks.c \
-    opal/mca/common/gpucoll/team/team.c \
-    opal/mca/common/gpucoll/team/team.h \
-    opal/mca/common/gpucoll/team/text_file.c \
-    opal/mca/common/gpucoll/team/text_file.h \
-    opal/mca/common/gpucoll/team/topology.c \
-    opal/mca/common/gpucoll/team/topology.h \
-    opal/mca/common/gpucoll/team/topology_file.c \
-    opal/mca/common/gpucoll/team/tuning.c \
-    opal/mca/common/gpucoll/team/tuning.h \
     opal/mca/gpuproxy/gpuproxy.h
 
 # On its own, so that the schedule checker needs neither Open MPI nor CUDA.
@@ -172,8 +125,11 @@ components_mca_gpuproxy_ipc_la_SOURCES = opal/mca/gpuproxy/ipc/gpuproxy_ipc.c
 components_mca_gpuproxy_ipc_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 components_mca_gpuproxy_ipc_la_LIBADD = opal/libgpucoll.la
 
+include opal/mca/common/gpucoll/engine/Makefile.am
 include opal/mca/common/gpucoll/engine/nodes/Makefile.am
+include opal/mca/common/gpucoll/engine/staging/Makefile.am
 include opal/mca/common/gpucoll/rma/Makefile.am
+include opal/mca/common/gpucoll/team/Makefile.am
 include opal/mca/gpuproxy/base/Makefile.am
 include opal/mca/gpuproxy/ucx/Makefile.am
 include opal/mca/gpuproxy/verbs/Makefile.am

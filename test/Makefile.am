@@ -46,46 +46,12 @@ support_sources = \
     test/support/support.h \
     test/support/types.c
 
-suite_sources = \
-    test/mpi/ballot.c \
-    test/mpi/collectives.c \
-    test/mpi/corners.c \
-    test/mpi/cuda_state.c \
-    test/mpi/errors.c \
-    test/mpi/fast_paths.c \
-    test/mpi/halves.c \
-    test/mpi/neighbors.c \
-    test/mpi/nodes.c \
-    test/mpi/reductions.c \
-    test/mpi/reproducible.c \
-    test/mpi/requests.c \
-    test/mpi/resources.c \
-    test/mpi/shortage.c \
-    test/mpi/staging.c \
-    test/mpi/stalls.c
-
 engine_suite_sources = \
     test/engine/engine.c \
     test/engine/service.c \
     test/sim/contract.c
 
-check_PROGRAMS += test/mpi/suite test/mpi/without_driver test/engine/suite test/unit/schedules
-
-test_mpi_suite_SOURCES = $(suite_sources) $(support_sources)
-test_mpi_suite_LDFLAGS = -no-install
-test_mpi_suite_LDADD = ompi/libmpi_ext_gpucoll.la $(CUDA_PROGRAM_LIBS) -ldl -lm
-
-if FORTRAN
-check_DATA += test/mpi/modern_fortran
-endif
-test/mpi/modern_fortran: test/mpi/modern_fortran.f90 test/mpi/with_fortran.c
-	$(AM_V_GEN)$(MKDIR_P) test/mpi && $(MPIFORT) $(CUDA_CPPFLAGS) -o $@ \
-	    $(srcdir)/test/mpi/modern_fortran.f90 $(srcdir)/test/mpi/with_fortran.c $(CUDA_PROGRAM_LIBS)
-CLEANFILES += test/mpi/modern_fortran
-EXTRA_DIST += test/mpi/modern_fortran.f90 test/mpi/with_fortran.c
-
-test_mpi_without_driver_SOURCES = test/mpi/without_driver.c
-test_mpi_without_driver_LDADD = $(MPI_LIBS)
+check_PROGRAMS += test/engine/suite test/unit/schedules
 
 test_engine_suite_SOURCES = $(engine_suite_sources) $(support_sources)
 test_engine_suite_LDFLAGS = -no-install
@@ -119,6 +85,7 @@ EXTRA_DIST += test/case.py test/cases test/fake-node test/guest test/run.py test
 include test/channels/Makefile.am
 include test/faults/Makefile.am
 include test/fuzz/Makefile.am
+include test/mpi/Makefile.am
 include test/observe/Makefile.am
 include test/soak/Makefile.am
 include test/streams/Makefile.am

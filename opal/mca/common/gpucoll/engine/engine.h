@@ -7,6 +7,7 @@
 
 #include "kernels/reduction.h"
 #include "opal/mca/common/gpucoll/cuda/pointer.h"
+#include "opal/mca/common/gpucoll/engine/staging/staged.h"
 #include "opal/mca/common/gpucoll/memory/layout.h"
 #include "opal/mca/common/gpucoll/memory/reserve.h"
 #include "opal/mca/common/gpucoll/observe/observe.h"
@@ -42,20 +43,6 @@ typedef struct gpucoll_side {
     const gpucoll_neighbor_t *neighbors; /* for each block, where the pattern has them */
     bool absolute;                       /* its layouts hold addresses, in any memory */
 } gpucoll_side_t;
-
-/* How the stock call differs from the caller's. */
-typedef struct gpucoll_staged {
-    enum {
-        GPUCOLL_STAGED_SHIFTED, /* each buffer lies so many bytes further on, which may be none */
-        GPUCOLL_STAGED_WINDOW, /* a part of each block: elements if it reduces, else packed bytes */
-    } kind;
-    uint64_t addresses[GPUCOLL_SIDES]; /* the shifts, or the window's buffers */
-    const int *counts[GPUCOLL_SIDES];  /* a window's, for each block; one 0 if there is none */
-    const int *displacements[GPUCOLL_SIDES];
-    /* A persistent call prepares each slot once, in order, and then only starts them. */
-    bool preparing;
-    uint64_t slot;
-} gpucoll_staged_t;
 
 typedef struct gpucoll_call gpucoll_call_t;
 
@@ -134,8 +121,6 @@ typedef struct gpucoll_result {
 
 /* A team, and the calls that it makes one after another. */
 typedef struct gpucoll_track gpucoll_track_t;
-
-typedef struct gpucoll_op gpucoll_op_t;
 
 /* Openings are counted. The last closing frees everything, and a new start may follow. */
 GPUCOLL_EXPORT void gpucoll_engine_open(void);

@@ -132,29 +132,6 @@ typedef enum gpucoll_state {
     GPUCOLL_STATE_DONE,
 } gpucoll_state_t;
 
-typedef enum gpucoll_staging {
-    GPUCOLL_STAGING_NONE,    /* the stock call as it was made */
-    GPUCOLL_STAGING_WHOLE,   /* the same call on host copies */
-    GPUCOLL_STAGING_WINDOWS, /* bounded pieces, as all ranks agreed */
-} gpucoll_staging_t;
-
-typedef struct gpucoll_stager {
-    void *room;          /* host memory for the copies */
-    uint64_t room_bytes; /* 0 if it is borrowed */
-    bool room_is_on_heap;
-    int *numbers; /* the staged call's counts and displacements */
-    gpucoll_staged_t staged;
-    /* What all ranks agreed on. A unit is an element, or a byte. */
-    uint64_t longest_bytes;
-    uint64_t unit_bytes;
-    uint64_t unit_extent;
-    uint64_t window_units;
-    uint64_t windows;
-    uint64_t window;
-    bool in_stock;
-    bool copies_in_legacy_stream; /* until one has, and so has waited for it */
-} gpucoll_stager_t;
-
 enum { GPUCOLL_ORDERINGS = GPUCOLL_SIDES + 1 };
 
 struct gpucoll_op {
@@ -477,13 +454,5 @@ gpucoll_state_t gpucoll_staging_run(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_staging_leave_to_stock(gpucoll_op_t *op);
 /* How it would be staged. `element` is the key that all ranks have, or 0. */
 void gpucoll_staging_agree(gpucoll_op_t *op, uint64_t longest_bytes, uint64_t element);
-
-/* room.c: the host copies of a staged call. */
-
-void gpucoll_room_open(gpucoll_op_t *op);
-/* Describes the current window in stager.staged. */
-void gpucoll_room_arrange(gpucoll_op_t *op);
-gpucoll_status_t gpucoll_room_copy(gpucoll_op_t *op, gpucoll_space_t side, bool to_host);
-void gpucoll_room_close(gpucoll_op_t *op);
 
 #endif

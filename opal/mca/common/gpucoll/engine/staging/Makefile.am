@@ -1,0 +1,3 @@
+opal_libgpucoll_la_SOURCES += \
+    opal/mca/common/gpucoll/engine/staging/room.c \
+    opal/mca/common/gpucoll/engine/staging/staged.h

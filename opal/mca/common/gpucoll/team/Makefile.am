@@ -1,0 +1,18 @@
+opal_libgpucoll_la_SOURCES += \
+    opal/mca/common/gpucoll/team/board.c \
+    opal/mca/common/gpucoll/team/board.h \
+    opal/mca/common/gpucoll/team/courier.h \
+    opal/mca/common/gpucoll/team/fate.c \
+    opal/mca/common/gpucoll/team/fate.h \
+    opal/mca/common/gpucoll/team/group.c \
+    opal/mca/common/gpucoll/team/group.h \
+    opal/mca/common/gpucoll/team/nvlinks.c \
+    opal/mca/common/gpucoll/team/team.c \
+    opal/mca/common/gpucoll/team/team.h \
+    opal/mca/common/gpucoll/team/text_file.c \
+    opal/mca/common/gpucoll/team/text_file.h \
+    opal/mca/common/gpucoll/team/topology.c \
+    opal/mca/common/gpucoll/team/topology.h \
+    opal/mca/common/gpucoll/team/topology_file.c \
+    opal/mca/common/gpucoll/team/tuning.c \
+    opal/mca/common/gpucoll/team/tuning.h

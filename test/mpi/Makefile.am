@@ -1,0 +1,35 @@
+suite_sources = \
+    test/mpi/ballot.c \
+    test/mpi/collectives.c \
+    test/mpi/corners.c \
+    test/mpi/cuda_state.c \
+    test/mpi/errors.c \
+    test/mpi/fast_paths.c \
+    test/mpi/halves.c \
+    test/mpi/neighbors.c \
+    test/mpi/nodes.c \
+    test/mpi/reductions.c \
+    test/mpi/reproducible.c \
+    test/mpi/requests.c \
+    test/mpi/resources.c \
+    test/mpi/shortage.c \
+    test/mpi/staging.c \
+    test/mpi/stalls.c
+
+check_PROGRAMS += test/mpi/suite test/mpi/without_driver
+
+test_mpi_suite_SOURCES = $(suite_sources) $(support_sources)
+test_mpi_suite_LDFLAGS = -no-install
+test_mpi_suite_LDADD = ompi/libmpi_ext_gpucoll.la $(CUDA_PROGRAM_LIBS) -ldl -lm
+
+if FORTRAN
+check_DATA += test/mpi/modern_fortran
+endif
+test/mpi/modern_fortran: test/mpi/modern_fortran.f90 test/mpi/with_fortran.c
+	$(AM_V_GEN)$(MKDIR_P) test/mpi && $(MPIFORT) $(CUDA_CPPFLAGS) -o $@ \
+	    $(srcdir)/test/mpi/modern_fortran.f90 $(srcdir)/test/mpi/with_fortran.c $(CUDA_PROGRAM_LIBS)
+CLEANFILES += test/mpi/modern_fortran
+EXTRA_DIST += test/mpi/modern_fortran.f90 test/mpi/with_fortran.c
+
+test_mpi_without_driver_SOURCES = test/mpi/without_driver.c
+test_mpi_without_driver_LDADD = $(MPI_LIBS)
