@@ -35,6 +35,9 @@ engine_sources = \
     opal/mca/common/gpucoll/cuda/driver.c \
     opal/mca/common/gpucoll/cuda/driver.h \
     opal/mca/common/gpucoll/cuda/fatbin.c \
+    opal/mca/common/gpucoll/cuda/idle.c \
+    opal/mca/common/gpucoll/cuda/idle.h \
+    opal/mca/common/gpucoll/cuda/kernels.c \
     opal/mca/common/gpucoll/cuda/locality.c \
     opal/mca/common/gpucoll/cuda/locality.h \
     opal/mca/common/gpucoll/cuda/pinned.c \
@@ -43,6 +46,8 @@ engine_sources = \
     opal/mca/common/gpucoll/cuda/pointer.h \
     opal/mca/common/gpucoll/cuda/queue.c \
     opal/mca/common/gpucoll/cuda/queue.h \
+    opal/mca/common/gpucoll/cuda/release.c \
+    opal/mca/common/gpucoll/cuda/release.h \
     opal/mca/common/gpucoll/engine/nodes/mooring.c \
     opal/mca/common/gpucoll/engine/nodes/mooring.h \
     opal/mca/common/gpucoll/engine/stream/convoy.c \

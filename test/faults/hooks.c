@@ -79,7 +79,9 @@ typedef struct hook {
     X(component, open)                                                                             \
     X(component, connect) X(component, register_memory) X(component, attach) X(component, post)
 #define TRANSPORT_CALLS(X) MODULE_CALLS(X, ipc) MODULE_CALLS(X, ucx) MODULE_CALLS(X, verbs)
-#define DRIVER_CALLS(X) GPUCOLL_DRIVER_CALLS(X) GPUCOLL_MULTICAST_CALLS(X) GPUCOLL_BATCH_CALLS(X)
+#define DRIVER_CALLS(X)                                                                            \
+    GPUCOLL_DRIVER_CALLS(X)                                                                        \
+    GPUCOLL_MULTICAST_CALLS(X) GPUCOLL_CONTEXT_EVENT_CALLS(X) GPUCOLL_BATCH_CALLS(X)
 
 static const struct rule {
     const char *name;
@@ -105,6 +107,7 @@ static const struct rule {
     {"recvmsg", DESCRIPTORS, NOWHERE, NULL},
     {"socket", DESCRIPTORS, NOWHERE, NULL},
     {"cuEventCreate", GPU_MEMORY, BEHIND_FIRST, "cuEventDestroy"},
+    {"cuGraphCreate", NO_RESOURCE, BEHIND_FIRST, "cuGraphDestroy"},
     {"cuIpcOpenMemHandle", GPU_MEMORY, BEHIND_FIRST, "cuIpcCloseMemHandle"},
     {"cuMemAddressReserve", NO_RESOURCE, BEHIND_FIRST, "cuMemAddressFree"},
     {"cuMemAlloc", GPU_MEMORY, BEHIND_FIRST, "cuMemFree"},
@@ -176,6 +179,8 @@ static bool fails_after_its_work(const hook_t *hook, word_t first)
         cuStreamSynchronize((CUstream)first);
     } else if (is_named(hook, "cuEventQuery")) {
         cuEventSynchronize((CUevent)first);
+    } else if (is_named(hook, "cuCtxRecordEvent")) {
+        cuCtxSynchronize();
     }
     return hook->releases || strstr(hook->name, "Synchronize") != NULL ||
            is_named(hook, "cuThreadExchangeStreamCaptureMode");

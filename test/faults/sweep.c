@@ -97,6 +97,7 @@ static void open_components(void)
 
 static void close_components(void)
 {
+    CUDA(cuCtxSynchronize()); /* a busy context keeps its resources */
     MPI_Barrier(plain);
     for (int i = 0; i < COUNT(components); i++) {
         CHECK(components[i]->mca_close_component() == 0);

@@ -5,6 +5,7 @@
 #include "test/sim/stream.h"
 
 #include <algorithm>
+#include <fstream>
 #include <optional>
 #include <thread>
 
@@ -34,6 +35,7 @@ struct Contents {
     std::vector<std::shared_ptr<void>> possessions;
 };
 
+std::atomic<uint64_t> last_id; /* of graphs, captured or not */
 thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 /* Like the driver, on a thread of its own. */
@@ -213,8 +215,6 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, 
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
 {
-    static uint64_t last_id;
-
     SIM_ENTER_CONTEXT();
     const std::lock_guard guard(streams_lock);
     if (sim::is_default(stream)) {
@@ -253,6 +253,23 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
     }
     *graph = captured.release();
     return CUDA_SUCCESS;
+}
+
+CUresult cuGraphCreate(CUgraph *graph, unsigned /*flags*/)
+{
+    SIM_ENTER();
+    *graph = new CUgraph_st{++last_id, CU_STREAM_CAPTURE_MODE_RELAXED};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDebugDotPrint(CUgraph graph, const char *path, unsigned /*flags*/)
+{
+    SIM_ENTER();
+    std::ofstream file(path);
+
+    file << "digraph dot {\nsubgraph cluster_" << graph->capture_id << " {\nlabel=\"graph_"
+         << graph->capture_id << "\"\n}\n}\n";
+    return file ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
 }
 
 CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long /*flags*/)

@@ -1,6 +1,7 @@
 /* Streams, each a thread with a queue, and events. */
 #include "test/sim/stream.h"
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 
@@ -16,7 +17,7 @@ std::mutex sim::streams_lock;
 std::set<CUstream> &sim::streams = *new std::set<CUstream>;
 
 struct CUevent_st {
-    Mark mark;
+    std::vector<Mark> marks;
     sim::CapturedPoint captured;
     std::shared_ptr<Clock::time_point> passed;
 };
@@ -72,11 +73,45 @@ CUresult end_of(CUstream stream, Mark *mark)
     return CUDA_SUCCESS;
 }
 
-CUresult test(const Mark &mark)
+CUresult test(const std::vector<Mark> &marks)
 {
     SIM_TRY(sim::check_no_capture());
     const std::lock_guard guard(streams_lock);
-    return mark.reached() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    return std::all_of(marks.begin(), marks.end(), std::mem_fn(&Mark::reached))
+               ? CUDA_SUCCESS
+               : CUDA_ERROR_NOT_READY;
+}
+
+void await(const std::vector<Mark> &marks)
+{
+    std::for_each(marks.begin(), marks.end(), std::mem_fn(&Mark::await));
+}
+
+/* Needs the lock. */
+std::vector<Mark> ends_of(CUcontext context, bool with_events)
+{
+    std::vector<Mark> ends;
+
+    for (CUstream stream : streams) {
+        if (stream->context == context) {
+            ends.push_back(with_events ? stream->end()
+                                       : Mark{stream->progress, stream->end_of_work});
+        }
+    }
+    return ends;
+}
+
+/* Whatever the modes of the capture and of the calling thread. Needs the lock. */
+CUresult spoil_captures_in(CUcontext context)
+{
+    CUresult result = CUDA_SUCCESS;
+
+    for (CUstream stream : streams) {
+        if (stream->context == context && stream->capture.graph != nullptr) {
+            result = sim::spoil(stream->capture.graph, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+        }
+    }
+    return result;
 }
 
 CUresult check_not_captured(CUevent event)
@@ -181,18 +216,11 @@ CUresult sim::enqueue(CUstream stream, Work work)
 
 void sim::synchronize(CUcontext context)
 {
-    std::vector<Mark> ends;
-    {
-        const std::lock_guard guard(streams_lock);
-        for (CUstream stream : streams) {
-            if (stream->context == context) {
-                ends.push_back(stream->end());
-            }
-        }
-    }
-    for (const Mark &end : ends) {
-        end.await();
-    }
+    std::unique_lock guard(streams_lock);
+    const std::vector<Mark> ends = ends_of(context, true);
+
+    guard.unlock();
+    await(ends);
 }
 
 void sim::destroy_streams_of(CUcontext context)
@@ -260,7 +288,7 @@ CUresult cuStreamQuery(CUstream stream)
 
     SIM_ENTER_CONTEXT();
     SIM_TRY(end_of(stream, &end));
-    return test(end);
+    return test({end});
 }
 
 CUresult cuStreamSynchronize(CUstream stream)
@@ -284,8 +312,8 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/)
         return sim::capture_wait(stream, event->captured);
     }
     if (stream->capture.graph == nullptr) {
-        sim::submit(stream, [mark = event->mark] { mark.await(); });
-    } else if (event->mark.progress) {
+        sim::submit(stream, [marks = event->marks] { await(marks); });
+    } else if (!event->marks.empty()) {
         return sim::spoil(stream->capture.graph, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
     }
     return CUDA_SUCCESS;
@@ -321,10 +349,24 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
     if (stream->capture.graph != nullptr) {
         event->captured = sim::capture_work(stream, nullptr);
     } else {
+        const uint64_t end_of_work = stream->end_of_work;
+
         event->passed = std::make_shared<Clock::time_point>();
         sim::submit(stream, [passed = event->passed] { *passed = Clock::now(); });
-        event->mark = stream->end();
+        event->marks = {stream->end()};
+        stream->end_of_work = end_of_work;
     }
+    return CUDA_SUCCESS;
+}
+
+extern "C" __attribute__((visibility("default"))) CUresult cuCtxRecordEvent(CUcontext context,
+                                                                            CUevent event)
+{
+    SIM_ENTER();
+    const std::lock_guard guard(streams_lock);
+    SIM_TRY(spoil_captures_in(context));
+    *event = {};
+    event->marks = ends_of(context, false);
     return CUDA_SUCCESS;
 }
 
@@ -332,14 +374,14 @@ CUresult cuEventQuery(CUevent event)
 {
     SIM_ENTER();
     SIM_TRY(check_not_captured(event));
-    return test(event->mark);
+    return test(event->marks);
 }
 
 CUresult cuEventSynchronize(CUevent event)
 {
     SIM_ENTER();
     SIM_TRY(check_not_captured(event));
-    event->mark.await();
+    await(event->marks);
     return CUDA_SUCCESS;
 }
 
@@ -349,8 +391,8 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
     if (!start->passed || !end->passed) {
         return CUDA_ERROR_INVALID_HANDLE;
     }
-    SIM_TRY(test(start->mark));
-    SIM_TRY(test(end->mark));
+    SIM_TRY(test(start->marks));
+    SIM_TRY(test(end->marks));
     *milliseconds = std::chrono::duration<float, std::milli>(*end->passed - *start->passed).count();
     return CUDA_SUCCESS;
 }

@@ -69,6 +69,7 @@ struct CUstream_st {
     std::shared_ptr<sim::Progress> progress = std::make_shared<sim::Progress>();
     std::deque<sim::Work> queue{};
     std::condition_variable arrived{};
+    uint64_t end_of_work = 0; /* what follows only records events */
 
     sim::Mark end() const
     {
@@ -78,7 +79,7 @@ struct CUstream_st {
     void push(sim::Work work)
     {
         queue.push_back(std::move(work));
-        progress->submitted++;
+        end_of_work = ++progress->submitted;
         arrived.notify_one();
     }
 };

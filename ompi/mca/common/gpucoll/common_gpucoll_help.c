@@ -34,6 +34,8 @@ static const struct {
         {MPI_ERR_UNSUPPORTED_OPERATION, "no-kernel-image",
          "Configure gpucoll with that architecture in --with-cuda-arch, and with\n"
          "a CUDA toolkit no newer than the driver."},
+    [GPUCOLL_ERR_CONTEXT_BUSY] =
+        {MPI_ERR_OTHER, "cuda", "Make one call on GPU memory while nothing else runs on the GPU."},
     [GPUCOLL_ERR_CUDA] = {MPI_ERR_OTHER, "cuda",
                           "An earlier fault in one of the program's kernels also shows this way;\n"
                           "compute-sanitizer finds those."},

@@ -1,9 +1,6 @@
 /*
  * Proves GPUDirect RDMA before it is trusted. Over a connection to itself, each port writes a
  * pattern into GPU memory, which the GPU must then read, and sends on what the GPU copied from it.
- *
- * Freeing memory waits for kernels, which may wait for the proxy thread, so the test's buffers stay
- * until the network stops.
  */
 #include "opal/mca/gpuproxy/base/network_parts.h"
 
@@ -13,6 +10,7 @@
 #include <string.h>
 
 #include "opal/mca/common/gpucoll/cuda/queue.h"
+#include "opal/mca/common/gpucoll/cuda/release.h"
 
 enum { WORDS = 8192, PART_BYTES = WORDS * sizeof(uint64_t), PATIENCE_S = 5 };
 enum { ON_HOST, ON_GPU, SIDES };
@@ -276,14 +274,7 @@ void gpuproxy_gpudirect_close(void)
 {
     for (verdict_t *verdict; (verdict = SLIST_FIRST(&verdicts)) != NULL; free(verdict)) {
         SLIST_REMOVE_HEAD(&verdicts, link);
-        if (verdict->host != NULL && gpucoll_context_lives(verdict->context)) {
-            const gpucoll_visit_t visit = gpucoll_context_enter(verdict->context);
-
-            gpucoll_driver.cuMemFreeHost(verdict->host);
-            if (verdict->gpu != 0) {
-                gpucoll_driver.cuMemFree(verdict->gpu);
-            }
-            gpucoll_context_leave(visit);
-        }
+        gpucoll_release_pinned(verdict->context, verdict->host, BUFFER_BYTES);
+        gpucoll_release_gpu_memory(verdict->context, verdict->gpu, BUFFER_BYTES);
     }
 }

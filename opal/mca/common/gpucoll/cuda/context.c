@@ -5,20 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "opal/mca/common/gpucoll/observe/observe.h"
+#include "opal/mca/common/gpucoll/cuda/release.h"
 
 enum { FREE_MEMORY_PER_MAPPED_BYTE = 8 };
-
-extern const unsigned char gpucoll_fatbin[];
-
-static const struct {
-    const char *name;
-    unsigned threads;
-} kernels[] = {
-#define KERNEL_ROW(name, entry, arguments, threads) {#entry, threads},
-    GPUCOLL_KERNELS(KERNEL_ROW)
-#undef KERNEL_ROW
-};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(gpucoll_context_t *) contexts; /* only ever pushed to, so read without the lock */
@@ -60,15 +49,6 @@ bool gpucoll_context_lives(const gpucoll_context_t *context)
     return gpucoll_allocation_lives(context->witness, context->witness_id);
 }
 
-static void free_witness(const gpucoll_context_t *context)
-{
-    if (context->witness_is_on_gpu) {
-        gpucoll_driver.cuMemFree(context->witness);
-    } else {
-        gpucoll_driver.cuMemFreeHost((void *)context->witness);
-    }
-}
-
 /* Even a staged call needs one, so either kind of memory will do. */
 static gpucoll_status_t make_witness(gpucoll_context_t *context)
 {
@@ -80,13 +60,7 @@ static gpucoll_status_t make_witness(gpucoll_context_t *context)
     context->witness = (CUdeviceptr)pinned;
     GPUCOLL_TRY(context->witness_is_on_gpu ? GPUCOLL_CUDA(cuMemAlloc, &context->witness, 1)
                                            : GPUCOLL_OK);
-    const gpucoll_status_t status =
-        GPUCOLL_CUDA(cuPointerGetAttributes, 1, &name, &value, context->witness);
-
-    if (status != GPUCOLL_OK) {
-        free_witness(context);
-    }
-    return status;
+    return GPUCOLL_CUDA(cuPointerGetAttributes, 1, &name, &value, context->witness);
 }
 
 static gpucoll_status_t describe(gpucoll_context_t *context)
@@ -101,6 +75,7 @@ static gpucoll_status_t describe(gpucoll_context_t *context)
                              CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, context->device));
     GPUCOLL_TRY(GPUCOLL_CUDA(cuMemGetInfo, &free_bytes, &total_bytes));
     context->mapping_budget = free_bytes / FREE_MEMORY_PER_MAPPED_BYTE;
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuEventCreate, &context->all_work, CU_EVENT_DISABLE_TIMING));
     return make_witness(context);
 }
 
@@ -128,6 +103,9 @@ static gpucoll_status_t add(CUcontext handle, unsigned long long id, int ordinal
     gpucoll_status_t status = GPUCOLL_CUDA(cuDeviceGet, &context->device, ordinal);
 
     status = status == GPUCOLL_OK ? describe(context) : status;
+    if (status != GPUCOLL_OK && context->all_work != NULL) {
+        gpucoll_release_context(context);
+    }
     gpucoll_context_leave(visit);
     if (status != GPUCOLL_OK) {
         free(context);
@@ -202,32 +180,6 @@ gpucoll_status_t gpucoll_context_current(gpucoll_context_t *likely, gpucoll_cont
     return find_or_add(handle, device, context);
 }
 
-/* Code for older GPUs cannot wait for its turn, and graphs record early launches from 12.3 on. */
-static gpucoll_status_t choose_early_launches(gpucoll_context_t *context)
-{
-    int architecture;
-    int driver;
-
-    GPUCOLL_TRY(GPUCOLL_CUDA(cuFuncGetAttribute, &architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION,
-                             context->kernels[GPUCOLL_KERNEL_RELAY]));
-    GPUCOLL_TRY(GPUCOLL_CUDA(cuDriverGetVersion, &driver));
-    context->launches_early = architecture >= 90 && driver >= 12030;
-    return GPUCOLL_OK;
-}
-
-static gpucoll_status_t load_module(gpucoll_context_t *context)
-{
-    if (context->module == NULL) {
-        GPUCOLL_TRY(GPUCOLL_CUDA(cuModuleLoadData, &context->module, gpucoll_fatbin));
-    }
-    /* Getting a function loads it now, so that no launch waits to load it lazily. */
-    for (int kernel = 0; kernel < GPUCOLL_KERNEL_COUNT; kernel++) {
-        GPUCOLL_TRY(GPUCOLL_CUDA(cuModuleGetFunction, &context->kernels[kernel], context->module,
-                                 kernels[kernel].name));
-    }
-    return choose_early_launches(context);
-}
-
 bool gpucoll_legacy_is_usable(void)
 {
     CUstreamCaptureStatus capture;
@@ -236,64 +188,35 @@ bool gpucoll_legacy_is_usable(void)
            CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
 }
 
-gpucoll_status_t gpucoll_context_load_kernels(gpucoll_context_t *context)
+/* False if the context is busy. */
+static bool close_context(const gpucoll_context_t *context)
 {
-    int major = 0;
-    int minor = 0;
+    if (!gpucoll_context_lives(context)) {
+        return true;
+    }
+    const gpucoll_visit_t visit = gpucoll_context_enter(context);
+    const bool closes = gpucoll_release_context(context);
 
-    pthread_mutex_lock(&lock);
-    if (context->module_status != GPUCOLL_OK && context->module_status != GPUCOLL_ERR_NO_IMAGE) {
-        context->module_status = load_module(context);
+    gpucoll_context_leave(visit);
+    if (closes && context->holds_primary) {
+        gpucoll_driver.cuDevicePrimaryCtxRelease(context->device);
     }
-    const gpucoll_status_t status = context->module_status;
-    pthread_mutex_unlock(&lock);
-    if (status != GPUCOLL_ERR_NO_IMAGE) {
-        return status;
-    }
-    gpucoll_driver.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                                        context->device);
-    gpucoll_driver.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                                        context->device);
-    return gpucoll_fail(status,
-                        "the driver can load none of gpucoll's kernel images (" GPUCOLL_CUDA_ARCHS
-                        ") on a GPU of architecture %d%d",
-                        major, minor);
-}
-
-gpucoll_status_t gpucoll_context_launch(const gpucoll_context_t *context, gpucoll_kernel_t kernel,
-                                        unsigned blocks, CUstream stream, void *arguments)
-{
-    if (gpucoll_is_observed()) {
-        gpucoll_tell_launch(kernels[kernel].name, blocks, stream);
-    }
-    if (context->launches_early &&
-        (kernel == GPUCOLL_KERNEL_RELAY || kernel == GPUCOLL_KERNEL_SHORT_RELAY)) {
-        CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                                   .value.programmaticStreamSerializationAllowed = 1};
-        const CUlaunchConfig launch = {blocks, 1,      1, kernels[kernel].threads, 1, 1, 0,
-                                       stream, &early, 1};
-
-        return GPUCOLL_CUDA(cuLaunchKernelEx, &launch, context->kernels[kernel], &arguments, NULL);
-    }
-    return GPUCOLL_CUDA(cuLaunchKernel, context->kernels[kernel], blocks, 1, 1,
-                        kernels[kernel].threads, 1, 1, 0, stream, &arguments, NULL);
+    return closes;
 }
 
 void gpucoll_contexts_close(void)
 {
-    for (gpucoll_context_t *context; (context = contexts) != NULL; free(context)) {
+    gpucoll_context_t *kept = NULL;
+
+    gpucoll_releases_close();
+    for (gpucoll_context_t *context; (context = contexts) != NULL;) {
         contexts = context->next;
-        if (!gpucoll_context_lives(context)) {
-            continue;
-        }
-        const gpucoll_visit_t visit = gpucoll_context_enter(context);
-        if (context->module != NULL) {
-            gpucoll_driver.cuModuleUnload(context->module);
-        }
-        free_witness(context);
-        gpucoll_context_leave(visit);
-        if (context->holds_primary) {
-            gpucoll_driver.cuDevicePrimaryCtxRelease(context->device);
+        if (close_context(context)) {
+            free(context);
+        } else {
+            context->next = kept;
+            kept = context;
         }
     }
+    contexts = kept;
 }

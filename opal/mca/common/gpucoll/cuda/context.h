@@ -8,6 +8,12 @@
 #include "kernels/arguments.h"
 #include "opal/mca/common/gpucoll/cuda/pointer.h"
 
+typedef struct gpucoll_module {
+    CUmodule handle;
+    CUfunction kernels[GPUCOLL_KERNEL_COUNT];
+    bool launches_early; /* relays may start before the kernel ahead of them has ended */
+} gpucoll_module_t;
+
 typedef struct gpucoll_context {
     struct gpucoll_context *next;
     CUcontext handle;
@@ -23,10 +29,9 @@ typedef struct gpucoll_context {
     bool witness_is_on_gpu;
     uint64_t witness_id;
 
-    CUmodule module;
-    CUfunction kernels[GPUCOLL_KERNEL_COUNT];
-    bool launches_early;            /* relays may start before the kernel ahead of them has ended */
-    gpucoll_status_t module_status; /* GPUCOLL_BUSY until tried */
+    CUevent all_work; /* for idle.c */
+    gpucoll_module_t module;
+    _Atomic gpucoll_status_t module_status; /* GPUCOLL_BUSY until it is loaded, or cannot ever be */
 } gpucoll_context_t;
 
 /* The calling thread's state, put back on leaving. */
@@ -51,10 +56,18 @@ GPUCOLL_EXPORT void gpucoll_context_leave(gpucoll_visit_t visit);
 /* These need the context entered. */
 /* While a blocking stream is being captured, any use of the legacy one would ruin the capture. */
 bool gpucoll_legacy_is_usable(void);
+/* The first time, this waits for all work in the context. Only the stream and device APIs may. */
 gpucoll_status_t gpucoll_context_load_kernels(gpucoll_context_t *context);
+/*
+ * For standard calls: GPUCOLL_ERR_CONTEXT_BUSY instead of waiting, and a later call may succeed.
+ * Our own work counts too, so let that finish first. It does wait where the driver cannot tell
+ * whether the context is idle (idle.h), since the kernels would otherwise never be loaded.
+ */
+gpucoll_status_t gpucoll_context_try_load_kernels(gpucoll_context_t *context);
 gpucoll_status_t gpucoll_context_launch(const gpucoll_context_t *context, gpucoll_kernel_t kernel,
                                         unsigned blocks, CUstream stream, void *arguments);
 
+/* Never waits. A busy context keeps its record, for the next start or the end of the process. */
 void gpucoll_contexts_close(void);
 
 #endif

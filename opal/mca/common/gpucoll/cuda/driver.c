@@ -24,6 +24,7 @@ static void load(void)
     GPUCOLL_DRIVER_CALLS(RESOLVE)
     loaded = missing == 0;
     GPUCOLL_MULTICAST_CALLS(RESOLVE)
+    GPUCOLL_CONTEXT_EVENT_CALLS(RESOLVE)
     GPUCOLL_BATCH_CALLS(RESOLVE)
 #undef RESOLVE
     if (loaded) {

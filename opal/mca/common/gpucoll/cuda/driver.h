@@ -35,6 +35,9 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *statu
     X(cuEventRecord)                                                                               \
     X(cuFuncGetAttribute)                                                                          \
     X(cuGetErrorName)                                                                              \
+    X(cuGraphCreate)                                                                               \
+    X(cuGraphDebugDotPrint)                                                                        \
+    X(cuGraphDestroy)                                                                              \
     X(cuGraphRetainUserObject)                                                                     \
     X(cuIpcCloseMemHandle)                                                                         \
     X(cuIpcGetMemHandle)                                                                           \
@@ -94,6 +97,12 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *statu
     X(cuMulticastGetGranularity)                                                                   \
     X(cuMulticastUnbind)
 
+/* From 12.5 on. */
+#if CUDA_VERSION < 12050
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
+#endif
+#define GPUCOLL_CONTEXT_EVENT_CALLS(X) X(cuCtxRecordEvent)
+
 /* From 13.0 on, in this form. */
 #define GPUCOLL_HAS_BATCHED_COPIES (CUDA_VERSION >= 13000)
 #if GPUCOLL_HAS_BATCHED_COPIES
@@ -106,6 +115,7 @@ typedef struct gpucoll_driver {
 #define GPUCOLL_DRIVER_FIELD(name) __typeof__(name) *(name);
     GPUCOLL_DRIVER_CALLS(GPUCOLL_DRIVER_FIELD)
     GPUCOLL_MULTICAST_CALLS(GPUCOLL_DRIVER_FIELD)
+    GPUCOLL_CONTEXT_EVENT_CALLS(GPUCOLL_DRIVER_FIELD)
     GPUCOLL_BATCH_CALLS(GPUCOLL_DRIVER_FIELD)
 #undef GPUCOLL_DRIVER_FIELD
 } gpucoll_driver_t;

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "opal/mca/common/gpucoll/cuda/locality.h"
+#include "opal/mca/common/gpucoll/cuda/release.h"
 
 enum { MOST_BUFFERS = 4 };
 
@@ -66,13 +67,7 @@ void gpucoll_pinned_close(void)
 {
     for (struct buffer *buffer = buffers;
          buffer < buffers + MOST_BUFFERS && buffer->context != NULL; buffer++) {
-        if (gpucoll_context_lives(buffer->context)) {
-            const gpucoll_visit_t visit = gpucoll_context_enter(buffer->context);
-
-            gpucoll_driver.cuMemHostUnregister(buffer->memory);
-            gpucoll_context_leave(visit);
-        }
-        munmap(buffer->memory, GPUCOLL_STAGING_BYTES);
+        gpucoll_release_registered(buffer->context, buffer->memory, GPUCOLL_STAGING_BYTES);
         *buffer = (struct buffer){0};
     }
 }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "opal/mca/common/gpucoll/cuda/release.h"
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static gpucoll_queue_t *idle;
 
@@ -18,18 +20,11 @@ static void destroy(gpucoll_queue_t *queue)
         if (queue->event != NULL) {
             gpucoll_driver.cuEventDestroy(queue->event);
         }
-        if (queue->control != 0) {
-            gpucoll_driver.cuMemFree(queue->control);
-        }
-        if (queue->tables != 0) {
-            gpucoll_driver.cuMemFree(queue->tables);
-        }
-        if (queue->mailbox != NULL) {
-            gpucoll_driver.cuMemFreeHost((void *)queue->mailbox);
-        }
-
         gpucoll_context_leave(visit);
     }
+    gpucoll_release_gpu_memory(queue->context, queue->control, sizeof(gpucoll_control_t));
+    gpucoll_release_gpu_memory(queue->context, queue->tables, queue->table_bytes);
+    gpucoll_release_pinned(queue->context, (void *)queue->mailbox, sizeof(gpucoll_mailbox_t));
     free(queue);
 }
 
@@ -88,6 +83,14 @@ void gpucoll_queue_give_back(gpucoll_queue_t *queue)
     pthread_mutex_unlock(&lock);
 }
 
+void gpucoll_queue_await(const gpucoll_queue_t *queue)
+{
+    const gpucoll_visit_t visit = gpucoll_context_enter(queue->context);
+
+    gpucoll_driver.cuStreamSynchronize(queue->stream);
+    gpucoll_context_leave(visit);
+}
+
 gpucoll_status_t gpucoll_queue_clear(const gpucoll_queue_t *queue, CUdeviceptr address,
                                      size_t bytes)
 {
@@ -123,9 +126,7 @@ gpucoll_status_t gpucoll_queue_reserve_tables(gpucoll_queue_t *queue, size_t byt
     }
     bytes += step - bytes % step;
     GPUCOLL_TRY(GPUCOLL_CUDA(cuMemAlloc, &larger, bytes));
-    if (queue->tables != 0) {
-        gpucoll_driver.cuMemFree(queue->tables);
-    }
+    gpucoll_release_gpu_memory(queue->context, queue->tables, queue->table_bytes);
     queue->tables = larger;
     queue->table_bytes = bytes;
     return GPUCOLL_OK;

@@ -33,6 +33,9 @@ gpucoll_status_t gpucoll_queue_equip(gpucoll_queue_t *queue);
 
 gpucoll_status_t gpucoll_queue_reserve_tables(gpucoll_queue_t *queue, size_t bytes);
 
+/* Waits for its stream. It enters the context itself. */
+void gpucoll_queue_await(const gpucoll_queue_t *queue);
+
 /* Returns once the memory is zero. */
 gpucoll_status_t gpucoll_queue_clear(const gpucoll_queue_t *queue, CUdeviceptr address,
                                      size_t bytes);

@@ -1,6 +1,7 @@
 /* Runs a standard call's stages: launches each, relaunches it while it pauses, and meets. */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
+#include "opal/mca/common/gpucoll/cuda/release.h"
 #include "opal/mca/common/gpucoll/observe/observe.h"
 
 /* A kernel that faults writes no outcome, so now and then we ask the driver. */
@@ -86,14 +87,28 @@ static bool step_to_next_stage(gpucoll_op_t *op)
     return ++op->pass < op->track->choice.passes;
 }
 
+/* A mapping that is not kept should be gone before its owner's call returns. */
+static void drop_mappings(gpucoll_op_t *op)
+{
+    const bool was_attached = op->attached;
+    const uint64_t waiting = gpucoll_releases_bytes();
+
+    gpucoll_op_detach(op, GPUCOLL_INPUT);
+    if (was_attached && op->inside_mpi && op->result->status == GPUCOLL_OK &&
+        gpucoll_releases_bytes() > waiting) {
+        /* Our kernel has reported, but the context is busy until it has ended. */
+        gpucoll_queue_await(op->queue);
+        gpucoll_releases_drain();
+    }
+}
+
 static gpucoll_state_t meet(gpucoll_op_t *op)
 {
     const bool torn = op->probing && op->queue->mailbox->torn != 0;
 
-    /* A mapping that is not kept must be gone before its owner's call returns. */
     if (is_last_pass(op) && !op->probing && !op->persistent &&
         op->stage + 1 == op->track->schedule.stage_count) {
-        gpucoll_op_detach(op, GPUCOLL_INPUT);
+        drop_mappings(op);
     }
     gpucoll_board_post(&op->track->team.board, op->result->status, op->result->explanation, &torn,
                        sizeof torn);

@@ -134,7 +134,7 @@ static gpucoll_status_t bind_and_fill(const gpucoll_op_t *op, int object)
 
     GPUCOLL_TRY(gpucoll_multicast_bind(op->objects[object]));
     if (object != GPUCOLL_ARENA_OBJECT) {
-        gpucoll_service_watch_bindings();
+        gpucoll_service_wake();
         return GPUCOLL_OK;
     }
     GPUCOLL_TRY(GPUCOLL_CUDA(cuMemsetD8Async, own + GPUCOLL_ARENA_SLOT_OFFSET,

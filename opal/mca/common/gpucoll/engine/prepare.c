@@ -6,6 +6,8 @@
 
 #include <stdio.h>
 
+#include "opal/mca/common/gpucoll/cuda/release.h"
+
 void gpucoll_op_release(gpucoll_op_t *op)
 {
     gpucoll_op_detach(op, GPUCOLL_INPUT);
@@ -15,6 +17,9 @@ void gpucoll_op_release(gpucoll_op_t *op)
     if (op->queue != NULL) {
         gpucoll_queue_give_back(op->queue);
         op->queue = NULL;
+    }
+    if (op->context != NULL && op->inside_mpi) {
+        gpucoll_releases_drain();
     }
 }
 
@@ -140,9 +145,7 @@ static gpucoll_state_t step_down(gpucoll_op_t *op, gpucoll_status_t cause)
     snprintf(result->explanation, GPUCOLL_MESSAGE_BYTES, "%s", gpucoll_explanation());
     /* What was left to our stream must be over: the wait for the legacy one, and a gated kernel. */
     if (op->queue != NULL) {
-        const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
-        gpucoll_driver.cuStreamSynchronize(op->queue->stream);
-        gpucoll_context_leave(visit);
+        gpucoll_queue_await(op->queue);
         op->ahead = false;
     }
     gpucoll_op_set_at_work(op, false);

@@ -1,9 +1,11 @@
 #include "opal/mca/common/gpucoll/memory/arena.h"
-#include "opal/mca/common/gpucoll/cuda/locality.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "opal/mca/common/gpucoll/cuda/locality.h"
+#include "opal/mca/common/gpucoll/cuda/release.h"
 
 enum { LANES_IN_ONE_PLACE = 3 };
 
@@ -49,7 +51,7 @@ static gpucoll_status_t allocate_on_gpu(gpucoll_lane_t *lane, const gpucoll_queu
         status = gpucoll_driver_status(allocation.refusal, "cuPointerGetAttributes");
         status = status == GPUCOLL_OK ? gpucoll_lane_wipe(lane, queue) : status;
         if (status != GPUCOLL_OK) {
-            gpucoll_driver.cuMemFree(address);
+            gpucoll_release_gpu_memory(queue->context, address, GPUCOLL_LANE_BYTES);
         }
     }
     gpucoll_context_leave(visit);
@@ -136,10 +138,8 @@ void gpucoll_arena_close(void)
         lanes = lane->next;
         if (lane->context == NULL) {
             gpucoll_segment_destroy(&lane->segment);
-        } else if (gpucoll_context_lives(lane->context)) {
-            const gpucoll_visit_t visit = gpucoll_context_enter(lane->context);
-            gpucoll_driver.cuMemFree(lane->region.address);
-            gpucoll_context_leave(visit);
+        } else {
+            gpucoll_release_gpu_memory(lane->context, lane->region.address, GPUCOLL_LANE_BYTES);
         }
     }
 }

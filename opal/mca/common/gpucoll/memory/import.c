@@ -23,9 +23,9 @@ struct gpucoll_import {
 
 LIST_HEAD(bucket, gpucoll_import);
 
-/* Opening and closing take long, and the driver cannot hold two views of one address range. */
+/* Opening takes long, and two threads must not both open one allocation. */
 static pthread_mutex_t change_lock = PTHREAD_MUTEX_INITIALIZER;
-static atomic_uint holds; /* changed under that lock */
+static atomic_uint holds;
 
 /* For what follows; never held across a driver call, so a hit waits for nothing. */
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -94,19 +94,11 @@ static gpucoll_import_t *take_surplus(void)
     return chosen;
 }
 
-/* Needs change_lock. */
 static void close_surplus(void)
 {
     for (gpucoll_import_t *import; (import = take_surplus()) != NULL; free(import)) {
         gpucoll_view_close(&import->view);
     }
-}
-
-static void lock_and_close_surplus(void)
-{
-    pthread_mutex_lock(&change_lock);
-    close_surplus();
-    pthread_mutex_unlock(&change_lock);
 }
 
 /* What the owner had at these addresses was freed, even if it has not told us yet. */
@@ -129,8 +121,6 @@ static gpucoll_status_t add(gpucoll_context_t *context, gpucoll_process_t owner,
 {
     gpucoll_view_t view;
 
-    doom_overlapping(owner, id, grant);
-    close_surplus();
     GPUCOLL_TRY(gpucoll_view_open(&view, context, grant, descriptor));
     gpucoll_import_t *import = malloc(sizeof *import);
     if (import == NULL) {
@@ -159,6 +149,8 @@ static gpucoll_status_t fetch(gpucoll_context_t *context, gpucoll_process_t owne
     int descriptor;
 
     GPUCOLL_TRY(gpucoll_wire_request(owner, region, &grant, &descriptor));
+    doom_overlapping(owner, region.id, &grant);
+    close_surplus();
     pthread_mutex_lock(&change_lock);
     *import = find_and_use(context, owner, region.id);
     if (*import == NULL) {
@@ -196,11 +188,11 @@ void gpucoll_import_release(gpucoll_import_t *import)
     const bool surplus = --import->users == 0 && (import->doomed || over_budget(import));
     pthread_mutex_unlock(&table_lock);
     if (surplus) {
-        lock_and_close_surplus();
+        close_surplus();
     }
 }
 
-static void doom(gpucoll_process_t owner, uint64_t id)
+void gpucoll_import_drop(gpucoll_process_t owner, uint64_t id)
 {
     gpucoll_import_t *import;
 
@@ -209,47 +201,22 @@ static void doom(gpucoll_process_t owner, uint64_t id)
         import->doomed |= import->owner == owner && import->id == id;
     }
     pthread_mutex_unlock(&table_lock);
-}
-
-void gpucoll_import_drop(gpucoll_process_t owner, uint64_t id)
-{
-    doom(owner, id);
-    lock_and_close_surplus();
-}
-
-void gpucoll_import_recall(gpucoll_process_t owner, uint64_t id)
-{
-    doom(owner, id);
-    gpucoll_imports_unless_held(close_surplus);
-}
-
-void gpucoll_imports_unless_held(void (*work)(void))
-{
-    /* A close by the program may be waiting for a stream that waits for the service. */
-    if (holds > 0) {
-        return;
-    }
-    pthread_mutex_lock(&change_lock);
-    if (holds == 0) {
-        work();
-    }
-    pthread_mutex_unlock(&change_lock);
+    close_surplus();
 }
 
 void gpucoll_imports_hold(void)
 {
-    pthread_mutex_lock(&change_lock);
     holds++;
-    pthread_mutex_unlock(&change_lock);
 }
 
 void gpucoll_imports_let_go(void)
 {
-    pthread_mutex_lock(&change_lock);
-    if (--holds == 0) {
-        close_surplus();
-    }
-    pthread_mutex_unlock(&change_lock);
+    holds--;
+}
+
+bool gpucoll_imports_are_held(void)
+{
+    return holds > 0;
 }
 
 void gpucoll_imports_close(void)
@@ -259,5 +226,5 @@ void gpucoll_imports_close(void)
     TAILQ_FOREACH (import, &imports, by_age) {
         import->doomed = true;
     }
-    lock_and_close_surplus();
+    close_surplus();
 }

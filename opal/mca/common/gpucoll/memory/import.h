@@ -27,17 +27,14 @@ static inline bool gpucoll_import_is_kept(const gpucoll_context_t *context, uint
 
 /* The owner freed it. */
 void gpucoll_import_drop(gpucoll_process_t owner, uint64_t id);
-/* Likewise, for the service thread, which leaves the closing for later while imports are held. */
-void gpucoll_import_recall(gpucoll_process_t owner, uint64_t id);
 
 /*
- * For as long as streams or kernels may wait for our threads: closing a mapping waits for the GPU,
- * and blocks the driver meanwhile. Calls nest.
+ * For as long as streams or kernels may wait for our threads. Such work may start just after the
+ * context was seen idle, so meanwhile the service thread gives nothing back. Calls nest.
  */
 GPUCOLL_EXPORT void gpucoll_imports_hold(void);
 GPUCOLL_EXPORT void gpucoll_imports_let_go(void);
-/* No hold begins while the work runs. */
-void gpucoll_imports_unless_held(void (*work)(void));
+bool gpucoll_imports_are_held(void);
 
 void gpucoll_imports_close(void);
 

@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "opal/mca/common/gpucoll/cuda/release.h"
 #include "opal/mca/common/gpucoll/memory/export.h"
 #include "opal/mca/common/gpucoll/memory/import.h"
 #include "opal/mca/common/gpucoll/memory/multicast.h"
@@ -44,6 +45,11 @@ static void answer_request(int connection, const gpucoll_message_t *request)
     }
 }
 
+static void drain_releases(void)
+{
+    gpucoll_releases_drain_in_background(!gpucoll_imports_are_held());
+}
+
 static void serve_one(void)
 {
     gpucoll_message_t message;
@@ -57,7 +63,8 @@ static void serve_one(void)
         if (message.kind == GPUCOLL_MESSAGE_REQUEST) {
             answer_request(connection, &message);
         } else if (message.kind == GPUCOLL_MESSAGE_DROP) {
-            gpucoll_import_recall(message.sender, message.region.id);
+            gpucoll_import_drop(message.sender, message.region.id);
+            drain_releases();
         } else if (message.kind == GPUCOLL_MESSAGE_NOTE && handler != NULL &&
                    message.note.bytes <= GPUCOLL_NOTE_BYTES) {
             handler(&message.note);
@@ -74,9 +81,9 @@ static int64_t now_ms(void)
     return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-static void sweep_bindings(void)
+static bool has_rounds_to_make(void)
 {
-    has_bindings = gpucoll_multicasts_sweep();
+    return has_bindings || gpucoll_exports_exist() || gpucoll_releases_exist();
 }
 
 static void *serve(void *unused)
@@ -87,16 +94,17 @@ static void *serve(void *unused)
     eventfd_t unread;
 
     while (!stopping) {
-        poll(events, 2, has_bindings || gpucoll_exports_exist() ? RECALL_PERIOD_MS : -1);
+        poll(events, 2, has_rounds_to_make() ? RECALL_PERIOD_MS : -1);
         has_bindings |= events[0].revents != 0 && eventfd_read(wake_event, &unread) == 0;
         if (events[1].revents != 0) {
             serve_one();
         }
         if (now_ms() - last_recall >= RECALL_PERIOD_MS) {
             gpucoll_exports_recall(false);
-            if (has_bindings) {
-                gpucoll_imports_unless_held(sweep_bindings);
+            if (has_bindings && !gpucoll_imports_are_held()) {
+                has_bindings = gpucoll_multicasts_sweep();
             }
+            drain_releases();
             last_recall = now_ms();
         }
     }
@@ -146,8 +154,10 @@ static gpucoll_status_t start(void)
                        : gpucoll_thread_start(&service_thread, serve, "gpucoll-service");
     if (status != GPUCOLL_OK) {
         close_descriptors();
+        return status;
     }
-    return status;
+    gpucoll_releases_on_first(gpucoll_service_wake);
+    return GPUCOLL_OK;
 }
 
 gpucoll_status_t gpucoll_service_start(void)
@@ -164,7 +174,7 @@ void gpucoll_service_on_note(gpucoll_note_handler_t handler)
     note_handler = handler;
 }
 
-void gpucoll_service_watch_bindings(void)
+void gpucoll_service_wake(void)
 {
     eventfd_write(wake_event, 1);
 }
@@ -172,6 +182,7 @@ void gpucoll_service_watch_bindings(void)
 void gpucoll_service_stop(void)
 {
     if (listener >= 0) {
+        gpucoll_releases_on_first(NULL);
         stopping = true;
         eventfd_write(wake_event, 1);
         pthread_join(service_thread, NULL);

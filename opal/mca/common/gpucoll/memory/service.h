@@ -1,6 +1,7 @@
 /*
  * The service thread answers peers while this rank does something else: it grants memory, drops
- * mappings that their owners freed, and watches for freed exports. With none it sleeps.
+ * mappings that their owners freed, watches for freed exports, and gives back resources whose
+ * context has become idle. With nothing to watch it sleeps.
  */
 #ifndef GPUCOLL_MEMORY_SERVICE_H
 #define GPUCOLL_MEMORY_SERVICE_H
@@ -15,8 +16,8 @@ typedef void (*gpucoll_note_handler_t)(const gpucoll_note_t *note);
 /* Starts the thread if it is not running. From then on gpucoll_wire_self names it. */
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_service_start(void);
 GPUCOLL_EXPORT void gpucoll_service_on_note(gpucoll_note_handler_t handler);
-/* After a multicast binding was made, which it has to drop once the memory is freed. */
-void gpucoll_service_watch_bindings(void);
+/* It has more to look after, such as a multicast binding to drop once the memory is freed. */
+void gpucoll_service_wake(void);
 void gpucoll_service_stop(void);
 
 /* A thread of ours, which leaves all signals to the program's threads. */

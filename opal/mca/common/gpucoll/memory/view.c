@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "opal/mca/common/gpucoll/cuda/release.h"
 #include "opal/mca/common/gpucoll/memory/segment.h"
 
 static gpucoll_status_t open_segment(gpucoll_view_t *view, int descriptor)
@@ -10,14 +11,14 @@ static gpucoll_status_t open_segment(gpucoll_view_t *view, int descriptor)
     GPUCOLL_TRY(gpucoll_segment_map(descriptor, view->bytes, &view->host));
     gpucoll_status_t status =
         GPUCOLL_CUDA(cuMemHostRegister, view->host, view->bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
-    if (status == GPUCOLL_OK) {
-        status = GPUCOLL_CUDA(cuMemHostGetDevicePointer, &view->address, view->host, 0);
-        if (status == GPUCOLL_OK) {
-            return GPUCOLL_OK;
-        }
-        gpucoll_driver.cuMemHostUnregister(view->host);
+    if (status != GPUCOLL_OK) {
+        munmap(view->host, view->bytes);
+        return status;
     }
-    munmap(view->host, view->bytes);
+    status = GPUCOLL_CUDA(cuMemHostGetDevicePointer, &view->address, view->host, 0);
+    if (status != GPUCOLL_OK) {
+        gpucoll_view_close(view);
+    }
     return status;
 }
 
@@ -94,16 +95,9 @@ void gpucoll_view_close(gpucoll_view_t *view)
     /* Virtual memory mappings belong to the process, and outlive a context. */
     if (view->kind == GPUCOLL_MEMORY_VMM) {
         gpucoll_view_unmap(view->address, view->bytes);
-    } else if (gpucoll_context_lives(view->context)) {
-        const gpucoll_visit_t visit = gpucoll_context_enter(view->context);
-        if (view->kind == GPUCOLL_MEMORY_IPC) {
-            gpucoll_driver.cuIpcCloseMemHandle(view->address);
-        } else {
-            gpucoll_driver.cuMemHostUnregister(view->host);
-        }
-        gpucoll_context_leave(visit);
-    }
-    if (view->host != NULL) {
-        munmap(view->host, view->bytes);
+    } else if (view->kind == GPUCOLL_MEMORY_IPC) {
+        gpucoll_release_ipc(view->context, view->address, view->bytes);
+    } else {
+        gpucoll_release_registered(view->context, view->host, view->bytes);
     }
 }

@@ -17,7 +17,7 @@ typedef struct gpucoll_view {
 gpucoll_status_t gpucoll_view_open(gpucoll_view_t *view, gpucoll_context_t *context,
                                    const gpucoll_grant_t *grant, int descriptor);
 
-/* May wait for running kernels. */
+/* Never waits, so the memory may stay mapped until the context is idle. */
 void gpucoll_view_close(gpucoll_view_t *view);
 
 /* Closes the descriptor, on failure too. */

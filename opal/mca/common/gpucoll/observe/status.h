@@ -12,7 +12,8 @@ typedef enum gpucoll_status {
     GPUCOLL_BUSY,            /* not yet: ask again */
     GPUCOLL_ERR_UNREACHABLE, /* a peer, or its memory */
     GPUCOLL_ERR_NO_MEMORY,
-    GPUCOLL_ERR_NO_IMAGE, /* no kernel was built for this GPU */
+    GPUCOLL_ERR_NO_IMAGE,     /* no kernel was built for this GPU */
+    GPUCOLL_ERR_CONTEXT_BUSY, /* kernels cannot be loaded beside other work */
     GPUCOLL_ERR_CUDA,
     GPUCOLL_ERR_SYSTEM,
     GPUCOLL_ERR_BUFFER,    /* it runs past its allocation */

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "opal/mca/common/gpucoll/cuda/locality.h"
+#include "opal/mca/common/gpucoll/cuda/release.h"
 
 /* Out at once, for passing calls and again for persistent ones. */
 enum { MOST_LARGE = 4, MOST_SMALL = 64 };
@@ -32,21 +33,15 @@ static void destroy(gpucoll_berth_t *berth)
 
     revoke_fifos(&berth->on_host);
     revoke_fifos(&berth->on_gpu);
-    if (context != NULL && gpucoll_context_lives(context)) {
-        const gpucoll_visit_t visit = gpucoll_context_enter(context);
-
-        if (berth->counters_on_gpu != 0) {
-            gpucoll_driver.cuMemHostUnregister(berth->counters);
-        }
-        if (berth->scratch != 0) {
-            gpucoll_driver.cuMemFree(berth->scratch);
-        }
-        if (berth->on_gpu.address != 0) {
-            gpucoll_driver.cuMemFree(berth->on_gpu.address);
-        }
-        gpucoll_context_leave(visit);
+    if (context != NULL) {
+        gpucoll_release_gpu_memory(context, berth->scratch,
+                                   gpucoll_berth_scratch_bytes(berth->size));
+        gpucoll_release_gpu_memory(context, berth->on_gpu.address,
+                                   gpucoll_berth_fifo_bytes(berth->size));
     }
-    if (berth->counters != NULL) {
+    if (berth->counters_on_gpu != 0) {
+        gpucoll_release_registered(context, berth->counters, host_bytes(berth));
+    } else if (berth->counters != NULL) {
         munmap(berth->counters, host_bytes(berth));
     }
     free(berth);

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 #include <time.h>
 
+#include "opal/mca/common/gpucoll/cuda/release.h"
 #include "opal/mca/common/gpucoll/engine/op.h"
 #include "opal/mca/common/gpucoll/memory/import.h"
 #include "opal/mca/common/gpucoll/memory/service.h"
@@ -161,18 +162,10 @@ static void dismantle(gpucoll_convoy_t *convoy)
     gpucoll_convoy_delist(convoy);
     gpucoll_shares_close(convoy);
     gpucoll_lanes_close(convoy);
-    if (convoy->queue != NULL && gpucoll_context_lives(convoy->context)) {
-        const gpucoll_visit_t visit = gpucoll_context_enter(convoy->context);
-
-        if (convoy->ledger != 0) {
-            gpucoll_driver.cuMemFree(convoy->ledger);
-        }
-        if (convoy->notes_on_gpu != 0) {
-            gpucoll_driver.cuMemHostUnregister(convoy->notes);
-        }
-        gpucoll_context_leave(visit);
-    }
-    if (convoy->notes != NULL) {
+    gpucoll_release_gpu_memory(convoy->context, convoy->ledger, sizeof(gpucoll_ledger_t));
+    if (convoy->notes_on_gpu != 0) {
+        gpucoll_release_registered(convoy->context, convoy->notes, sizeof *convoy->notes);
+    } else if (convoy->notes != NULL) {
         munmap(convoy->notes, sizeof *convoy->notes);
     }
     if (convoy->queue != NULL) {
@@ -182,6 +175,7 @@ static void dismantle(gpucoll_convoy_t *convoy)
     pthread_mutex_destroy(&convoy->failure_lock);
     free(convoy);
     gpucoll_imports_let_go();
+    gpucoll_releases_drain();
 }
 
 static gpucoll_status_t assemble(const gpucoll_convoy_wish_t *wish, gpucoll_context_t *context,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "opal/mca/common/gpucoll/cuda/locality.h"
+#include "opal/mca/common/gpucoll/cuda/release.h"
 
 typedef struct offer {
     gpucoll_process_t process;
@@ -105,11 +106,7 @@ void gpucoll_lanes_close(gpucoll_convoy_t *convoy)
 {
     gpucoll_seats_unmap(&convoy->lanes);
     gpucoll_segment_destroy(&convoy->lane_on_host);
-    if (convoy->lane_on_gpu != 0 && gpucoll_context_lives(convoy->context)) {
-        const gpucoll_visit_t visit = gpucoll_context_enter(convoy->context);
-
-        gpucoll_driver.cuMemFree(convoy->lane_on_gpu);
-        gpucoll_context_leave(visit);
-    }
+    gpucoll_release_gpu_memory(convoy->context, convoy->lane_on_gpu,
+                               gpucoll_relay_lane_bytes(convoy->lane));
     convoy->lane_on_gpu = 0;
 }

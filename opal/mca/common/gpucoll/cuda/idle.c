@@ -1,0 +1,75 @@
+#include "opal/mca/common/gpucoll/cuda/idle.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* Only a graph's description gives its number. 0 if that cannot be had. */
+static unsigned long number_of(CUgraph graph)
+{
+    static const char label[] = "graph_";
+    const int file = memfd_create("gpucoll", MFD_CLOEXEC);
+    const char *found = NULL;
+    char text[128] = "";
+    char path[32];
+
+    if (file < 0) {
+        return 0;
+    }
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    if (gpucoll_driver.cuGraphDebugDotPrint(graph, path, 0) == CUDA_SUCCESS &&
+        pread(file, text, sizeof text - 1, 0) > 0) {
+        found = strstr(text, label);
+    }
+    close(file);
+    return found != NULL ? strtoul(found + strlen(label), NULL, 10) : 0;
+}
+
+/*
+ * The driver numbers a process's graphs from 1, and a capture makes its graph as it begins. So
+ * while ours take all the numbers, nothing is being captured.
+ */
+static bool may_be_capturing(void)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static unsigned long own_graphs;
+    static bool program_has_graphs;
+    unsigned long number = 0;
+    CUgraph graph;
+
+    pthread_mutex_lock(&lock);
+    if (!program_has_graphs && gpucoll_driver.cuGraphCreate(&graph, 0) == CUDA_SUCCESS) {
+        own_graphs++;
+        number = number_of(graph);
+        program_has_graphs = number != 0 && number != own_graphs;
+        gpucoll_driver.cuGraphDestroy(graph);
+    }
+    const bool may = number == 0 || program_has_graphs;
+
+    pthread_mutex_unlock(&lock);
+    return may;
+}
+
+gpucoll_idleness_t gpucoll_context_final_idleness(const gpucoll_context_t *context)
+{
+    CUresult result = gpucoll_driver.cuCtxRecordEvent != NULL && gpucoll_legacy_is_usable()
+                          ? gpucoll_driver.cuCtxRecordEvent(context->handle, context->all_work)
+                          : CUDA_ERROR_NOT_SUPPORTED;
+
+    if (result == CUDA_ERROR_NOT_SUPPORTED || result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) {
+        return GPUCOLL_CONTEXT_MAY_BE_BUSY;
+    }
+    result = result == CUDA_SUCCESS ? gpucoll_driver.cuEventQuery(context->all_work) : result;
+    /* Any other error comes from a context that has failed, in which nothing runs. */
+    return result == CUDA_ERROR_NOT_READY ? GPUCOLL_CONTEXT_BUSY : GPUCOLL_CONTEXT_IDLE;
+}
+
+gpucoll_idleness_t gpucoll_context_idleness(const gpucoll_context_t *context)
+{
+    return gpucoll_driver.cuCtxRecordEvent == NULL || may_be_capturing()
+               ? GPUCOLL_CONTEXT_MAY_BE_BUSY
+               : gpucoll_context_final_idleness(context);
+}

@@ -1,0 +1,248 @@
+#include "opal/mca/common/gpucoll/cuda/release.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "opal/mca/common/gpucoll/cuda/idle.h"
+
+enum { MOST_RESOURCES = 256, MOST_BYTES = 256 << 20 };
+enum { LOOKS_IN_BACKGROUND = 5, MICROSECONDS_BETWEEN_LOOKS = 100 };
+
+typedef struct resource {
+    struct resource *next;
+    const gpucoll_context_t *context;
+    enum { GPU_MEMORY, PINNED, REGISTERED, IPC, MODULE } kind;
+    uint64_t handle;
+    size_t bytes;
+} resource_t;
+
+/* Whether the driver may be called now. The context is entered. */
+typedef bool permission_t(const gpucoll_context_t *context);
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static resource_t *resources;
+static void (*wake_service)(void);
+/* These include what a drain has taken off the list to look at. */
+static atomic_uint count;
+static _Atomic uint64_t total_bytes;
+static atomic_bool has_news;
+
+static bool is_idle(const gpucoll_context_t *context)
+{
+    return gpucoll_context_idleness(context) == GPUCOLL_CONTEXT_IDLE;
+}
+
+/*
+ * A launch that comes between the question and the release is waited for. That is likely in a short
+ * gap between two of the program's kernels, so another thread has to find a longer one.
+ */
+static bool stays_idle(const gpucoll_context_t *context)
+{
+    for (int look = 0; look < LOOKS_IN_BACKGROUND; look++) {
+        if (!is_idle(context)) {
+            return false;
+        }
+        usleep(MICROSECONDS_BETWEEN_LOOKS);
+    }
+    return is_idle(context);
+}
+
+static bool is_idle_or_overdue(const gpucoll_context_t *context)
+{
+    const gpucoll_idleness_t idleness = gpucoll_context_idleness(context);
+
+    return idleness == GPUCOLL_CONTEXT_MAY_BE_BUSY
+               ? count >= MOST_RESOURCES || total_bytes >= MOST_BYTES
+               : idleness == GPUCOLL_CONTEXT_IDLE;
+}
+
+static bool is_idle_at_last(const gpucoll_context_t *context)
+{
+    return gpucoll_context_final_idleness(context) == GPUCOLL_CONTEXT_IDLE;
+}
+
+static CUresult call_driver(const resource_t *resource)
+{
+    switch (resource->kind) {
+    case GPU_MEMORY:
+        return gpucoll_driver.cuMemFree(resource->handle);
+    case PINNED:
+        return gpucoll_driver.cuMemFreeHost((void *)resource->handle);
+    case REGISTERED:
+        return gpucoll_driver.cuMemHostUnregister((void *)resource->handle);
+    case IPC:
+        return gpucoll_driver.cuIpcCloseMemHandle(resource->handle);
+    default:
+        return gpucoll_driver.cuModuleUnload((CUmodule)resource->handle);
+    }
+}
+
+/* The program may launch at any time, so this asks anew for each resource. */
+static bool give_back(const resource_t *resource, permission_t *permits)
+{
+    bool gone = true;
+
+    if (gpucoll_context_lives(resource->context)) {
+        const gpucoll_visit_t visit = gpucoll_context_enter(resource->context);
+
+        gone = permits(resource->context);
+        if (gone) {
+            call_driver(resource);
+        }
+        gpucoll_context_leave(visit);
+    }
+    if (gone && resource->kind == REGISTERED) {
+        munmap((void *)resource->handle, resource->bytes);
+    }
+    return gone;
+}
+
+static void hand_over(resource_t resource)
+{
+    if (resource.handle == 0) {
+        return;
+    }
+    resource_t *kept = malloc(sizeof *kept);
+
+    if (kept == NULL) {
+        give_back(&resource, is_idle);
+        return;
+    }
+    pthread_mutex_lock(&lock);
+    resource.next = resources;
+    *kept = resource;
+    resources = kept;
+    total_bytes += resource.bytes;
+    has_news = true;
+    if (count++ == 0 && wake_service != NULL) {
+        wake_service();
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void gpucoll_release_gpu_memory(const gpucoll_context_t *context, CUdeviceptr address, size_t bytes)
+{
+    hand_over((resource_t){NULL, context, GPU_MEMORY, address, bytes});
+}
+
+void gpucoll_release_pinned(const gpucoll_context_t *context, void *memory, size_t bytes)
+{
+    hand_over((resource_t){NULL, context, PINNED, (uint64_t)memory, bytes});
+}
+
+void gpucoll_release_registered(const gpucoll_context_t *context, void *memory, size_t bytes)
+{
+    hand_over((resource_t){NULL, context, REGISTERED, (uint64_t)memory, bytes});
+}
+
+void gpucoll_release_ipc(const gpucoll_context_t *context, CUdeviceptr address, size_t bytes)
+{
+    hand_over((resource_t){NULL, context, IPC, address, bytes});
+}
+
+void gpucoll_release_module(const gpucoll_context_t *context, CUmodule module)
+{
+    hand_over((resource_t){NULL, context, MODULE, (uint64_t)module, 0});
+}
+
+static void drain(permission_t *permits)
+{
+    const gpucoll_context_t *refused = NULL;
+    unsigned gone = 0;
+    uint64_t bytes_gone = 0;
+
+    pthread_mutex_lock(&lock);
+    resource_t *taken = resources;
+    resource_t **link = &taken;
+
+    resources = NULL;
+    pthread_mutex_unlock(&lock);
+    for (resource_t *resource; (resource = *link) != NULL;) {
+        if (resource->context == refused || !give_back(resource, permits)) {
+            refused = resource->context;
+            link = &resource->next;
+            continue;
+        }
+        gone++;
+        bytes_gone += resource->bytes;
+        *link = resource->next;
+        free(resource);
+    }
+    pthread_mutex_lock(&lock);
+    *link = resources;
+    resources = taken;
+    count -= gone;
+    total_bytes -= bytes_gone;
+    pthread_mutex_unlock(&lock);
+}
+
+void gpucoll_releases_drain(void)
+{
+    if (atomic_load_explicit(&has_news, memory_order_relaxed)) {
+        has_news = false;
+        drain(is_idle_or_overdue);
+    }
+}
+
+uint64_t gpucoll_releases_bytes(void)
+{
+    return total_bytes;
+}
+
+bool gpucoll_releases_exist(void)
+{
+    return count > 0;
+}
+
+void gpucoll_releases_on_first(void (*wake)(void))
+{
+    pthread_mutex_lock(&lock);
+    wake_service = wake;
+    pthread_mutex_unlock(&lock);
+}
+
+void gpucoll_releases_drain_in_background(bool may_release)
+{
+    if (may_release && count > 0) {
+        drain(stays_idle);
+    }
+    if (count > 0) {
+        has_news = true;
+    }
+}
+
+void gpucoll_releases_close(void)
+{
+    drain(is_idle_at_last);
+}
+
+static bool has_resources_of(const gpucoll_context_t *context)
+{
+    pthread_mutex_lock(&lock);
+    const resource_t *resource = resources;
+
+    while (resource != NULL && resource->context != context) {
+        resource = resource->next;
+    }
+    pthread_mutex_unlock(&lock);
+    return resource != NULL;
+}
+
+bool gpucoll_release_context(const gpucoll_context_t *context)
+{
+    if (has_resources_of(context) || (context->witness != 0 && !is_idle_at_last(context))) {
+        return false;
+    }
+    if (context->module.handle != NULL) {
+        call_driver(&(resource_t){.kind = MODULE, .handle = (uint64_t)context->module.handle});
+    }
+    if (context->witness != 0) {
+        call_driver(&(resource_t){.kind = context->witness_is_on_gpu ? GPU_MEMORY : PINNED,
+                                  .handle = context->witness});
+    }
+    gpucoll_driver.cuEventDestroy(context->all_work);
+    return true;
+}

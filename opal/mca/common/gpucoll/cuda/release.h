@@ -1,0 +1,50 @@
+/*
+ * The driver calls that give a resource back wait for all work in its context, and hold up other
+ * threads' launches meanwhile. So resources wait in a list until their context is idle. Nothing
+ * else in gpucoll makes those calls.
+ *
+ * Handing a resource over never waits. It is safe on any thread and under any lock, and needs no
+ * context entered. The context may be dead, and our own work in it may still use the resource. An
+ * address of 0 is ignored. Sizes only weigh the list, unless there is a mapping to undo.
+ */
+#ifndef GPUCOLL_CUDA_RELEASE_H
+#define GPUCOLL_CUDA_RELEASE_H
+
+#include "opal/mca/common/gpucoll/cuda/context.h"
+
+/* From cuMemAlloc. */
+GPUCOLL_EXPORT void gpucoll_release_gpu_memory(const gpucoll_context_t *context,
+                                               CUdeviceptr address, size_t bytes);
+/* From cuMemHostAlloc. */
+GPUCOLL_EXPORT void gpucoll_release_pinned(const gpucoll_context_t *context, void *memory,
+                                           size_t bytes);
+/* From mmap and cuMemHostRegister. It takes over the mapping, and unmaps it afterwards. */
+GPUCOLL_EXPORT void gpucoll_release_registered(const gpucoll_context_t *context, void *memory,
+                                               size_t bytes);
+/* From cuIpcOpenMemHandle. */
+void gpucoll_release_ipc(const gpucoll_context_t *context, CUdeviceptr address, size_t bytes);
+void gpucoll_release_module(const gpucoll_context_t *context, CUmodule module);
+
+/*
+ * Gives back what it can. It is for the program's threads, inside an MPI call that uses the GPU and
+ * under no lock, and costs one load unless there is news. Where the driver cannot tell whether a
+ * context is idle (idle.h), it does nothing until the list holds 256 resources or 256 MiB, and then
+ * waits.
+ */
+GPUCOLL_EXPORT void gpucoll_releases_drain(void);
+
+/* How much waits in the list. */
+uint64_t gpucoll_releases_bytes(void);
+bool gpucoll_releases_exist(void);
+
+/* The service thread is woken when the list stops being empty, and then comes by regularly. */
+void gpucoll_releases_on_first(void (*wake)(void));
+/* Never waits. Unless it `may_release`, it only has the next drain look again. */
+void gpucoll_releases_drain_in_background(bool may_release);
+
+/* Never waits. What is in a busy context stays for the next start, or for the process's end. */
+void gpucoll_releases_close(void);
+/* Then what the entered context's record holds itself. False if the record has to stay. */
+bool gpucoll_release_context(const gpucoll_context_t *context);
+
+#endif
