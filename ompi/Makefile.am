@@ -8,6 +8,8 @@ common_sources = \
     ompi/mca/common/gpucoll/common_gpucoll_group.c \
     ompi/mca/common/gpucoll/common_gpucoll_group.h \
     ompi/mca/common/gpucoll/common_gpucoll_help.c \
+    ompi/mca/common/gpucoll/common_gpucoll_host_ops.c \
+    ompi/mca/common/gpucoll/common_gpucoll_host_ops.h \
     ompi/mca/common/gpucoll/common_gpucoll_layout.c \
     ompi/mca/common/gpucoll/common_gpucoll_load.c \
     ompi/mca/common/gpucoll/common_gpucoll_members.c \

@@ -3,6 +3,7 @@
 #include "ompi/mca/coll/base/base.h"
 
 #include "ompi/mca/coll/gpucoll/coll_gpucoll_enqueue.h"
+#include "ompi/mca/common/gpucoll/common_gpucoll_host_ops.h"
 
 GPUCOLL_EXPORT extern const mca_common_gpucoll_coll_component_t mca_coll_gpucoll_component;
 
@@ -61,6 +62,7 @@ static int component_init_query(bool progress_threads, bool mpi_threads)
 {
     (void)progress_threads;
     (void)mpi_threads;
+    mca_common_gpucoll_mend_host_ops();
     return OMPI_SUCCESS;
 }
 

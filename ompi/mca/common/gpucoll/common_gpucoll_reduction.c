@@ -80,13 +80,15 @@ static gpucoll_reduction_t pair_of(ompi_datatype_t *datatype)
     }
 }
 
-/* Open MPI describes MPI_OFFSET as unsigned, but MPI_Offset is signed. */
+/* Open MPI describes MPI_OFFSET as unsigned, but MPI_Offset is signed. Its ops take MPI_CHARACTER
+ * as unsigned. */
 static bool is_signed(ompi_datatype_t *datatype)
 {
     const unsigned element = datatype->super.desc.desc[0].elem.common.type;
 
     return datatype == MPI_OFFSET || datatype == MPI_LONG || datatype == MPI_INTEGER ||
-           (element >= OPAL_DATATYPE_INT1 && element <= OPAL_DATATYPE_INT16);
+           (datatype != MPI_CHARACTER && element >= OPAL_DATATYPE_INT1 &&
+            element <= OPAL_DATATYPE_INT16);
 }
 
 static gpucoll_type_t scalar_of(ompi_datatype_t *datatype)
