@@ -4,6 +4,8 @@ common_sources = \
     ompi/mca/common/gpucoll/common_gpucoll_compat.c \
     ompi/mca/common/gpucoll/common_gpucoll_compat.h \
     ompi/mca/common/gpucoll/common_gpucoll_courier.c \
+    ompi/mca/common/gpucoll/common_gpucoll_dense.c \
+    ompi/mca/common/gpucoll/common_gpucoll_dense.h \
     ompi/mca/common/gpucoll/common_gpucoll_fate.c \
     ompi/mca/common/gpucoll/common_gpucoll_group.c \
     ompi/mca/common/gpucoll/common_gpucoll_group.h \

@@ -15,6 +15,7 @@ suite_sources = \
     test/mpi/resources.c \
     test/mpi/shortage.c \
     test/mpi/staging.c \
+    test/mpi/staging_buffers.c \
     test/mpi/stalls.c
 
 check_PROGRAMS += test/mpi/suite test/mpi/without_driver

@@ -12,6 +12,9 @@ typedef struct range {
     bool between_groups;
     int scale; /* of the longest counts */
     bool all_long;
+    bool exact; /* blocks, gaps and the buffers' addresses meet exactly; ops' types have gaps */
+    bool host_ranks;  /* every other rank has only host memory */
+    bool equal_sizes; /* of all ranks' datatypes, which coll/tuned needs */
 } range_t;
 
 /* One buffer: the bytes that its blocks span, counted from the address that is passed. */
@@ -88,12 +91,42 @@ static void cover(extent_t *extent, MPI_Aint start, int count, MPI_Datatype type
 
 static MPI_Datatype draw_type(trial_t *trial, int whole, int *width)
 {
+    if (trial->range.equal_sizes) {
+        *width = trial->granule;
+        return type_draw(&trial->own, trial->unit, *width);
+    }
     *width = whole > 0 && draw_below(&trial->own, 3) == 0 ? whole : trial->granule;
     if (!trial->range.derived || draw_below(&trial->own, 3) == 0) {
         *width = 1;
         return trial->unit;
     }
     return type_draw(&trial->own, trial->unit, *width);
+}
+
+/*
+ * Where a buffer's first block starts, in bytes or a little further: at its address, as far behind
+ * that as the rank has bytes to send, or as far in front.
+ */
+static MPI_Aint draw_start(trial_t *trial, MPI_Aint multiple)
+{
+    const collective_t c = trial->call.collective;
+    const group_t *group = &trial->group;
+    MPI_Aint sent = gathers_unevenly(c) ? units(trial, group->id, 0) : 0;
+    int unit_bytes;
+
+    for (int i = 0; !gathers_unevenly(c) && i < group->destination_count; i++) {
+        sent += units(trial, group->id, group->destinations[i]);
+    }
+    MPI_Type_size(trial->unit, &unit_bytes);
+    return (draw_below(&trial->own, 3) - 1) * roundup(sent * unit_bytes, multiple);
+}
+
+/* In elements, behind a block of `count`. Blocks that are only sent may overlap. */
+static int draw_gap(trial_t *trial, int which, int count)
+{
+    const int gaps[] = {0, 0, 0, count, -count, -count / 2};
+
+    return gaps[draw_below(&trial->own, COUNT(gaps) - (which == SEND ? 0 : 2))];
 }
 
 /* Listed blocks lie in a shuffled order with gaps between them. */
@@ -117,12 +150,17 @@ static void lay_out(trial_t *trial, int which, const int *block_units, int block
 
         side->types[i] = typed ? draw_type(trial, block_units[i], &width) : side->types[0];
         MPI_Type_get_extent(side->types[i], &lower, &stride);
-        at += listed && draw_below(&trial->own, 2) == 0 ? stride : 0;
+        if (listed && trial->range.exact) {
+            at += n == 0 ? draw_start(trial, typed ? 1 : stride) : 0;
+        } else {
+            at += listed && draw_below(&trial->own, 2) == 0 ? stride : 0;
+        }
         side->counts[i] = block_units[i] / width;
         side->wide_displacements[i] = typed ? at - lower : at;
         side->displacements[i] = (int)(typed ? at - lower : at / stride);
         cover(extent, side->wide_displacements[i], side->counts[i], side->types[i]);
         at += side->counts[i] * stride;
+        at += listed && trial->range.exact ? draw_gap(trial, which, side->counts[i]) * stride : 0;
     }
 }
 
@@ -165,12 +203,28 @@ static void compose(void *in, void *inout, int *count, MPI_Datatype *type)
 {
     const uint16_t *f = in;
     uint16_t *g = inout;
+    MPI_Aint extent;
 
-    (void)type;
-    for (int i = 0; i < 2 * *count; i += 2) {
+    MPI_Type_get_extent(*type, &(MPI_Aint){0}, &extent);
+    for (MPI_Aint i = 0; i < *count * extent / 2; i += extent / 2) {
         g[i + 1] = (uint16_t)((unsigned)f[i] * g[i + 1] + f[i + 1]);
         g[i] = (uint16_t)((unsigned)g[i] * f[i]);
     }
+}
+
+/* For that op: words with short gaps, or with gaps that are too long to be copied along. */
+static const element_t *draw_word_with_gap(trial_t *trial)
+{
+    static const MPI_Aint extents[] = {8, 64};
+    static element_t words[COUNT(extents)];
+    const int which = draw_below(&trial->own, COUNT(extents));
+
+    if (words[which].name == NULL) {
+        words[which] = (element_t){.name = "", .family = UNSIGNED};
+        MPI_Type_create_resized(MPI_UNSIGNED, 0, extents[which], &words[which].type);
+        MPI_Type_commit(&words[which].type);
+    }
+    return &words[which];
 }
 
 static void describe_reduction(trial_t *trial, uint64_t *shared)
@@ -201,6 +255,10 @@ static void describe_reduction(trial_t *trial, uint64_t *shared)
     }
     trial->element = &choices[choice].element;
     trial->call.op = choices[choice].op != MPI_OP_NULL ? choices[choice].op : composition;
+    if (trial->range.exact && draw_below(shared, 2) == 0) {
+        trial->element = draw_word_with_gap(trial);
+        trial->call.op = composition;
+    }
     receive->types[0] = trial->element->type;
     /* Two groups must have the same total. */
     for (int i = 0; i < (scatters ? group->size : 1); i++) {
@@ -309,8 +367,10 @@ static void run(trial_t *trial)
     for (int which = 0; which < SIDES; which++) {
         const size_t bytes = (size_t)(trial->extents[which].high - trial->extents[which].low);
         const int kinds = stock_is_wrong && which == RECEIVE ? PINNED : trial->range.kinds;
-        const kind_t kind =
+        const kind_t drawn =
             draw_below(&trial->own, 2) == 0 ? DEVICE : draw_below(&trial->own, kinds);
+        const kind_t kind =
+            trial->range.host_ranks && rank % 2 == 1 && !stock_is_wrong ? HOST : drawn;
         const int offset = draw_below(&trial->own, 2) * draw_below(&trial->own, 16);
 
         buffers[which] = buffer_create(kind, bytes, (size_t)(kind >= PINNED ? offset & 8 : offset));
@@ -419,6 +479,48 @@ TEST(collectives_long, WITH_GPU)
 TEST(collectives_between_groups, WITH_GPU)
 {
     run_random((range_t){.kinds = KINDS, .derived = true, .between_groups = true, .scale = 200000});
+}
+
+/* The cases that name these have the calls staged. */
+static range_t exact_range(void)
+{
+    return (range_t){.kinds = KINDS, .derived = true, .scale = 1500, .exact = true};
+}
+
+TEST(staged_calls, WITH_GPU)
+{
+    range_t range = exact_range();
+
+    run_random(range);
+    range.derived = false;
+    range.kinds = PINNED;
+    run_random(range);
+}
+
+TEST(staged_calls_beside_host_ranks, WITH_GPU)
+{
+    range_t range = exact_range();
+
+    range.host_ranks = true;
+    run_random(range);
+}
+
+TEST(staged_calls_between_groups, WITH_GPU)
+{
+    range_t range = exact_range();
+
+    range.between_groups = true;
+    run_random(range);
+}
+
+TEST(staged_calls_cut_by_the_element, WITH_GPU)
+{
+    range_t range = exact_range();
+
+    range.host_ranks = true;
+    range.equal_sizes = true;
+    range.all_long = true;
+    run_random(range);
 }
 
 /* Across nodes, persistent calls get small berths once other requests hold the large ones. */

@@ -11,6 +11,9 @@
 #include "ompi/mca/pml/pml.h"
 #include "opal/util/show_help.h"
 
+#include "ompi/mca/common/gpucoll/common_gpucoll_dense.h"
+#include "opal/mca/common/gpucoll/memory/copy.h"
+
 #define TRY_MPI(expression)                                                                        \
     do {                                                                                           \
         const int error = (expression);                                                            \
@@ -21,8 +24,13 @@
 
 typedef struct mca_coll_gpucoll_serial {
     mca_coll_gpucoll_arguments_t arguments;
-    size_t count; /* of the whole input */
-    char *room;
+    size_t count;          /* of the whole input */
+    gpucoll_block_t input; /* at address 0 */
+    /* Of the running result, which is packed if the program's type is sparse. */
+    ompi_datatype_t *type;
+    ompi_op_t *op;
+    bool packed;
+    char *buffer;
     char *before; /* the result of the ranks below */
     char *through;
     bool has_added;
@@ -72,23 +80,24 @@ static int send_to(const mca_coll_gpucoll_call_t *call, const void *data, size_t
 {
     serial_t *serial = call->serial;
 
-    return MCA_PML_CALL(isend(data, count, serial->arguments.receive.type, rank, call->serial_tag,
+    return MCA_PML_CALL(isend(data, count, serial->type, rank, call->serial_tag,
                               MCA_PML_BASE_SEND_STANDARD, call->module->comm,
                               &serial->requests[serial->request_count++]));
 }
 
-static int receive_from(const mca_coll_gpucoll_call_t *call, void *data, size_t count, int rank)
+static int receive_from(const mca_coll_gpucoll_call_t *call, void *data, size_t count,
+                        ompi_datatype_t *type, int rank)
 {
     serial_t *serial = call->serial;
 
-    return MCA_PML_CALL(irecv(data, count, serial->arguments.receive.type, rank, call->serial_tag,
-                              call->module->comm, &serial->requests[serial->request_count++]));
+    return MCA_PML_CALL(irecv(data, count, type, rank, call->serial_tag, call->module->comm,
+                              &serial->requests[serial->request_count++]));
 }
 
 static int hand_out(const mca_coll_gpucoll_call_t *call)
 {
     const serial_t *serial = call->serial;
-    const opal_datatype_t *type = &serial->arguments.receive.type->super;
+    const opal_datatype_t *type = &serial->type->super;
     const char *data = serial->through;
 
     for (int rank = 0; rank < call->module->roster.size; rank++) {
@@ -102,6 +111,17 @@ static int hand_out(const mca_coll_gpucoll_call_t *call)
     return MPI_SUCCESS;
 }
 
+/* Between a buffer of the program's and a running result. */
+static void copy(const serial_t *serial, const void *program, const char *result, bool to_result)
+{
+    gpucoll_block_t block = serial->input;
+
+    block.address = (uint64_t)program;
+    gpucoll_copy(
+        &(gpucoll_copy_t){&block, 0, block.bytes, (uint64_t)result, serial->packed, to_result},
+        NULL);
+}
+
 static int add_and_pass_on(const mca_coll_gpucoll_call_t *call)
 {
     const serial_t *serial = call->serial;
@@ -109,29 +129,29 @@ static int add_and_pass_on(const mca_coll_gpucoll_call_t *call)
     const gpucoll_pattern_t pattern = call->super.pattern;
     const int rank = call->module->roster.rank;
     const int last = call->module->roster.size - 1;
-    ompi_datatype_t *type = arguments->receive.type;
     char *output = arguments->receive.address;
 
-    TRY_MPI(ompi_datatype_copy_content_same_ddt(
-        type, serial->count, serial->through,
-        arguments->send.address == MPI_IN_PLACE ? output : arguments->send.address));
+    copy(serial, arguments->send.address == MPI_IN_PLACE ? output : arguments->send.address,
+         serial->through, true);
     if (rank > 0) {
-        ompi_op_reduce(arguments->op, serial->before, serial->through, serial->count, type);
+        ompi_op_reduce(serial->op, serial->before, serial->through, serial->count, serial->type);
     }
     if (pattern == GPUCOLL_SCAN || (pattern == GPUCOLL_EXSCAN && rank > 0)) {
-        TRY_MPI(ompi_datatype_copy_content_same_ddt(type, serial->count, output,
-                                                    pattern == GPUCOLL_SCAN ? serial->through
-                                                                            : serial->before));
+        copy(serial, output, pattern == GPUCOLL_SCAN ? serial->through : serial->before, false);
     }
     if (share_of(call, arguments, rank) > 0) {
-        TRY_MPI(receive_from(call, output, share_of(call, arguments, rank), last));
+        TRY_MPI(receive_from(call, output, share_of(call, arguments, rank), arguments->receive.type,
+                             last));
     }
     return rank < last ? send_to(call, serial->through, serial->count, rank + 1) : hand_out(call);
 }
 
 static gpucoll_status_t end(mca_coll_gpucoll_call_t *call, int error)
 {
-    free(call->serial->room);
+    if (call->serial->packed) {
+        OBJ_RELEASE(call->serial->type);
+    }
+    free(call->serial->buffer);
     free(call->serial);
     call->serial = NULL;
     call->stock_error = error;
@@ -169,7 +189,6 @@ static int open_serial(mca_coll_gpucoll_call_t *call, const mca_coll_gpucoll_arg
     const bool scatters = call->super.pattern == GPUCOLL_REDUCE_SCATTER;
     serial_t *serial = gpucoll_vital_calloc(1, sizeof *serial + ((size_t)roster->size + 1) *
                                                                     sizeof(ompi_request_t *));
-    ptrdiff_t gap;
 
     call->serial = serial;
     serial->arguments = *arguments;
@@ -177,15 +196,28 @@ static int open_serial(mca_coll_gpucoll_call_t *call, const mca_coll_gpucoll_arg
     for (int rank = 0; scatters && rank < roster->size; rank++) {
         serial->count += share_of(call, arguments, rank);
     }
-    const size_t bytes = roundup(
-        (size_t)opal_datatype_span(&arguments->receive.type->super, (int64_t)serial->count, &gap),
-        _Alignof(max_align_t));
+    serial->type = arguments->receive.type;
+    serial->op = arguments->op;
+    TRY_MPI(mca_common_gpucoll_block(NULL, serial->count, serial->type, &serial->input));
+    serial->packed = gpucoll_block_is_sparse(&serial->input);
+    if (serial->packed) {
+        mca_common_gpucoll_dense_reduction_t *dense =
+            mca_common_gpucoll_dense_reduction(serial->op, serial->type);
 
-    serial->room = gpucoll_vital_malloc(2 * bytes);
-    serial->before = serial->room - gap;
-    serial->through = serial->before + bytes;
-    return roster->rank > 0 ? receive_from(call, serial->before, serial->count, roster->rank - 1)
-                            : MPI_SUCCESS;
+        serial->type = &dense->type;
+        serial->op = dense->op;
+    }
+    const gpucoll_span_t span = serial->packed ? (gpucoll_span_t){0, serial->input.bytes}
+                                               : gpucoll_block_span(&serial->input);
+    const size_t bytes = roundup(span.bytes, GPUCOLL_REBASE_SLACK) + GPUCOLL_REBASE_SLACK;
+
+    serial->buffer = gpucoll_vital_malloc(2 * bytes);
+    serial->before = (char *)gpucoll_rebase((uint64_t)serial->buffer, (int64_t)span.address);
+    serial->through =
+        (char *)gpucoll_rebase((uint64_t)serial->buffer + bytes, (int64_t)span.address);
+    return roster->rank > 0
+               ? receive_from(call, serial->before, serial->count, serial->type, roster->rank - 1)
+               : MPI_SUCCESS;
 }
 
 gpucoll_status_t mca_coll_gpucoll_serial_begin(mca_coll_gpucoll_call_t *call,

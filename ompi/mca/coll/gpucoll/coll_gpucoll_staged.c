@@ -1,16 +1,141 @@
 /* Makes the stock call on the engine's host copies. */
 #include "ompi/mca/coll/gpucoll/coll_gpucoll.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
 #include "ompi/request/request.h"
 
-static void shift(mca_coll_gpucoll_buffer_t *buffer, uint64_t bytes)
+#include "ompi/mca/common/gpucoll/common_gpucoll_dense.h"
+
+/* A whole call's arguments, and all that was made for them. */
+typedef struct whole {
+    gpucoll_staged_arguments_t super;
+    mca_coll_gpucoll_arguments_t arguments;
+    void *arrays[GPUCOLL_SIDES];
+    size_t type_count;
+    ompi_datatype_t *types[];
+} whole_t;
+
+static void destroy_whole(gpucoll_staged_arguments_t *super)
 {
-    if (buffer->address != MPI_IN_PLACE) {
-        buffer->address = (void *)((uint64_t)buffer->address + bytes);
+    whole_t *whole = (whole_t *)super;
+
+    for (size_t i = 0; i < whole->type_count; i++) {
+        OBJ_RELEASE(whole->types[i]);
     }
+    free(whole->arrays[GPUCOLL_INPUT]);
+    free(whole->arrays[GPUCOLL_OUTPUT]);
+    free(whole);
+}
+
+static ompi_datatype_t *keep_type(whole_t *whole, ompi_datatype_t *type)
+{
+    return whole->types[whole->type_count++] = type;
+}
+
+/* Of a w call. A displacement that no int holds goes into its type. */
+static void pack_typed_blocks(whole_t *whole, mca_coll_gpucoll_buffer_t *buffer,
+                              const gpucoll_side_t *side, const uint64_t *offsets, void **arrays)
+{
+    MPI_Aint *wide_displacements = *arrays =
+        gpucoll_vital_malloc(side->count * (sizeof(MPI_Aint) + sizeof(MPI_Datatype) + sizeof(int)));
+    ompi_datatype_t **types = (ompi_datatype_t **)&wide_displacements[side->count];
+    int *displacements = (int *)&types[side->count];
+
+    for (uint32_t i = 0; i < side->count; i++) {
+        const uint64_t in_type = offsets[i] > INT_MAX ? offsets[i] : 0;
+
+        wide_displacements[i] = displacements[i] = (int)(offsets[i] - in_type);
+        types[i] = buffer->types[i];
+        if (side->listed[i].layout != NULL || in_type > 0) {
+            types[i] =
+                keep_type(whole, mca_common_gpucoll_dense_type(types[i], (ptrdiff_t)in_type));
+        }
+    }
+    buffer->wide_displacements = wide_displacements;
+    buffer->displacements = displacements;
+    buffer->types = types;
+}
+
+/* Of a v call. Where the last displacement is more than an int holds, the first are negative. */
+static void pack_displacements(mca_coll_gpucoll_buffer_t *buffer, const gpucoll_side_t *side,
+                               const uint64_t *offsets, void **arrays)
+{
+    int *displacements = *arrays = gpucoll_vital_malloc(side->count * sizeof(int));
+    const uint64_t size = buffer->type->super.size;
+    uint64_t origin = 0;
+
+    for (uint32_t i = 0; i < side->count; i++) {
+        origin = MAX(origin + INT_MAX, offsets[i] / size) - INT_MAX;
+    }
+    /* Only blocks that overlap and cannot share their copy come to that. */
+    if (origin > (uint64_t)INT_MAX + 1) {
+        gpucoll_explain("a staged call's blocks hold more elements than displacements can count");
+        gpucoll_give_up();
+    }
+    for (uint32_t i = 0; i < side->count; i++) {
+        displacements[i] = (int)(offsets[i] / size - origin);
+    }
+    buffer->address = (char *)buffer->address + origin * size;
+    buffer->displacements = displacements;
+}
+
+static void stage_buffer(whole_t *whole, mca_coll_gpucoll_buffer_t *buffer,
+                         const gpucoll_call_t *call, const gpucoll_staged_t *staged,
+                         gpucoll_space_t space)
+{
+    const gpucoll_side_t *side = &call->sides[space];
+
+    if (buffer->address == MPI_IN_PLACE || staged->addresses[space] == 0) {
+        return;
+    }
+    buffer->address = (void *)staged->addresses[space];
+    if (gpucoll_pattern_reduces(call->pattern) || side->first.bytes == 0) {
+        return;
+    }
+    if (buffer->types != NULL) {
+        pack_typed_blocks(whole, buffer, side, staged->offsets[space], &whole->arrays[space]);
+        return;
+    }
+    if (side->first.layout != NULL) {
+        buffer->type = keep_type(whole, mca_common_gpucoll_dense_type(buffer->type, 0));
+    }
+    if (buffer->displacements != NULL) {
+        pack_displacements(buffer, side, staged->offsets[space], &whole->arrays[space]);
+    }
+}
+
+/* A broadcast's one buffer is the root's input. */
+static gpucoll_space_t side_of_receive_buffer(const gpucoll_call_t *call)
+{
+    return call->pattern == GPUCOLL_BROADCAST && call->sides[GPUCOLL_INPUT].count > 0
+               ? GPUCOLL_INPUT
+               : GPUCOLL_OUTPUT;
+}
+
+/* Peers may make the plain stock call, which cuts by the element: counts and signatures stay. */
+static whole_t *create_whole(const mca_coll_gpucoll_call_t *call, const gpucoll_staged_t *staged)
+{
+    const gpucoll_call_t *super = &call->super;
+    const size_t blocks = super->sides[GPUCOLL_INPUT].count + super->sides[GPUCOLL_OUTPUT].count;
+    whole_t *whole = gpucoll_vital_malloc(sizeof *whole + blocks * sizeof(ompi_datatype_t *));
+    mca_coll_gpucoll_arguments_t *a = &whole->arguments;
+
+    *whole = (whole_t){.super = {destroy_whole}, .arguments = call->arguments};
+    if (super->pattern != GPUCOLL_BROADCAST) {
+        stage_buffer(whole, &a->send, super, staged, GPUCOLL_INPUT);
+    }
+    stage_buffer(whole, &a->receive, super, staged, side_of_receive_buffer(super));
+    if (gpucoll_pattern_reduces(super->pattern) && staged->packed) {
+        mca_common_gpucoll_dense_reduction_t *dense =
+            mca_common_gpucoll_dense_reduction(a->op, a->receive.type);
+
+        a->receive.type = keep_type(whole, &dense->type);
+        a->op = dense->op;
+    }
+    return whole;
 }
 
 static mca_coll_gpucoll_buffer_t packed_window(const gpucoll_staged_t *staged, gpucoll_space_t side)
@@ -27,18 +152,15 @@ static mca_coll_gpucoll_arguments_t staged_arguments(const mca_coll_gpucoll_call
 {
     mca_coll_gpucoll_arguments_t a = call->arguments;
     const gpucoll_pattern_t pattern = call->super.pattern;
-    /* A broadcast's one buffer is the root's input. */
-    const gpucoll_space_t received =
-        pattern == GPUCOLL_BROADCAST && call->super.sides[GPUCOLL_INPUT].count > 0 ? GPUCOLL_INPUT
-                                                                                   : GPUCOLL_OUTPUT;
 
-    if (staged->kind == GPUCOLL_STAGED_SHIFTED) {
-        shift(&a.send, staged->addresses[GPUCOLL_INPUT]);
-        shift(&a.receive, staged->addresses[received]);
-        return a;
+    if (staged->kind == GPUCOLL_STAGED_WHOLE) {
+        if (staged->arguments != NULL && *staged->arguments == NULL) {
+            *staged->arguments = &create_whole(call, staged)->super;
+        }
+        return staged->arguments != NULL ? ((whole_t *)*staged->arguments)->arguments : a;
     }
     a.send = packed_window(staged, GPUCOLL_INPUT);
-    a.receive = packed_window(staged, received);
+    a.receive = packed_window(staged, side_of_receive_buffer(&call->super));
     a.collective =
         a.collective == MCA_COLL_GPUCOLL_Alltoallw ? MCA_COLL_GPUCOLL_Alltoallv : a.collective;
     if (gpucoll_pattern_reduces(pattern)) {

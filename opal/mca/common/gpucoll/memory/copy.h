@@ -17,7 +17,8 @@ typedef struct gpucoll_copy {
 
 gpucoll_status_t gpucoll_copy_rows(const gpucoll_queue_t *queue, gpucoll_rows_t to,
                                    gpucoll_rows_t from, const gpucoll_run_t *run);
-gpucoll_status_t gpucoll_copy(const gpucoll_copy_t *copy, const gpucoll_queue_t *queue);
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_copy(const gpucoll_copy_t *copy,
+                                             const gpucoll_queue_t *queue);
 
 /* These take a queue of the context, unless that is NULL, and wait for the copies. */
 typedef gpucoll_status_t gpucoll_copier_t(const void *state, const gpucoll_queue_t *queue);

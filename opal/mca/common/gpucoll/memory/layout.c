@@ -1,6 +1,5 @@
 #include "opal/mca/common/gpucoll/memory/layout.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -121,6 +120,15 @@ gpucoll_span_t gpucoll_block_span(const gpucoll_block_t *block)
     const int64_t low = layout->low + MIN(last, 0);
     const int64_t high = layout->high + MAX(last, 0);
     return (gpucoll_span_t){block->address + (uint64_t)low, (uint64_t)(high - low)};
+}
+
+bool gpucoll_block_is_sparse(const gpucoll_block_t *block)
+{
+    enum { MOST_SPAN_FOR_A_BYTE = 4, SHORT_SPAN = 4096 };
+
+    return block->layout != NULL &&
+           (block->layout->extent < 0 ||
+            gpucoll_block_span(block).bytes > MOST_SPAN_FOR_A_BYTE * block->bytes + SHORT_SPAN);
 }
 
 /* The part of a run that lies in the walk: a broken row, whole rows, and another broken row. */

@@ -2,6 +2,7 @@
 #ifndef GPUCOLL_MEMORY_LAYOUT_H
 #define GPUCOLL_MEMORY_LAYOUT_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -46,6 +47,21 @@ GPUCOLL_EXPORT void gpucoll_layout_destroy(gpucoll_layout_t *layout);
 
 /* From a block's lowest byte to its highest. */
 GPUCOLL_EXPORT gpucoll_span_t gpucoll_block_span(const gpucoll_block_t *block);
+/* Whether a copy in the same layout would be mostly gaps, or run backwards. */
+GPUCOLL_EXPORT bool gpucoll_block_is_sparse(const gpucoll_block_t *block);
+
+/*
+ * The address to give a block whose span starts `low` bytes from it, so that it lies in `memory`.
+ * That is aligned as by malloc, and longer than the span by the slack. The address is as aligned,
+ * and so is not MPI_IN_PLACE; nor is it NULL.
+ */
+enum { GPUCOLL_REBASE_ALIGNMENT = 16, GPUCOLL_REBASE_SLACK = 2 * GPUCOLL_REBASE_ALIGNMENT };
+static inline uint64_t gpucoll_rebase(uint64_t memory, int64_t low)
+{
+    const uint64_t address = memory + (uint64_t)low % GPUCOLL_REBASE_ALIGNMENT - (uint64_t)low;
+
+    return address != 0 ? address : GPUCOLL_REBASE_ALIGNMENT;
+}
 
 /*
  * Visits `bytes` of a block's data, from `start` on, as runs in no particular order. A run's offset

@@ -6,14 +6,22 @@
 
 typedef struct gpucoll_op gpucoll_op_t;
 
-/* How the stock call differs from the caller's. */
+/* What hand_over has made of a whole call's arguments. It is destroyed with the staging buffer. */
+typedef struct gpucoll_staged_arguments {
+    void (*destroy)(struct gpucoll_staged_arguments *arguments);
+} gpucoll_staged_arguments_t;
+
+/* How the stock call differs from the caller's. All zero, it does not. */
 typedef struct gpucoll_staged {
     enum {
-        GPUCOLL_STAGED_SHIFTED, /* each buffer lies so many bytes further on, which may be none */
+        GPUCOLL_STAGED_WHOLE,
         GPUCOLL_STAGED_WINDOW, /* a part of each block: elements if it reduces, else packed bytes */
     } kind;
-    uint64_t addresses[GPUCOLL_SIDES]; /* the shifts, or the window's buffers */
-    const int *counts[GPUCOLL_SIDES];  /* a window's, for each block; one 0 if there is none */
+    uint64_t addresses[GPUCOLL_SIDES];      /* for the buffer arguments; 0 keeps the caller's */
+    bool packed;                            /* those of a whole call hold data without gaps */
+    const uint64_t *offsets[GPUCOLL_SIDES]; /* if so, of each listed block, unless it reduces */
+    gpucoll_staged_arguments_t **arguments; /* where hand_over keeps those, if it has addresses */
+    const int *counts[GPUCOLL_SIDES];       /* a window's, for each block; one 0 if there is none */
     const int *displacements[GPUCOLL_SIDES];
     /* A persistent call prepares each slot once, in order, and then only starts them. */
     bool preparing;
@@ -27,10 +35,15 @@ typedef enum gpucoll_staging {
 } gpucoll_staging_t;
 
 typedef struct gpucoll_stager {
-    void *room;          /* host memory for the copies */
-    uint64_t room_bytes; /* 0 if it is borrowed */
-    bool room_is_on_heap;
-    int *numbers; /* the staged call's counts and displacements */
+    void *buffer; /* host memory for the copies */
+    bool buffer_is_pinned;
+    int *numbers; /* a window's counts and displacements */
+    struct {
+        uint64_t bytes; /* of its part of the buffer */
+        struct gpucoll_staged_piece *pieces;
+        uint32_t piece_count;
+    } sides[GPUCOLL_SIDES]; /* of a whole call */
+    gpucoll_staged_arguments_t *arguments;
     gpucoll_staged_t staged;
     /* What all ranks agreed on. A unit is an element, or a byte. */
     uint64_t longest_bytes;
