@@ -69,6 +69,9 @@ def host_ops():
     yield suite("host_ops_match_kernels", ranks=1, **kernels)
     yield suite("host_ops_beside_a_host_rank", ranks=2, **kernels)
     yield suite("host_ops_in_a_window", ranks=2, flags=f"--mca coll gpucoll {windows}", **kernels)
+    yield suite(
+        "host_ops_without_the_coll_component", ranks=2, flags=f"--mca coll ^gpucoll {windows}"
+    )
     yield suite("host_ops_in_each_session", ranks=1, needs=("sessions",))
 
 

@@ -3,6 +3,7 @@
 #include "ompi/mca/osc/base/base.h"
 #include "opal/runtime/opal_progress.h"
 
+#include "ompi/mca/common/gpucoll/common_gpucoll_host_ops.h"
 #include "opal/mca/common/gpucoll/observe/nvtx.h"
 #include "opal/mca/common/gpucoll/observe/watchdog.h"
 
@@ -84,6 +85,7 @@ static int component_init(bool progress_threads, bool mpi_threads)
 {
     (void)progress_threads;
     (void)mpi_threads;
+    mca_common_gpucoll_mend_host_ops();
     return OMPI_SUCCESS;
 }
 
