@@ -252,7 +252,7 @@ TEST(a_gpu_gets_its_nearest_nics, WITH_GPU)
                                                    {{.numa = 1, .pcie_switch = 8}, "socket"},
                                                    {{.numa = 1, .pcie_switch = 9}, "near0"},
                                                    {{.numa = 1, .pcie_switch = 9}, "near1"}}};
-    gpucoll_position_t *gpu = &topology.gpus[1].position;
+    gpucoll_location_t *gpu = &topology.gpus[1].position;
 
     gpucoll_engine_open();
     *gpu = gpucoll_topology_site(NULL, context_of_gpu()).position;

@@ -85,11 +85,11 @@ static double share_of_pcie(const search_t *search)
     double most_flows = 1;
 
     for (int i = 0; i < search->count; i++) {
-        const gpucoll_position_t *own = &search->sites[i]->position;
+        const gpucoll_location_t *own = &search->sites[i]->position;
         int inside[2] = {0};
 
         for (int j = 0; j < search->count; j++) {
-            const gpucoll_position_t *other = &search->sites[j]->position;
+            const gpucoll_location_t *other = &search->sites[j]->position;
 
             inside[0] += own->pcie_switch != 0 && other->pcie_switch == own->pcie_switch;
             inside[1] += other->numa == own->numa;

@@ -14,16 +14,16 @@ enum { GPUCOLL_MAX_NVLINKS = 18 };
 typedef uint64_t gpucoll_pci_t;
 
 /* Where a device sits. */
-typedef struct gpucoll_position {
+typedef struct gpucoll_location {
     gpucoll_pci_t address;
     gpucoll_pci_t pcie_switch; /* the one nearest to the CPU; 0: none */
     int numa;
-} gpucoll_position_t;
+} gpucoll_location_t;
 
 /* One GPU and its own links, which is all that a rank that sees no other GPU can tell. */
 typedef struct gpucoll_site {
     uint64_t gpu; /* 0: the rank has none */
-    gpucoll_position_t position;
+    gpucoll_location_t position;
     bool multicast;
     int switch_links;
     int peer_links;

@@ -18,7 +18,7 @@ int gpucoll_topology_find(const gpucoll_topology_t *topology, gpucoll_pci_t addr
     return -1;
 }
 
-static void add_gpu(gpucoll_topology_t *topology, gpucoll_position_t position)
+static void add_gpu(gpucoll_topology_t *topology, gpucoll_location_t position)
 {
     if (topology->gpu_count < GPUCOLL_MAX_GPUS &&
         gpucoll_topology_find(topology, position.address) < 0) {
@@ -40,10 +40,10 @@ static bool is_pci_bridge(hwloc_obj_t object)
 }
 
 /* The bridge below a host bridge is a root port, and one below that is a switch's upper port. */
-static gpucoll_position_t position_of(hwloc_topology_t machine, hwloc_obj_t device)
+static gpucoll_location_t position_of(hwloc_topology_t machine, hwloc_obj_t device)
 {
     const int numa = hwloc_bitmap_first(hwloc_get_non_io_ancestor_obj(machine, device)->nodeset);
-    gpucoll_position_t position = {.address = address_of(&device->attr->pcidev),
+    gpucoll_location_t position = {.address = address_of(&device->attr->pcidev),
                                    .numa = numa > 0 ? numa : 0};
 
     for (hwloc_obj_t bridge = device->parent;
@@ -54,7 +54,7 @@ static gpucoll_position_t position_of(hwloc_topology_t machine, hwloc_obj_t devi
 }
 
 /* It goes by its verbs name if it has one. */
-static void add_nic(gpucoll_topology_t *topology, gpucoll_position_t position, hwloc_obj_t device)
+static void add_nic(gpucoll_topology_t *topology, gpucoll_location_t position, hwloc_obj_t device)
 {
     const char *name = "unnamed";
     bool verbs = false;
@@ -106,7 +106,7 @@ static void add_visible_gpus(gpucoll_topology_t *topology)
     for (int i = 0; i < count && gpucoll_driver.cuDeviceGet(&device, i) == CUDA_SUCCESS; i++) {
         const gpucoll_pci_t address = gpucoll_locality_address(device);
 
-        add_gpu(topology, (gpucoll_position_t){.address = address});
+        add_gpu(topology, (gpucoll_location_t){.address = address});
         const int index = gpucoll_topology_find(topology, address);
 
         if (index >= 0) {
@@ -163,7 +163,7 @@ gpucoll_site_t gpucoll_topology_site(const gpucoll_topology_t *stated,
 
 typedef enum { SAME_SWITCH, SAME_NUMA_NODE, FAR } distance_t;
 
-static distance_t distance_between(const gpucoll_position_t *a, const gpucoll_position_t *b)
+static distance_t distance_between(const gpucoll_location_t *a, const gpucoll_location_t *b)
 {
     if (a->pcie_switch != 0 && a->pcie_switch == b->pcie_switch) {
         return SAME_SWITCH;

@@ -10,7 +10,7 @@
 enum { GPUCOLL_MAX_NICS = 64, GPUCOLL_PCI_NAME_BYTES = 24 };
 
 typedef struct gpucoll_nic {
-    gpucoll_position_t position;
+    gpucoll_location_t position;
     char name[32];
 } gpucoll_nic_t;
 

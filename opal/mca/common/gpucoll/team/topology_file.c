@@ -42,7 +42,7 @@ static gpucoll_status_t read_address(const char *word, gpucoll_pci_t *address)
     return GPUCOLL_OK;
 }
 
-static gpucoll_status_t read_property(char *const *words, gpucoll_position_t *position,
+static gpucoll_status_t read_property(char *const *words, gpucoll_location_t *position,
                                       gpucoll_site_t *gpu)
 {
     if (strcmp(words[0], "numa") == 0) {
@@ -66,7 +66,7 @@ static gpucoll_status_t read_property(char *const *words, gpucoll_position_t *po
                : gpucoll_fail_file("multicast must be followed by yes or no");
 }
 
-static gpucoll_status_t read_properties(char *const *words, gpucoll_position_t *position,
+static gpucoll_status_t read_properties(char *const *words, gpucoll_location_t *position,
                                         gpucoll_site_t *gpu)
 {
     for (char *const *word = words; *word != NULL; word += 2) {
@@ -167,7 +167,7 @@ gpucoll_status_t gpucoll_topology_read(const char *path, gpucoll_topology_t *top
     return gpucoll_text_file_read(path, FORMAT, VERSION, read_line, topology);
 }
 
-static void write_position(FILE *file, const gpucoll_position_t *position)
+static void write_position(FILE *file, const gpucoll_location_t *position)
 {
     char name[GPUCOLL_PCI_NAME_BYTES];
 
