@@ -1,9 +1,12 @@
 bench_sources = \
     contrib/bench/bench.h \
+    contrib/bench/calls.c \
+    contrib/bench/calls.h \
     contrib/bench/collectives.c \
     contrib/bench/costs.c \
     contrib/bench/floor.c \
     contrib/bench/gpu.c \
+    contrib/bench/host.c \
     contrib/bench/kernels.h \
     contrib/bench/loops.c \
     contrib/bench/main.c \
@@ -11,7 +14,8 @@ bench_sources = \
     contrib/bench/nccl.c \
     contrib/bench/nccl_library.c \
     contrib/bench/nccl_library.h \
-    contrib/bench/patterns.c
+    contrib/bench/patterns.c \
+    contrib/bench/persistent.h
 
 bin_PROGRAMS = contrib/tools/gpucoll-info contrib/tools/gpucoll-tune
 

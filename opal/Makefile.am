@@ -35,6 +35,8 @@ engine_sources = \
     opal/mca/common/gpucoll/cuda/driver.c \
     opal/mca/common/gpucoll/cuda/driver.h \
     opal/mca/common/gpucoll/cuda/fatbin.c \
+    opal/mca/common/gpucoll/cuda/host_memory.c \
+    opal/mca/common/gpucoll/cuda/host_memory.h \
     opal/mca/common/gpucoll/cuda/idle.c \
     opal/mca/common/gpucoll/cuda/idle.h \
     opal/mca/common/gpucoll/cuda/kernels.c \

@@ -34,8 +34,8 @@ test_sim_libnvidia_ml_la_CXXFLAGS = -std=c++17 $(WARNINGS)
 test_sim_libnvidia_ml_la_LDFLAGS = -rpath /nowhere -version-number 1
 
 support_sources = \
+    contrib/bench/calls.c \
     test/support/buffers.c \
-    test/support/calls.c \
     test/support/calls.h \
     test/support/groups.c \
     test/support/groups.h \
@@ -85,6 +85,7 @@ EXTRA_DIST += test/case.py test/cases test/fake-node test/guest test/run.py test
 include test/channels/Makefile.am
 include test/faults/Makefile.am
 include test/fuzz/Makefile.am
+include test/host/Makefile.am
 include test/mpi/Makefile.am
 include test/observe/Makefile.am
 include test/soak/Makefile.am

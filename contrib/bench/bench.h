@@ -110,6 +110,8 @@ bool bench_all(bool mine);
 MPI_Comm bench_stream_communicator(void);
 
 /* mpi.c */
+/* For the communicators made from now on, after MPI_T_init_thread. False if it is not loaded. */
+bool bench_enable_gpucoll(bool enabled);
 void bench_create_communicators(bool needs_gpucoll);
 
 /* loops.c */
@@ -138,10 +140,11 @@ double bench_bare_launch(void);
 double bench_slowest(double seconds);
 double bench_median(double *values, int count);
 
-/* costs.c: one-off costs, and what host buffers pay. Each returns whether the results were right.
- */
+/* costs.c: one-off costs. Each returns whether the results were right. */
 bool bench_first_call(void);
 bool bench_first_use(void);
+
+/* host.c: what programs with host buffers pay. Likewise. */
 bool bench_host_overhead(void);
 
 /* patterns.c: what solvers and FFTs do. Likewise. */

@@ -1,7 +1,7 @@
-/* What gpucoll costs besides a warm call: the first call, a new buffer, memory, and host calls. */
+/* What gpucoll costs besides a warm call: the first call, a new buffer, and memory. */
 #include "contrib/bench/bench.h"
 
-enum { NEW_BUFFER_BYTES = 4 << 20, NEW_BUFFERS = 5, HOST_BATCHES = 41, HOST_ITERATIONS = 2000 };
+enum { NEW_BUFFER_BYTES = 4 << 20, NEW_BUFFERS = 5 };
 
 #define report(...) bench_report("allreduce", __VA_ARGS__)
 
@@ -61,36 +61,5 @@ bool bench_first_use(void)
         CUDA(cuMemFree(buffers[i][1]));
     }
     report("first-use", NEW_BUFFER_BYTES, "gpucoll", bench_median(times, NEW_BUFFERS), "us", right);
-    return right;
-}
-
-static double time_host_batch(MPI_Comm comm, bool *right)
-{
-    const int iterations = bench.simulated ? 10 : HOST_ITERATIONS;
-    const double one = 1;
-    double sum = 0;
-
-    MPI_Barrier(bench.stock);
-    const double start = MPI_Wtime();
-    for (int i = 0; i < iterations; i++) {
-        MPI_Allreduce(&one, &sum, 1, MPI_DOUBLE, MPI_SUM, comm);
-    }
-    const double seconds = bench_slowest(MPI_Wtime() - start);
-    *right &= bench_all(sum == bench.size);
-    return 1e6 * seconds / iterations;
-}
-
-bool bench_host_overhead(void)
-{
-    double with[HOST_BATCHES];
-    double without[HOST_BATCHES];
-    bool right = true;
-
-    for (int i = 0; i < HOST_BATCHES; i++) {
-        with[i] = time_host_batch(bench.ring, &right);
-        without[i] = time_host_batch(bench.stock, &right);
-    }
-    report("host", sizeof(double), "gpucoll", bench_median(with, HOST_BATCHES), "us", right);
-    report("host", sizeof(double), "stock", bench_median(without, HOST_BATCHES), "us", right);
     return right;
 }

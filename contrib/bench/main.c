@@ -17,7 +17,7 @@ static const char usage[] =
     "  --contenders LIST  all (the default), or of gpucoll, floor, nonblocking, persistent,\n"
     "                     stock, staged, enqueued, nccl, enqueued-window, nccl-window\n"
     "  --loops LIST       all (the default), or of tight, solver, rotate, stream, graph,\n"
-    "                     enqueue, costs, patterns\n"
+    "                     enqueue, costs, patterns, host\n"
     "  --max-bytes N      the largest size, with K or M if wanted (default: 256M)\n"
     "  --vmm              allocate by cuMemCreate, so that NVLS can bind the buffers\n"
     "  --csv FILE         also write the figures to FILE, which must not exist\n";
@@ -29,14 +29,14 @@ static const bench_contender_t *const contenders[] = {&bench_gpucoll,     &bench
                                                       &bench_enqueued,    &bench_enqueued_window,
 #endif
                                                       &bench_nccl,        &bench_nccl_window};
-static const char *const loop_names[] = {"tight", "solver",  "rotate", "stream",
-                                         "graph", "enqueue", "costs",  "patterns"};
+static const char *const loop_names[] = {"tight",   "solver", "rotate",   "stream", "graph",
+                                         "enqueue", "costs",  "patterns", "host"};
 #define NAME(name, text) text,
 static const char *const collective_names[] = {BENCH_COLLECTIVES(NAME)};
 static const size_t sizes[] = {8,       128,     2 << 10,  16 << 10, 64 << 10, 256 << 10,
                                1 << 20, 4 << 20, 16 << 20, 64 << 20, 256 << 20};
 
-enum { COSTS = BENCH_LOOPS, PATTERNS };
+enum { COSTS = BENCH_LOOPS, PATTERNS, HOST };
 
 static unsigned chosen_collectives = 1U << BENCH_ALLREDUCE;
 static unsigned chosen_contenders = ~0U;
@@ -272,6 +272,8 @@ int main(int argc, char **argv)
     if ((chosen_loops >> COSTS & 1) != 0) {
         right &= bench_first_call();
         right &= bench_first_use();
+    }
+    if ((chosen_loops >> HOST & 1) != 0) {
         right &= bench_host_overhead();
     }
     const int count = open_contenders(entries);

@@ -1,14 +1,9 @@
 /* The contenders that are MPI calls: gpucoll in each form, and a communicator without it. */
 #include "contrib/bench/bench.h"
 
-#include <mpi-ext.h>
 #include <string.h>
 
-#if OMPI_MAJOR_VERSION >= 5
-#define PERSISTENT(name) MPI_##name##_init
-#else
-#define PERSISTENT(name) MPIX_##name##_init
-#endif
+#include "contrib/bench/persistent.h"
 
 typedef enum form { BLOCKING, NONBLOCKING, PREPARING } form_t;
 
@@ -24,21 +19,23 @@ static MPI_Comm create_ring(MPI_Comm base)
     return ring;
 }
 
+bool bench_enable_gpucoll(bool enabled)
+{
+    const int value = enabled ? 100 : -1;
+    MPI_T_cvar_handle priority;
+    int index;
+
+    return MPI_T_cvar_get_index("coll_gpucoll_priority", &index) == MPI_SUCCESS &&
+           MPI_T_cvar_handle_alloc(index, NULL, &priority, &(int){0}) == MPI_SUCCESS &&
+           MPI_T_cvar_write(priority, &value) == MPI_SUCCESS &&
+           MPI_T_cvar_handle_free(&priority) == MPI_SUCCESS;
+}
+
 void bench_create_communicators(bool needs_gpucoll)
 {
-    const int off = -1;
-    MPI_T_cvar_handle priority;
-    int provided;
-    int index;
-    int count;
-
     bench.ring = create_ring(MPI_COMM_WORLD);
-    MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
-    if (MPI_T_cvar_get_index("coll_gpucoll_priority", &index) == MPI_SUCCESS &&
-        MPI_T_cvar_handle_alloc(index, NULL, &priority, &count) == MPI_SUCCESS &&
-        MPI_T_cvar_write(priority, &off) == MPI_SUCCESS) {
-        MPI_T_cvar_handle_free(&priority);
-    } else if (needs_gpucoll) {
+    MPI_T_init_thread(MPI_THREAD_SINGLE, &(int){0});
+    if (!bench_enable_gpucoll(false) && needs_gpucoll) {
         bench_fail("gpucoll is not loaded; `contrib/quickstart --env` prints the settings for it");
     }
     bench.stock = create_ring(MPI_COMM_WORLD);

@@ -94,6 +94,18 @@ def show(what: str, figures: Figures, relation: str, target: float) -> None:
     print(f"{what:<52} {span:>14}  {relation} {target:<4g} {verdict}")
 
 
+def show_host(results: Results) -> None:
+    """A call may cost 0.3 us or 10% more than without gpucoll, whichever is larger."""
+    for loop in ("host", "host-mapped"):
+        stock = results.of("host", "stock", loop)
+        added = less(results.of("host", "gpucoll", loop), stock)
+        allowed = {point: max(0.3, us / 10) for point, us in stock.items()}
+        show(f"{loop}: time added / time allowed", divided(added, allowed), "<=", 1)
+    ratios = results.ratios("host", "gpucoll", "stock", "host-set-up")
+    ratios = {point: ratio for point, ratio in ratios.items() if point.collective == "communicator"}
+    show("host: a communicator, gpucoll / stock", ratios, "<=", 1.2)
+
+
 def show_allreduce(results: Results) -> None:
     for run in ("default", "default-mps"):
         for loop in ("tight", "rotate", "solver"):
@@ -101,8 +113,6 @@ def show_allreduce(results: Results) -> None:
                 if loop != "rotate" or sizes is SHORT:
                     ratios = results.ratios(run, "gpucoll", "floor", loop, sizes)
                     show(f"{run}, {loop}, {name}: gpucoll / floor", ratios, "<=", 1.2)
-        host = less(results.of(run, "gpucoll", "host"), results.of(run, "stock", "host"))
-        show(f"{run}: us added to a call on host memory", host, "<=", 0.5)
         first = results.of(run, "gpucoll", "first-call")
         show(f"{run}: first call, ms", {p: us / 1000 for p, us in first.items()}, "<=", 50)
         memory = results.of(run, "gpucoll", "gpu-memory")
@@ -185,7 +195,7 @@ def main() -> None:
         sys.exit(f"a file in {folder} has no column {column}")
     except (OSError, ValueError) as error:
         sys.exit(f"{folder}: {error}")
-    for section in (show_allreduce, show_algorithms, show_collectives, show_streams):
+    for section in (show_allreduce, show_host, show_algorithms, show_collectives, show_streams):
         section(results)
 
 

@@ -565,7 +565,11 @@ def selection():
 
 def errors():
     yield suite("sizes_differ", once=("rank 0 passed 400000 bytes and rank 2 400004",))
-    yield suite("sizes_differ_beside_a_host_rank pairs_past_the_allocation")
+    # Only in strict mode does a host rank wait for the ballot of a short call.
+    yield suite("sizes_differ_beside_a_host_rank pairs_past_the_allocation", settings=STRICT)
+    differ = ("passed different ops", "passed different element types")
+    yield suite("reductions_differ", shows=differ)
+    yield suite("reductions_differ", "_across_nodes", ranks=4, nodes=TWO_NODES, shows=differ[:1])
     for name, message in (
         ("collectives_differ", "rank 0 called MPI_Allgather and rank 1 MPI_Alltoall"),
         ("roots_differ", "rank 0 named root 0 and rank 2 root 1"),
@@ -576,6 +580,7 @@ def errors():
         yield suite(name, shows=(message,))
     yield suite(
         "count_past_the_allocation",
+        settings=STRICT,
         shows=("on rank 1, the receive buffer covers 400 bytes",),
         never=("failed:\nthe",),
     )
@@ -652,9 +657,9 @@ def programs():
     yield Case(
         "bench",
         "contrib/bench/bench --max-bytes 128 --contenders gpucoll,floor,stock "
-        "--loops tight,solver,rotate,costs",
+        "--loops tight,solver,rotate,costs,host",
         ranks=2,
-        shows=("rotate loop", "first-use"),
+        shows=("rotate loop", "first-use", "neighbor_alltoallw_init +host-mapped"),
     )
     yield Case(
         "bench_bound",

@@ -73,17 +73,20 @@ TEST(bystander_passes_no_count, WITH_GPU)
 
 TEST(groups_disagree, WITH_GPU)
 {
-    const buffer_t input = ints_create(DEVICE, 100);
-    const buffer_t output = ints_create(DEVICE, 100);
+    enum { INTS = 70000 }; /* shorter calls take no ballot */
+    const buffer_t input = ints_create(DEVICE, 2 * INTS);
+    const buffer_t output = ints_create(DEVICE, 2 * INTS);
     const int root = root_from_rank_0();
     const int expected = root == MPI_PROC_NULL ? MPI_SUCCESS : MPI_ERR_NOT_SAME;
     MPI_Comm inter = create_intercommunicator();
 
     MPI_Comm_set_errhandler(inter, MPI_ERRORS_RETURN);
     CHECK(error_class((rank % 2 == 0 ? MPI_Alltoall : MPI_Allgather)(
-              input.data, 10, MPI_INT, output.data, 10, MPI_INT, inter)) == MPI_ERR_NOT_SAME);
-    CHECK(error_class(MPI_Bcast(input.data, 10, MPI_INT, rank == 3 ? 1 : root, inter)) == expected);
-    CHECK(error_class(MPI_Bcast(input.data, rank == 3 ? 5 : 10, MPI_INT, root, inter)) == expected);
+              input.data, INTS, MPI_INT, output.data, INTS, MPI_INT, inter)) == MPI_ERR_NOT_SAME);
+    CHECK(error_class(MPI_Bcast(input.data, INTS, MPI_INT, rank == 3 ? 1 : root, inter)) ==
+          expected);
+    CHECK(error_class(MPI_Bcast(input.data, rank == 3 ? INTS + 5 : INTS, MPI_INT, root, inter)) ==
+          expected);
 }
 
 TEST(init_beside_idup, WITH_GPU)

@@ -106,6 +106,45 @@ TEST(collectives_differ, WITH_GPU)
                                               .receive.counts = {10}});
 }
 
+static void keep_first(void *from, void *into, int *count, MPI_Datatype *type)
+{
+    (void)type;
+    memcpy(into, from, (size_t)*count * sizeof(int));
+}
+
+/* Long enough to take a ballot between nodes. The last rank is the odd one. */
+static void expect_odd_reduction(MPI_Op op, MPI_Datatype type)
+{
+    enum { INTS = 100000 };
+    const buffer_t buffer = ints_create(DEVICE, INTS);
+    const bool is_odd = rank == size - 1;
+    const call_t call = {.collective = ALLREDUCE,
+                         .send = {MPI_IN_PLACE},
+                         .op = is_odd ? op : MPI_SUM,
+                         .receive = {buffer.data, {INTS}, .types = {is_odd ? type : MPI_INT}}};
+
+    ints_fill(&buffer, rank, 1);
+    void *before = buffer_read(&buffer);
+
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    for (form_t form = 0; form < FORMS; form++) {
+        CHECK(error_class(call_make(&call, form, MPI_COMM_WORLD)) == MPI_ERR_NOT_SAME);
+        buffer_expect(&buffer, before);
+    }
+    free(before);
+    check_sum_in(MPI_COMM_WORLD, &buffer, &buffer, 2);
+}
+
+TEST(reductions_differ, WITH_GPU)
+{
+    MPI_Op own;
+
+    MPI_Op_create(keep_first, 1, &own);
+    expect_odd_reduction(MPI_MAX, MPI_INT);
+    expect_odd_reduction(own, MPI_INT);
+    expect_odd_reduction(MPI_SUM, MPI_FLOAT);
+}
+
 TEST(roots_differ, WITH_GPU)
 {
     expect_refusal(MPI_ERR_NOT_SAME,

@@ -12,15 +12,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "contrib/bench/persistent.h"
+
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define CHECK(condition) ((condition) ? (void)0 : fail("%s:%d: %s", __FILE__, __LINE__, #condition))
 #define CUDA(call) check_cuda(call, __FILE__, __LINE__)
-
-#if OMPI_MAJOR_VERSION >= 5
-#define PERSISTENT(name) MPI_##name##_init
-#else
-#define PERSISTENT(name) MPIX_##name##_init
-#endif
 
 /* What is done before a case starts. */
 typedef enum { WITH_GPU, WITH_THREADS, WITHOUT_CUDA, WITHOUT_MPI } start_t;

@@ -7,13 +7,18 @@ coll_sources = \
     ompi/mca/coll/gpucoll/coll_gpucoll_enqueue.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_enqueue.h \
     ompi/mca/coll/gpucoll/coll_gpucoll_entry.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_host.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_module.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_neighbors.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_nodes.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_nonblocking.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_observe.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_parameters.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_persistent.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_request.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_request.h \
     ompi/mca/coll/gpucoll/coll_gpucoll_serial.c \
+    ompi/mca/coll/gpucoll/coll_gpucoll_sides.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_staged.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_stock.c \
     ompi/mca/coll/gpucoll/coll_gpucoll_trace.c \

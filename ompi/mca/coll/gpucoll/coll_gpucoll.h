@@ -37,6 +37,8 @@ typedef struct mca_coll_gpucoll_sequence {
     mca_common_gpucoll_messenger_t messenger;
     gpucoll_track_t *track; /* made by the first call */
     uint64_t calls;
+    gpucoll_position_t position;
+    gpucoll_tally_t *tally; /* of the calls that went straight to the stock component */
 } mca_coll_gpucoll_sequence_t;
 
 typedef struct mca_coll_gpucoll_module {
@@ -44,12 +46,12 @@ typedef struct mca_coll_gpucoll_module {
     ompi_communicator_t *comm;
     gpucoll_roster_t roster;
     gpucoll_fate_t fate;
+    bool goes_ahead; /* on this node, in short calls on host memory */
     atomic_bool is_retired;
     mca_coll_gpucoll_sequence_t blocking;
     mca_coll_gpucoll_sequence_t nonblocking;
     ompi_communicator_t *rail;    /* for CollNet: the ranks that have our seat; made on first use */
     gpucoll_track_t *spare_track; /* for MPI_Reduce_local */
-    gpucoll_tally_t *tally;       /* of the allreduces that went ahead */
     mca_coll_base_comm_coll_t stock; /* the later forms and Reduce_local behind us; retained */
     /*
      * The communicator's table during a blocking stock call: stock's blocking functions, retained,
@@ -78,6 +80,13 @@ typedef struct mca_coll_gpucoll_arguments {
     int root;
 } mca_coll_gpucoll_arguments_t;
 
+/* The buffers that matter on this rank, and how many blocks each has. */
+typedef struct mca_coll_gpucoll_sides {
+    mca_coll_gpucoll_buffer_t buffers[GPUCOLL_SIDES];
+    int blocks[GPUCOLL_SIDES];
+    bool in_place;
+} mca_coll_gpucoll_sides_t;
+
 typedef struct mca_coll_gpucoll_call {
     gpucoll_call_t super;
     mca_coll_gpucoll_arguments_t arguments;
@@ -87,11 +96,9 @@ typedef struct mca_coll_gpucoll_call {
 
     gpucoll_activity_t activity;
     int stock_error;
-    mca_common_gpucoll_messenger_t *own_messenger; /* a persistent call's */
-    ompi_info_t *info;                             /* during a persistent call's init */
-    ompi_request_t *stock_request;                 /* the one under way */
-    ompi_request_t **slots;                        /* a staged persistent call's stock requests */
-    size_t slot_count;
+    ompi_info_t *info;                      /* a persistent call's */
+    ompi_request_t *stock_request;          /* the one under way */
+    ompi_request_t *prepared;               /* a persistent call's stock request */
     int serial_tag;                         /* 0 until its first serial reduction */
     struct mca_coll_gpucoll_serial *serial; /* the one under way */
 } mca_coll_gpucoll_call_t;
@@ -113,7 +120,24 @@ void mca_coll_gpucoll_offer(mca_coll_gpucoll_module_t *module);
 /* From the arguments, form and module. Arguments that MPI says to ignore are cleared, unread. */
 void mca_coll_gpucoll_describe(mca_coll_gpucoll_call_t *call);
 void mca_coll_gpucoll_forget(mca_coll_gpucoll_call_t *call);
+
+/* sides.c: what MPI says of each collective's arguments. */
+
+gpucoll_pattern_t mca_coll_gpucoll_pattern(mca_coll_gpucoll_collective_t collective);
 bool mca_coll_gpucoll_has_root(gpucoll_pattern_t pattern);
+bool mca_coll_gpucoll_has_common_size(mca_coll_gpucoll_collective_t collective);
+void mca_coll_gpucoll_find_sides(const mca_coll_gpucoll_module_t *module,
+                                 const mca_coll_gpucoll_arguments_t *arguments,
+                                 mca_coll_gpucoll_sides_t *sides);
+/* Static; NULL if all ranks can agree on the call, and may gain by that. */
+const char *mca_coll_gpucoll_why_alone(const mca_coll_gpucoll_module_t *module,
+                                       mca_coll_gpucoll_collective_t collective,
+                                       mca_coll_gpucoll_form_t form, uint64_t longest_block);
+
+/* host.c: if the call can go straight to the stock component, makes it and returns true. */
+bool mca_coll_gpucoll_pass_on(mca_coll_gpucoll_module_t *module,
+                              const mca_coll_gpucoll_arguments_t *arguments,
+                              ompi_request_t **request, int *error);
 
 /* neighbors.c: as many as there are in the topology, in its order. */
 int mca_coll_gpucoll_neighbor_count(ompi_communicator_t *comm, gpucoll_space_t side);
@@ -130,6 +154,12 @@ void mca_coll_gpucoll_observe_open(int job_rank);
 void mca_coll_gpucoll_observe_close(void);
 /* Of a described call. Numbers count from 1 in each sequence, and a persistent call's init is 0. */
 void mca_coll_gpucoll_begin(mca_coll_gpucoll_call_t *call, uint64_t number);
+/* Static, as MPI names it. */
+const char *mca_coll_gpucoll_name(mca_coll_gpucoll_collective_t collective,
+                                  mca_coll_gpucoll_form_t form);
+/* In the report. */
+void mca_coll_gpucoll_count(mca_coll_gpucoll_collective_t collective, mca_coll_gpucoll_form_t form,
+                            gpucoll_path_t path, uint64_t bytes);
 /* The larger of what this rank sends and what it receives. */
 uint64_t mca_coll_gpucoll_bytes(const mca_coll_gpucoll_call_t *call);
 
@@ -143,9 +173,6 @@ gpucoll_status_t mca_coll_gpucoll_hand_over(const gpucoll_call_t *call,
                                             const gpucoll_staged_t *staged);
 gpucoll_status_t mca_coll_gpucoll_test_stock(const gpucoll_call_t *call);
 
-void mca_coll_gpucoll_release_early_ranks(const gpucoll_call_t *call, uint64_t bytes,
-                                          uint32_t element_bytes);
-
 /* serial.c: reductions of host memory in rank order. Both return as hand_over does. */
 bool mca_coll_gpucoll_needs_serial(const mca_coll_gpucoll_call_t *call);
 gpucoll_status_t mca_coll_gpucoll_serial_begin(mca_coll_gpucoll_call_t *call,
@@ -153,11 +180,7 @@ gpucoll_status_t mca_coll_gpucoll_serial_begin(mca_coll_gpucoll_call_t *call,
                                                bool preparing);
 gpucoll_status_t mca_coll_gpucoll_serial_test(mca_coll_gpucoll_call_t *call);
 
-/* request.c: during an init, waits until the calls started before it have made their stock calls.
- */
-void mca_coll_gpucoll_await_turn(const mca_coll_gpucoll_module_t *module);
-
-/* blocking.c and request.c */
+/* blocking.c, nonblocking.c and persistent.c */
 
 int mca_coll_gpucoll_run(mca_coll_base_module_t *module,
                          const mca_coll_gpucoll_arguments_t *arguments);
@@ -165,6 +188,8 @@ int mca_coll_gpucoll_run_local(mca_coll_base_module_t *module,
                                const mca_coll_gpucoll_arguments_t *arguments);
 int mca_coll_gpucoll_start(mca_coll_base_module_t *module,
                            const mca_coll_gpucoll_arguments_t *arguments, ompi_request_t **request);
+/* Whether a stock nonblocking call or init that is made now has its turn. */
+bool mca_coll_gpucoll_queue_is_empty(const mca_coll_gpucoll_module_t *module);
 int mca_coll_gpucoll_init(mca_coll_base_module_t *module,
                           const mca_coll_gpucoll_arguments_t *arguments, ompi_info_t *info,
                           ompi_request_t **request);

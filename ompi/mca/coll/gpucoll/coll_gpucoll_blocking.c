@@ -3,9 +3,7 @@
 
 #include <pthread.h>
 
-static const char *const operations[][MCA_COLL_GPUCOLL_FORMS] = {
-#define OPERATION(slot, name, pattern, signature) {#slot, "i" #slot, #slot "_init"},
-    MCA_COLL_GPUCOLL_COLLECTIVES(OPERATION) OPERATION(barrier, , , ) OPERATION(reduce_local, , , )};
+#include "opal/mca/common/gpucoll/cuda/host_memory.h"
 
 int mca_coll_gpucoll_conclude(mca_coll_gpucoll_call_t *call, const gpucoll_result_t *result)
 {
@@ -20,58 +18,16 @@ int mca_coll_gpucoll_conclude(mca_coll_gpucoll_call_t *call, const gpucoll_resul
     }
     if (mca_coll_gpucoll_parameters.report && result->status == GPUCOLL_OK && !super->only_queued &&
         (result->alone || call->module->roster.rank == 0)) {
-        gpucoll_path_t path = result->path;
-
-        path.operation = operations[super->kind][call->form];
-        gpucoll_report_count(&path, mca_coll_gpucoll_bytes(call));
+        mca_coll_gpucoll_count(super->kind, call->form, result->path, mca_coll_gpucoll_bytes(call));
     }
     return mca_common_gpucoll_conclude(result, super->kind_names[super->kind], call->module->comm);
 }
 
-/* While a tool observes, the call takes the long way, on which it is told of. */
-static bool goes_ahead(gpucoll_track_t *track, const mca_coll_gpucoll_arguments_t *arguments)
-{
-    const mca_coll_gpucoll_buffer_t *receive = &arguments->receive;
-
-    return arguments->collective == MCA_COLL_GPUCOLL_Allreduce && !gpucoll_is_observed() &&
-           !mca_coll_gpucoll_parameters.settings.preferences.reproducible &&
-           ompi_datatype_is_predefined(receive->type) &&
-           gpucoll_go_ahead(track, MCA_COLL_GPUCOLL_Allreduce,
-                            arguments->send.address == MPI_IN_PLACE ? receive->address
-                                                                    : arguments->send.address,
-                            receive->address, (uint64_t)receive->count * receive->type->super.size,
-                            (uint32_t)receive->type->super.size);
-}
-
-static int run_ahead(mca_coll_gpucoll_module_t *module,
-                     const mca_coll_gpucoll_arguments_t *arguments)
-{
-    const mca_coll_gpucoll_buffer_t *receive = &arguments->receive;
-
-    gpucoll_tally_begin(module->tally, module->blocking.calls,
-                        (uint64_t)receive->count * receive->type->super.size);
-    const int error =
-        mca_coll_gpucoll_call_stock(module, arguments, MCA_COLL_GPUCOLL_BLOCKING, NULL, NULL);
-
-    gpucoll_tally_end(module->tally);
-    return error;
-}
-
-int mca_coll_gpucoll_run(mca_coll_base_module_t *super,
+static int run_in_engine(mca_coll_gpucoll_module_t *module,
                          const mca_coll_gpucoll_arguments_t *arguments)
 {
-    mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
     gpucoll_track_t *track =
         mca_coll_gpucoll_track(module, &module->blocking, MCA_COMMON_GPUCOLL_TAG_BLOCKING);
-    const bool ahead = goes_ahead(track, arguments);
-
-    module->blocking.calls++;
-    int error = ahead ? run_ahead(module, arguments) : MPI_SUCCESS;
-
-    if (ahead && (error != MPI_SUCCESS ||
-                  !(mca_coll_gpucoll_parameters.report || gpucoll_peer_found_fault(track)))) {
-        return error;
-    }
     mca_coll_gpucoll_call_t call = {
         .arguments = *arguments, .form = MCA_COLL_GPUCOLL_BLOCKING, .module = module};
     gpucoll_result_t result;
@@ -81,19 +37,29 @@ int mca_coll_gpucoll_run(mca_coll_base_module_t *super,
     module->blocking.messenger.root_alone =
         call.super.common_size && mca_coll_gpucoll_has_root(call.super.pattern);
     module->blocking.messenger.root = arguments->root;
-    if (!ahead) {
-        mca_coll_gpucoll_begin(&call, module->blocking.calls);
-    }
-    (ahead ? gpucoll_result_of_going_ahead : gpucoll_run)(track, &call.super, &result);
-    error = mca_coll_gpucoll_conclude(&call, &result);
+    mca_coll_gpucoll_begin(&call, ++module->blocking.calls);
+    gpucoll_run(track, &call.super, &result);
+    const int error = mca_coll_gpucoll_conclude(&call, &result);
+
     mca_coll_gpucoll_forget(&call);
     return error;
 }
 
-static bool is_pageable(const void *buffer, const ompi_datatype_t *type)
+int mca_coll_gpucoll_run(mca_coll_base_module_t *super,
+                         const mca_coll_gpucoll_arguments_t *arguments)
+{
+    mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
+    int error;
+
+    return mca_coll_gpucoll_pass_on(module, arguments, NULL, &error)
+               ? error
+               : run_in_engine(module, arguments);
+}
+
+static bool is_on_host(const void *buffer, const ompi_datatype_t *type)
 {
     return buffer != MPI_BOTTOM &&
-           gpucoll_pointer_is_pageable((uint64_t)buffer + (uint64_t)type->super.true_lb);
+           gpucoll_is_host_memory((uint64_t)buffer + (uint64_t)type->super.true_lb);
 }
 
 /* Any thread may call it at any time, a user's op too, so it borrows a module of its own. */
@@ -104,8 +70,7 @@ int mca_coll_gpucoll_run_local(mca_coll_base_module_t *super,
     mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
     const ompi_datatype_t *type = arguments->receive.type;
 
-    if (is_pageable(arguments->send.address, type) &&
-        is_pageable(arguments->receive.address, type)) {
+    if (is_on_host(arguments->send.address, type) && is_on_host(arguments->receive.address, type)) {
         return mca_coll_gpucoll_call_stock(module, arguments, MCA_COLL_GPUCOLL_BLOCKING, NULL,
                                            NULL);
     }
@@ -118,7 +83,7 @@ int mca_coll_gpucoll_run_local(mca_coll_base_module_t *super,
     module->spare_track = NULL;
     pthread_mutex_unlock(&lock);
 
-    const int error = mca_coll_gpucoll_run(&own.super, arguments);
+    const int error = run_in_engine(&own, arguments);
 
     pthread_mutex_lock(&lock);
     gpucoll_track_t *surplus = module->spare_track;

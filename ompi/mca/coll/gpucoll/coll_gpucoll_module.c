@@ -25,9 +25,8 @@ static void destruct(mca_coll_gpucoll_module_t *module)
             gpucoll_track_destroy(tracks[i]);
         }
     }
-    if (module->tally != NULL) {
-        gpucoll_tally_give_back(module->tally);
-    }
+    gpucoll_tally_give_back(module->blocking.tally);
+    gpucoll_tally_give_back(module->nonblocking.tally);
     if (module->rail != NULL) {
         ompi_comm_free(&module->rail);
     }
@@ -60,6 +59,16 @@ bool mca_coll_gpucoll_owns(const mca_coll_base_module_t *module)
     return module->coll_module_enable == enable;
 }
 
+static gpucoll_tally_t *take_tally(ompi_communicator_t *comm, bool overlaps)
+{
+    gpucoll_tally_t *tally;
+
+    while ((tally = gpucoll_tally_take(mca_common_gpucoll_comm_object(comm), overlaps)) == NULL) {
+        gpucoll_reserve_spend();
+    }
+    return tally;
+}
+
 mca_coll_base_module_t *mca_coll_gpucoll_comm_query(ompi_communicator_t *comm, int *priority)
 {
     gpucoll_roster_t roster;
@@ -72,13 +81,19 @@ mca_coll_base_module_t *mca_coll_gpucoll_comm_query(ompi_communicator_t *comm, i
     mca_coll_gpucoll_module_t *module =
         mca_common_gpucoll_new(OBJ_CLASS(mca_coll_gpucoll_module_t));
 
-    while ((module->tally = gpucoll_tally_take(mca_common_gpucoll_comm_object(comm))) == NULL) {
-        gpucoll_reserve_spend();
-    }
+    module->blocking.tally = take_tally(comm, false);
+    module->nonblocking.tally = take_tally(comm, true);
     module->comm = comm;
     module->roster = roster;
     module->roster.fate = &module->fate;
     mca_common_gpucoll_fate_init(&module->fate, comm);
+    /* Strict mode would rather have a host rank wait than the others stage. */
+    module->goes_ahead = roster.size > 1 && !mca_coll_gpucoll_parameters.settings.strict &&
+                         mca_common_gpucoll_shares_positions(comm, &roster);
+    if (module->goes_ahead) {
+        gpucoll_position_init(&module->blocking.position, &module->nonblocking.position,
+                              module->fate.name);
+    }
     module->super.coll_module_enable = enable;
     *priority = mca_coll_gpucoll_parameters.priority;
     return &module->super;
@@ -98,6 +113,8 @@ gpucoll_track_t *mca_coll_gpucoll_track(const mca_coll_gpucoll_module_t *module,
         roster.agree = mca_common_gpucoll_agree;
         roster.awaited = mca_common_gpucoll_awaited;
         roster.messenger = &sequence->messenger;
+        roster.position = sequence->position.name != 0 ? &sequence->position : NULL;
+        roster.process_of = mca_common_gpucoll_process_of;
         roster.host_only = mca_common_gpucoll_asserts_host_memory(module->comm);
         roster.device_only = mca_common_gpucoll_asserts_device_memory(module->comm);
         sequence->track = gpucoll_track_create(&roster, &mca_coll_gpucoll_parameters.settings);

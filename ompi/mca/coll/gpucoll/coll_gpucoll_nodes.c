@@ -70,16 +70,6 @@ static gpucoll_status_t reduce_on_rail(const gpucoll_call_t *super, const gpucol
                               error);
 }
 
-/* It takes two tags in its turn, as libnbc would. */
-static void keep_mail_apart(const gpucoll_call_t *super)
-{
-    const mca_coll_gpucoll_call_t *call = (const mca_coll_gpucoll_call_t *)super;
-
-    mca_coll_gpucoll_await_turn(call->module);
-    call->own_messenger->tag = ompi_coll_base_nbc_reserve_tags(call->module->comm, 1);
-    call->own_messenger->backward_tag = ompi_coll_base_nbc_reserve_tags(call->module->comm, 1);
-}
-
 static void list_destinations(mca_coll_gpucoll_call_t *call)
 {
     ompi_communicator_t *comm = call->module->comm;
@@ -98,7 +88,6 @@ void mca_coll_gpucoll_describe_for_nodes(mca_coll_gpucoll_call_t *call)
 
     super->reduce = reduce;
     super->reduce_on_rail = call->form == MCA_COLL_GPUCOLL_BLOCKING ? reduce_on_rail : NULL;
-    super->keep_mail_apart = keep_mail_apart;
     if (super->pattern == GPUCOLL_NEIGHBOR_ALLGATHER && super->sides[GPUCOLL_INPUT].count > 0) {
         list_destinations(call);
     }

@@ -1,4 +1,4 @@
-/* Tells of a call's beginning, and starts and stops what observes. */
+/* Names and counts calls, tells of their beginning, and starts and stops what observes. */
 #include "ompi/mca/coll/gpucoll/coll_gpucoll.h"
 
 #include "ompi/mca/coll/gpucoll/coll_gpucoll_trace.h"
@@ -15,6 +15,23 @@ static const char *const names[][STARTED + 1] = {
      [STARTED] = "MPI_Start " #slot},
     MCA_COLL_GPUCOLL_COLLECTIVES(NAMES) NAMES(barrier, Barrier, , )
         NAMES(reduce_local, Reduce_local, , )};
+
+static const char *const operations[][MCA_COLL_GPUCOLL_FORMS] = {
+#define OPERATION(slot, name, pattern, signature) {#slot, "i" #slot, #slot "_init"},
+    MCA_COLL_GPUCOLL_COLLECTIVES(OPERATION) OPERATION(barrier, , , ) OPERATION(reduce_local, , , )};
+
+const char *mca_coll_gpucoll_name(mca_coll_gpucoll_collective_t collective,
+                                  mca_coll_gpucoll_form_t form)
+{
+    return names[collective][form];
+}
+
+void mca_coll_gpucoll_count(mca_coll_gpucoll_collective_t collective, mca_coll_gpucoll_form_t form,
+                            gpucoll_path_t path, uint64_t bytes)
+{
+    path.operation = operations[collective][form];
+    gpucoll_report_count(&path, bytes);
+}
 
 static uint64_t bytes_of(const gpucoll_side_t *side)
 {

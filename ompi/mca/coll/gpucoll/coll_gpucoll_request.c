@@ -1,22 +1,7 @@
-/* Nonblocking and persistent calls. A request keeps alive, or copies, all that its call refers to.
- */
-#include "ompi/mca/coll/gpucoll/coll_gpucoll.h"
+#include "ompi/mca/coll/gpucoll/coll_gpucoll_request.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-#include "opal/runtime/opal_progress.h"
-
-typedef struct mca_coll_gpucoll_request {
-    ompi_coll_base_nbc_request_t super; /* the bindings write into it */
-    mca_coll_gpucoll_call_t call;
-    void *arrays[GPUCOLL_SIDES];
-    opal_object_t **retained;
-    size_t retained_count;
-    mca_coll_gpucoll_sequence_t own_sequence; /* a persistent call's */
-    gpucoll_persistent_t *persistent;
-    ompi_request_free_fn_t free_stock; /* where the program holds a stock request instead */
-} mca_coll_gpucoll_request_t;
 
 static void construct(mca_coll_gpucoll_request_t *request)
 {
@@ -25,68 +10,31 @@ static void construct(mca_coll_gpucoll_request_t *request)
 
 static void destruct(mca_coll_gpucoll_request_t *request)
 {
-    if (request->persistent != NULL) {
-        gpucoll_persistent_release(request->persistent);
-    }
-    if (request->own_sequence.track != NULL) {
-        gpucoll_track_destroy(request->own_sequence.track);
-    }
-    for (size_t i = 0; i < request->call.slot_count; i++) {
-        ompi_request_free(&request->call.slots[i]);
-    }
     for (size_t i = 0; i < request->retained_count; i++) {
         OBJ_RELEASE(request->retained[i]);
     }
     mca_coll_gpucoll_forget(&request->call);
-    free(request->call.slots);
     free(request->retained);
     free(request->arrays[GPUCOLL_INPUT]);
     free(request->arrays[GPUCOLL_OUTPUT]);
 }
 
-static OBJ_CLASS_INSTANCE(mca_coll_gpucoll_request_t, ompi_coll_base_nbc_request_t, construct,
-                          destruct);
+OBJ_CLASS_INSTANCE(mca_coll_gpucoll_request_t, ompi_coll_base_nbc_request_t, construct, destruct);
 
-static void activate(ompi_request_t *request)
+void mca_coll_gpucoll_request_activate(mca_coll_gpucoll_request_t *request)
 {
-    request->req_complete = REQUEST_PENDING;
-    request->req_state = OMPI_REQUEST_ACTIVE;
-    request->req_status = ompi_status_empty;
+    ompi_request_t *base = &request->super.super;
+
+    base->req_complete = REQUEST_PENDING;
+    base->req_state = OMPI_REQUEST_ACTIVE;
+    base->req_status = ompi_status_empty;
 }
 
-static int start_requests(size_t count, ompi_request_t **requests)
+void mca_coll_gpucoll_request_complete(mca_coll_gpucoll_request_t *request, int error)
 {
-    for (size_t i = 0; i < count; i++) {
-        mca_coll_gpucoll_request_t *request = (mca_coll_gpucoll_request_t *)requests[i];
-
-        if (!REQUEST_COMPLETE(requests[i])) {
-            return MPI_ERR_REQUEST;
-        }
-        activate(requests[i]);
-        request->call.stock_error = MPI_SUCCESS;
-        mca_coll_gpucoll_begin(&request->call, ++request->own_sequence.calls);
-        gpucoll_persistent_start(request->persistent);
-    }
-    return OMPI_SUCCESS;
-}
-
-/* A stock request or a message that was left behind refers to it. */
-static int conclude(mca_coll_gpucoll_request_t *request, const gpucoll_result_t *result)
-{
-    if (result->abandoned && (request->call.stock_request != NULL || request->call.serial != NULL ||
-                              request->own_sequence.track != NULL)) {
-        OBJ_RETAIN(request);
-    }
-    return mca_coll_gpucoll_conclude(&request->call, result);
-}
-
-static void finish(const gpucoll_call_t *call, const gpucoll_result_t *result)
-{
-    mca_coll_gpucoll_request_t *request =
-        (void *)((char *)call - offsetof(mca_coll_gpucoll_request_t, call));
     const mca_coll_gpucoll_arguments_t *arguments = &request->call.arguments;
 
-    request->super.super.req_status.MPI_ERROR = conclude(request, result);
+    request->super.super.req_status.MPI_ERROR = error;
     /* On a topology the bindings count neighbours, whatever the collective. */
     if (arguments->collective == (OMPI_COMM_IS_TOPO(request->call.module->comm)
                                       ? MCA_COLL_GPUCOLL_Neighbor_alltoallw
@@ -153,19 +101,17 @@ static void keep_arguments(mca_coll_gpucoll_request_t *request)
     keep_buffer(request, GPUCOLL_OUTPUT, &call->arguments.receive, outputs);
 }
 
-static mca_coll_gpucoll_request_t *create(mca_coll_gpucoll_module_t *module,
-                                          const mca_coll_gpucoll_arguments_t *arguments,
-                                          mca_coll_gpucoll_form_t form)
+void *mca_coll_gpucoll_request_create(opal_class_t *type, mca_coll_gpucoll_module_t *module,
+                                      const mca_coll_gpucoll_arguments_t *arguments,
+                                      mca_coll_gpucoll_form_t form)
 {
-    mca_coll_gpucoll_request_t *request =
-        mca_common_gpucoll_new(OBJ_CLASS(mca_coll_gpucoll_request_t));
+    mca_coll_gpucoll_request_t *request = mca_common_gpucoll_new(type);
     ompi_request_t *base = &request->super.super;
 
     OMPI_REQUEST_INIT(base, form == MCA_COLL_GPUCOLL_PERSISTENT);
     base->req_type = OMPI_REQUEST_COLL;
     base->req_status = ompi_status_empty;
     base->req_mpi_object.comm = module->comm;
-    base->req_start = start_requests;
     base->req_free = mca_common_gpucoll_free_request;
     base->req_cancel = mca_common_gpucoll_refuse_to_cancel;
     request->call =
@@ -174,121 +120,4 @@ static mca_coll_gpucoll_request_t *create(mca_coll_gpucoll_module_t *module,
     request->call.super.activity = &request->call.activity;
     keep_arguments(request);
     return request;
-}
-
-static bool queue_is_empty(const mca_coll_gpucoll_module_t *module)
-{
-    return module->nonblocking.track == NULL || gpucoll_track_is_idle(module->nonblocking.track);
-}
-
-int mca_coll_gpucoll_start(mca_coll_base_module_t *super,
-                           const mca_coll_gpucoll_arguments_t *arguments, ompi_request_t **started)
-{
-    mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
-
-    if (arguments->collective == MCA_COLL_GPUCOLL_Barrier && queue_is_empty(module) &&
-        !gpucoll_fate_is_broken(&module->fate)) {
-        module->nonblocking.calls++;
-        return mca_coll_gpucoll_call_stock(module, arguments, MCA_COLL_GPUCOLL_NONBLOCKING, NULL,
-                                           started);
-    }
-    gpucoll_track_t *track =
-        mca_coll_gpucoll_track(module, &module->nonblocking, MCA_COMMON_GPUCOLL_TAG_NONBLOCKING);
-    mca_coll_gpucoll_request_t *request = create(module, arguments, MCA_COLL_GPUCOLL_NONBLOCKING);
-
-    activate(&request->super.super);
-    mca_coll_gpucoll_begin(&request->call, ++module->nonblocking.calls);
-    gpucoll_submit(track, &request->call.super, finish);
-    *started = &request->super.super;
-    return MPI_SUCCESS;
-}
-
-void mca_coll_gpucoll_await_turn(const mca_coll_gpucoll_module_t *module)
-{
-    while (!gpucoll_track_is_at_hold(module->nonblocking.track)) {
-        opal_progress();
-    }
-}
-
-static int free_with_keeper(ompi_request_t **stock)
-{
-    mca_coll_gpucoll_request_t *keeper = (*stock)->req_complete_cb_data;
-
-    if (!REQUEST_COMPLETE(*stock)) {
-        return MPI_ERR_REQUEST;
-    }
-    /* It may go back to a free list. */
-    (*stock)->req_free = keeper->free_stock;
-    const int error = ompi_request_free(stock);
-
-    OBJ_RELEASE(keeper);
-    return error;
-}
-
-/*
- * The bindings take an inactive request for complete, and retain neither its types nor its op. So
- * our request lives on beside the stock one, to keep them.
- */
-static void keep_for(ompi_request_t *stock, mca_coll_gpucoll_request_t *keeper)
-{
-    if (keeper->own_sequence.track != NULL) {
-        gpucoll_track_destroy(keeper->own_sequence.track);
-        keeper->own_sequence.track = NULL;
-    }
-    keeper->free_stock = stock->req_free;
-    stock->req_free = free_with_keeper;
-    stock->req_complete_cb_data = keeper;
-}
-
-static int prepare(mca_coll_gpucoll_request_t *request,
-                   const mca_coll_gpucoll_arguments_t *arguments, ompi_info_t *info,
-                   ompi_request_t **prepared)
-{
-    mca_coll_gpucoll_module_t *module = request->call.module;
-    gpucoll_track_t *track =
-        mca_coll_gpucoll_track(module, &request->own_sequence, MCA_COMMON_GPUCOLL_TAG_BLOCKING);
-    gpucoll_result_t result;
-
-    request->call.info = info;
-    request->call.own_messenger = &request->own_sequence.messenger;
-    mca_coll_gpucoll_begin(&request->call, 0);
-    request->persistent = gpucoll_persistent_prepare(track, &request->call.super, finish, &result);
-    if (request->persistent != NULL) {
-        gpucoll_activity_end(&request->call.activity, NULL, false);
-        *prepared = &request->super.super;
-        return MPI_SUCCESS;
-    }
-    int error = conclude(request, &result);
-
-    if (error == MPI_SUCCESS) {
-        mca_coll_gpucoll_await_turn(module);
-        error = mca_coll_gpucoll_call_stock(module, arguments, MCA_COLL_GPUCOLL_PERSISTENT, info,
-                                            prepared);
-    }
-    if (error == MPI_SUCCESS) {
-        keep_for(*prepared, request);
-    } else {
-        OBJ_RELEASE(request);
-    }
-    return error;
-}
-
-/*
- * An init is collective and may wait. A pending MPI_Comm_idup starts calls meanwhile, which must
- * not overtake it on some ranks, so it holds its place in the queue.
- */
-int mca_coll_gpucoll_init(mca_coll_base_module_t *super,
-                          const mca_coll_gpucoll_arguments_t *arguments, ompi_info_t *info,
-                          ompi_request_t **prepared)
-{
-    mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
-    gpucoll_track_t *queue =
-        mca_coll_gpucoll_track(module, &module->nonblocking, MCA_COMMON_GPUCOLL_TAG_NONBLOCKING);
-    mca_coll_gpucoll_request_t *request = create(module, arguments, MCA_COLL_GPUCOLL_PERSISTENT);
-
-    gpucoll_track_hold(queue);
-    const int error = prepare(request, arguments, info, prepared);
-
-    gpucoll_track_let_go(queue);
-    return error;
 }

@@ -171,39 +171,22 @@ static mca_coll_gpucoll_arguments_t staged_arguments(const mca_coll_gpucoll_call
     return a;
 }
 
-static int prepare_slot(mca_coll_gpucoll_call_t *call,
-                        const mca_coll_gpucoll_arguments_t *arguments)
-{
-    ompi_request_t **slots;
-
-    while ((slots = reallocarray(call->slots, call->slot_count + 1, sizeof(ompi_request_t *))) ==
-           NULL) {
-        gpucoll_reserve_spend();
-    }
-    call->slots = slots;
-    const int error = mca_coll_gpucoll_call_stock(call->module, arguments, call->form, call->info,
-                                                  &slots[call->slot_count]);
-    call->slot_count += error == MPI_SUCCESS;
-    return error;
-}
-
 gpucoll_status_t mca_coll_gpucoll_hand_over(const gpucoll_call_t *super,
                                             const gpucoll_staged_t *staged)
 {
     mca_coll_gpucoll_call_t *call = (mca_coll_gpucoll_call_t *)super;
     const mca_coll_gpucoll_arguments_t arguments = staged_arguments(call, staged);
 
-    if (staged->preparing) {
-        mca_coll_gpucoll_await_turn(call->module);
-    }
     if (super->own_stock) {
         return mca_coll_gpucoll_serial_begin(call, &arguments, staged->preparing);
     }
     if (staged->preparing) {
-        call->stock_error = prepare_slot(call, &arguments);
+        call->stock_error = mca_coll_gpucoll_call_stock(call->module, &arguments, call->form,
+                                                        call->info, &call->prepared);
     } else if (call->form == MCA_COLL_GPUCOLL_PERSISTENT) {
-        call->stock_request = call->slots[staged->slot];
-        call->stock_error = PMPI_Start(&call->stock_request);
+        call->stock_request = call->prepared;
+        call->stock_error =
+            call->prepared != NULL ? PMPI_Start(&call->stock_request) : MPI_ERR_NO_MEM;
     } else {
         call->stock_error = mca_coll_gpucoll_call_stock(call->module, &arguments, call->form, NULL,
                                                         &call->stock_request);

@@ -1,8 +1,6 @@
 /* The calls into the components behind us. */
 #include "ompi/mca/coll/gpucoll/coll_gpucoll.h"
 
-#include <string.h>
-
 static int dispatch(const mca_coll_gpucoll_module_t *module, const mca_coll_gpucoll_arguments_t *a,
                     mca_coll_gpucoll_form_t form, ompi_info_t *info, ompi_request_t **request)
 {
@@ -43,31 +41,4 @@ int mca_coll_gpucoll_call_stock(mca_coll_gpucoll_module_t *module,
     const int error = dispatch(module, arguments, form, info, request);
     module->comm->c_coll = outer;
     return error;
-}
-
-static void do_nothing(void *in, void *inout, int *count, MPI_Datatype *type)
-{
-    (void)in;
-    (void)inout;
-    (void)count;
-    (void)type;
-}
-
-/* Stock algorithms cut by the element, so ours has the size of theirs. */
-void mca_coll_gpucoll_release_early_ranks(const gpucoll_call_t *call, uint64_t bytes,
-                                          uint32_t element_bytes)
-{
-    char nothing[bytes];
-    mca_coll_gpucoll_arguments_t arguments = {
-        .collective = MCA_COLL_GPUCOLL_Allreduce,
-        .send = {MPI_IN_PLACE},
-        .receive = {memset(nothing, 0, bytes), (int)(bytes / element_bytes)}};
-
-    PMPI_Type_contiguous((int)element_bytes, MPI_BYTE, &arguments.receive.type);
-    PMPI_Type_commit(&arguments.receive.type);
-    PMPI_Op_create(do_nothing, 1, &arguments.op);
-    mca_coll_gpucoll_call_stock(((const mca_coll_gpucoll_call_t *)call)->module, &arguments,
-                                MCA_COLL_GPUCOLL_BLOCKING, NULL, NULL);
-    PMPI_Op_free(&arguments.op);
-    PMPI_Type_free(&arguments.receive.type);
 }

@@ -17,7 +17,9 @@ typedef mca_coll_base_component_2_0_0_t mca_common_gpucoll_coll_component_t;
 #else
 typedef mca_coll_base_component_2_4_0_t mca_common_gpucoll_coll_component_t;
 #define MCA_COMMON_GPUCOLL_COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
-#define MCA_COMMON_GPUCOLL_COMM_ID ompi_comm_get_local_cid
+/* The local id of one that was made from a group differs between its ranks. */
+#define MCA_COMMON_GPUCOLL_COMM_ID(comm)                                                           \
+    gpucoll_mix((comm)->c_contextid.cid_base, (comm)->c_contextid.cid_sub.u64)
 #endif
 
 #if defined(OPAL_ENABLE_FT_MPI) && OPAL_ENABLE_FT_MPI

@@ -15,7 +15,7 @@
 
 #define MEMORY_KINDS_KEY "mpi_assert_memory_alloc_kinds"
 
-enum { HAS_DRIVER = 1, HAS_GPUCOLL = 2 };
+enum { HAS_DRIVER = 1, HAS_GPUCOLL = 2, HIDES_POSITIONS = 4 };
 
 typedef struct fact {
     const char *key;
@@ -26,6 +26,7 @@ typedef struct fact {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static fact_t cards = {.key = "gpucoll.card"};
 static fact_t nodes = {.key = "gpucoll.node"};
+static fact_t processes = {.key = "gpucoll.process"};
 
 static int publish(fact_t *fact, uint64_t value)
 {
@@ -87,18 +88,39 @@ int mca_common_gpucoll_publish(const gpucoll_settings_t *settings, int priority)
         preferences->channels, preferences->share_gpu, preferences->reproducible, settings->strict,
         priority, opal_uicrc(&settings->model, sizeof settings->model));
 
-    const int error = publish(&nodes, mca_common_gpucoll_own_node());
+    uint64_t card = (uint64_t)opal_uicrc(text, (size_t)length) << 32 | HAS_GPUCOLL;
 
-    return error != OMPI_SUCCESS
-               ? error
-               : publish(&cards, (uint64_t)opal_uicrc(text, (size_t)length) << 32 | HAS_GPUCOLL |
-                                     (gpucoll_driver_load() ? HAS_DRIVER : 0));
+    if (gpucoll_driver_load()) {
+        card |= gpucoll_positions_open() == GPUCOLL_OK ? HAS_DRIVER : HAS_DRIVER | HIDES_POSITIONS;
+    }
+    int error = publish(&nodes, mca_common_gpucoll_own_node());
+
+    error = error == OMPI_SUCCESS ? publish(&processes, gpucoll_wire_self) : error;
+    return error == OMPI_SUCCESS ? publish(&cards, card) : error;
 }
 
 void mca_common_gpucoll_forget_peers(void)
 {
     forget(&cards);
     forget(&nodes);
+    forget(&processes);
+}
+
+gpucoll_process_t mca_common_gpucoll_process_of(void *messenger, int rank)
+{
+    return fact_of(&processes, ((mca_common_gpucoll_messenger_t *)messenger)->comm->c_local_group,
+                   rank);
+}
+
+bool mca_common_gpucoll_shares_positions(ompi_communicator_t *comm, const gpucoll_roster_t *roster)
+{
+    for (int rank = 0; roster->ballot == GPUCOLL_BALLOT_BOARD && rank < roster->size; rank++) {
+        if (fact_of(&cards, comm->c_local_group, rank) != cards.own) {
+            return false;
+        }
+    }
+    return (cards.own & (HAS_DRIVER | HIDES_POSITIONS)) == HAS_DRIVER &&
+           (roster->ballot == GPUCOLL_BALLOT_BOARD || roster->courier != NULL);
 }
 
 uint64_t mca_common_gpucoll_node_key(ompi_communicator_t *comm, int rank)

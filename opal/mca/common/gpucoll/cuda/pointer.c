@@ -62,6 +62,19 @@ bool gpucoll_pointer_is_pageable(uint64_t address)
     return result == CUDA_SUCCESS ? type == 0 : is_out_of_use(result);
 }
 
+bool gpucoll_pointer_is_host(uint64_t address)
+{
+    CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    unsigned type = 0;
+    unsigned managed = 0;
+    void *values[] = {&type, &managed};
+    const CUresult result = ask(COUNT(names), names, values, address);
+
+    return result == CUDA_SUCCESS ? type != CU_MEMORYTYPE_DEVICE && managed == 0
+                                  : is_out_of_use(result);
+}
+
 void gpucoll_pointer_classify(uint64_t address, gpucoll_allocation_t *allocation)
 {
     static CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,

@@ -27,6 +27,8 @@ typedef struct gpucoll_allocation {
 
 /* For ordinary host memory this is the quicker question. */
 GPUCOLL_EXPORT bool gpucoll_pointer_is_pageable(uint64_t address);
+/* Likewise, but pinned memory counts too. */
+bool gpucoll_pointer_is_host(uint64_t address);
 
 GPUCOLL_EXPORT void gpucoll_pointer_classify(uint64_t address, gpucoll_allocation_t *allocation);
 

@@ -1,5 +1,6 @@
 opal_libgpucoll_la_SOURCES += \
     opal/mca/common/gpucoll/engine/abandon.c \
+    opal/mca/common/gpucoll/engine/ahead.c \
     opal/mca/common/gpucoll/engine/attach.c \
     opal/mca/common/gpucoll/engine/ballot.c \
     opal/mca/common/gpucoll/engine/classify.c \

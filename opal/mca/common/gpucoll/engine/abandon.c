@@ -116,6 +116,7 @@ gpucoll_state_t gpucoll_op_abandon(gpucoll_op_t *op)
     gpucoll_op_fail_as_agreed(op, gpucoll_fate_status(track->fate));
     gpucoll_order_forget(op);
     gpucoll_track_tell_board(track);
+    gpucoll_team_withdraw_board(&track->team);
     if (track->nodes != NULL) {
         gpucoll_nodes_announce(op);
     }

@@ -171,36 +171,18 @@ static gpucoll_status_t classify_side(gpucoll_op_t *op, gpucoll_space_t side)
     return GPUCOLL_OK;
 }
 
-/* The short way for a run of host calls. Scalars on a stack often share a page, and an answer. */
-static bool classify_as_pageable(gpucoll_op_t *op)
-{
-    uint64_t known_page = 0;
-
-    for (int side = 0; side < GPUCOLL_SIDES; side++) {
-        const gpucoll_block_t *first = &op->call->sides[side].first;
-        if (op->vote.sides[side].bytes == 0) {
-            continue;
-        }
-        if (op->vote.listed[side] || first->layout != NULL ||
-            (first->address / GPUCOLL_PAGE_BYTES != known_page &&
-             !gpucoll_pointer_is_pageable(first->address))) {
-            return false;
-        }
-        known_page = first->address / GPUCOLL_PAGE_BYTES;
-        op->vote.reach[side] = GPUCOLL_REACH_HOST;
-    }
-    return true;
-}
-
 gpucoll_status_t gpucoll_op_classify(gpucoll_op_t *op)
 {
     gpucoll_sheet_summarize(op);
-    if (op->track->on_host_lately && classify_as_pageable(op)) {
-        return GPUCOLL_OK;
-    }
     GPUCOLL_TRY(classify_side(op, GPUCOLL_OUTPUT));
-    GPUCOLL_TRY(classify_side(op, GPUCOLL_INPUT));
-    atomic_store_explicit(&op->track->on_host_lately, op->context == NULL && !op->pinned,
-                          memory_order_relaxed);
-    return GPUCOLL_OK;
+    return classify_side(op, GPUCOLL_INPUT);
+}
+
+void gpucoll_op_classify_again(gpucoll_op_t *op)
+{
+    if (op->result->status == GPUCOLL_ERR_NO_MEMORY) {
+        gpucoll_reserve_spend();
+    }
+    op->result->status = GPUCOLL_OK;
+    gpucoll_op_record(op, gpucoll_op_classify(op));
 }

@@ -27,14 +27,18 @@ void gpucoll_describe_flow(const gpuproxy_flow_t *flow, FILE *out)
     gpuproxy_network_unlock();
 }
 
+void gpucoll_describe_absentee(int rank, int earlier, FILE *out)
+{
+    fprintf(out, "%s %d", earlier == 0 ? "  Ranks that have not arrived:" : ",", rank);
+}
+
 void gpucoll_describe_board(const gpucoll_board_t *board, FILE *out)
 {
     int missing = 0;
 
     for (int rank = 0; rank < board->size; rank++) {
-        if (gpucoll_board_record(board, rank)->round != board->round) {
-            fprintf(out, "%s %d", missing++ == 0 ? "  Ranks that have not arrived:" : ",",
-                    gpucoll_board_name(board, rank));
+        if (!gpucoll_board_has_posted(board, rank)) {
+            gpucoll_describe_absentee(gpucoll_board_name(board, rank), missing++, out);
         }
     }
     fputs(missing > 0 ? "\n" : "", out);
@@ -121,8 +125,7 @@ void gpucoll_describe_op(const gpucoll_op_t *op, FILE *out)
     for (int i = 0; i < GPUCOLL_ORDERINGS; i++) {
         behind_stream |= op->ordering[i] != NULL;
     }
-    if (behind_stream && op->state != GPUCOLL_STATE_VOTING && op->state != GPUCOLL_STATE_FORMING &&
-        op->state != GPUCOLL_STATE_POLLING) {
+    if (behind_stream && op->state > GPUCOLL_STATE_POLLING) {
         fputs("  The program's work in the legacy default stream comes first.\n", out);
     }
     if (op->state == GPUCOLL_STATE_RUNNING || op->state == GPUCOLL_STATE_MEETING) {
@@ -132,7 +135,9 @@ void gpucoll_describe_op(const gpucoll_op_t *op, FILE *out)
     if (op->state == GPUCOLL_STATE_LEASING && op->refusals > 0 && op->behind_stream >= 0) {
         fprintf(out, "  Rank %d is held up by its legacy default stream.\n",
                 name_on_board(op, op->behind_stream));
-    } else if (gpucoll_team_has_board(&op->track->team)) {
+    } else if (op->state == GPUCOLL_STATE_GATHERING) {
+        gpucoll_ahead_describe(op, out);
+    } else if (gpucoll_team_has_board(&op->track->team) && op->state != GPUCOLL_STATE_STAGING) {
         gpucoll_describe_board(&op->track->team.board, out);
     }
     describe_agreement(&op->track->team.roster, out);

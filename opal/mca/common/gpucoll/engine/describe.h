@@ -14,6 +14,8 @@ void gpucoll_describe_flow(const gpuproxy_flow_t *flow, FILE *out);
 
 void gpucoll_describe_op(const gpucoll_op_t *op, FILE *out);
 /* Those that have not posted the round. */
+/* One of a list, after `earlier` others. */
+void gpucoll_describe_absentee(int rank, int earlier, FILE *out);
 void gpucoll_describe_board(const gpucoll_board_t *board, FILE *out);
 /* Of the executor on the op's queue. The names are of the ranks that the program counts. */
 typedef int gpucoll_namer_t(const gpucoll_op_t *op, int rank);

@@ -54,10 +54,10 @@ struct gpucoll_call {
     int root; /* between two groups, its rank in its own; negative if this rank cannot know it */
     gpucoll_side_t sides[GPUCOLL_SIDES];
     bool in_place;
-    bool common_size; /* every rank knows the longest block's length */
-    bool
-        may_go_ahead; /* an allreduce that blocks: none leaves the stock call before all enter it */
-    bool only_queued; /* it has no data: it takes its turn, and no ballot */
+    bool common_size;   /* every rank knows the longest block's length */
+    bool may_go_ahead;  /* whatever its own blocks are, since they are part of a short host call */
+    bool is_positioned; /* it counts in the team's position, so ranks may go ahead in it */
+    bool only_queued;   /* it has no data: it takes its turn, and no ballot */
     const char
         *why_alone; /* static; set if some ranks may skip it, so that it can take no ballot */
     bool own_stock; /* hand_over does more than the stock call, so host buffers need it too */
@@ -73,9 +73,6 @@ struct gpucoll_call {
      */
     gpucoll_status_t (*hand_over)(const gpucoll_call_t *call, const gpucoll_staged_t *staged);
     gpucoll_status_t (*test_stock)(const gpucoll_call_t *call);
-    /* After a failure: joins the stock allreduce of ranks that went ahead, with data of no meaning.
-     */
-    void (*release_early_ranks)(const gpucoll_call_t *call, uint64_t bytes, uint32_t element_bytes);
 
     /* The rest serve calls across nodes. This one applies the op to host memory, on any thread. */
     void (*reduce)(const gpucoll_call_t *call, const void *from, void *into, uint64_t elements);
@@ -83,8 +80,6 @@ struct gpucoll_call {
      */
     gpucoll_status_t (*reduce_on_rail)(const gpucoll_call_t *call, const gpucoll_census_t *census,
                                        void *data, uint64_t elements);
-    /* In a persistent call's init: from now on its letters can be taken for no other call's. */
-    void (*keep_mail_apart)(const gpucoll_call_t *call);
 };
 
 static inline gpucoll_block_t gpucoll_side_block(const gpucoll_side_t *side, uint32_t index)
@@ -138,17 +133,15 @@ GPUCOLL_EXPORT void gpucoll_track_tell_board(gpucoll_track_t *track);
 GPUCOLL_EXPORT void gpucoll_run(gpucoll_track_t *track, const gpucoll_call_t *call,
                                 gpucoll_result_t *result);
 
-/*
- * A short allreduce of contiguous host memory is the commonest call of all, and needs only to tell
- * the others that it goes ahead. If this returns true it has; the caller makes the stock call, and
- * then needs to ask for the result only if a peer found a fault.
- */
-GPUCOLL_EXPORT bool gpucoll_go_ahead(gpucoll_track_t *track, uint8_t kind, const void *input,
-                                     const void *output, uint64_t bytes, uint32_t element_bytes);
-GPUCOLL_EXPORT bool gpucoll_peer_found_fault(const gpucoll_track_t *track);
-GPUCOLL_EXPORT void gpucoll_result_of_going_ahead(gpucoll_track_t *track,
-                                                  const gpucoll_call_t *call,
-                                                  gpucoll_result_t *result);
+/* Of a call that is all on the host. */
+GPUCOLL_EXPORT extern const gpucoll_path_t gpucoll_stock_path;
+
+/* Below this, a ballot among ranks that have only host memory would show in the time of a call. */
+enum { GPUCOLL_SHORT_BYTES = 256 << 10 };
+
+GPUCOLL_EXPORT bool gpucoll_track_is_broken(const gpucoll_track_t *track);
+/* Calls of a common size under this take no ballot, as far as is known by now. */
+GPUCOLL_EXPORT uint64_t gpucoll_track_threshold(const gpucoll_track_t *track);
 
 /*
  * Starts a call behind the track's earlier ones, and returns. `finished` runs under opal_progress;
@@ -161,26 +154,24 @@ GPUCOLL_EXPORT void gpucoll_submit(gpucoll_track_t *track, const gpucoll_call_t 
 /* Whether every submitted call has made its last stock call, or will make none. */
 GPUCOLL_EXPORT bool gpucoll_track_is_idle(const gpucoll_track_t *track);
 
-/* Keeps a place in the track's queue: calls that are submitted from now on wait until it is let go.
- */
-GPUCOLL_EXPORT void gpucoll_track_hold(gpucoll_track_t *track);
-GPUCOLL_EXPORT bool gpucoll_track_is_at_hold(const gpucoll_track_t *track);
-GPUCOLL_EXPORT void gpucoll_track_let_go(gpucoll_track_t *track);
-
 /* The plan of the latest call that ran in kernels, for tools. Valid until the next call. */
 GPUCOLL_EXPORT const gpucoll_choice_t *gpucoll_track_plan(const gpucoll_track_t *track,
                                                           const gpucoll_shape_t **shape);
 
 /*
- * Votes on a call, plans it and maps its buffers, once for many starts; it waits for the other
- * ranks. It takes over the track until released. On failure, and for a call that is all on the host
- * and so needs no engine, it returns NULL. Lanes are leased anew by each start.
+ * A call that is started many times. Making it is local, and it takes over the track until
+ * released. Its first start votes, plans and maps; each start leases lanes.
  */
 typedef struct gpucoll_persistent gpucoll_persistent_t;
-GPUCOLL_EXPORT gpucoll_persistent_t *gpucoll_persistent_prepare(gpucoll_track_t *track,
-                                                                const gpucoll_call_t *call,
-                                                                gpucoll_finished_t finished,
-                                                                gpucoll_result_t *result);
+GPUCOLL_EXPORT gpucoll_persistent_t *gpucoll_persistent_create(gpucoll_track_t *track,
+                                                               const gpucoll_call_t *call,
+                                                               gpucoll_finished_t finished);
+/* Has hand_over prepare the stock request that any start may fall back to. */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_persistent_prepare_stock(gpucoll_persistent_t *persistent);
+/* A start gets nowhere before this. */
+GPUCOLL_EXPORT void gpucoll_persistent_enable(gpucoll_persistent_t *persistent);
+/* After a start: whether all later ones would only start that request, on the program's buffers. */
+GPUCOLL_EXPORT bool gpucoll_persistent_is_stock(const gpucoll_persistent_t *persistent);
 GPUCOLL_EXPORT void gpucoll_persistent_start(gpucoll_persistent_t *persistent);
 GPUCOLL_EXPORT void gpucoll_persistent_release(gpucoll_persistent_t *persistent);
 

@@ -1,12 +1,14 @@
 /*
  * Scratch is leased only once all ranks have arrived, and on all ranks or none, so no call holds
  * any while it waits for a rank that is elsewhere.
+ *
+ * At first all ranks try at once. Calls that each get a lane on some ranks only could do so for
+ * ever, so one that was refused queues: its ranks wait for a lane one after another, in an order
+ * that is the same for all communicators.
  */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
 #include <sys/param.h>
-
-enum { MOST_ROUNDS_OUT = 64 };
 
 gpucoll_status_t gpucoll_op_take_queue(gpucoll_op_t *op)
 {
@@ -48,23 +50,9 @@ static gpucoll_status_t lease(gpucoll_op_t *op)
                               &op->lane);
 }
 
-/*
- * Calls that each got a lane on some ranks only would take the same ones again for ever. So a call
- * that was refused sits out rounds: ever more of them, at random, but the same ones on every rank.
- */
-static bool sits_out(const gpucoll_op_t *op)
+static gpucoll_state_t post(gpucoll_op_t *op, gpucoll_status_t status, bool behind_stream)
 {
-    const gpucoll_team_t *team = &op->track->team;
-
-    return (gpucoll_mix(team->name, team->board.round) >> 32) %
-               (1 + MIN(op->refusals, MOST_ROUNDS_OUT)) !=
-           0;
-}
-
-gpucoll_state_t gpucoll_leasing_post(gpucoll_op_t *op)
-{
-    gpucoll_lease_t offer = {.behind_stream = !gpucoll_order_is_reached(op)};
-    const gpucoll_status_t status = offer.behind_stream || sits_out(op) ? GPUCOLL_BUSY : lease(op);
+    gpucoll_lease_t offer = {.behind_stream = behind_stream};
 
     if (op->lane != NULL) {
         offer = (gpucoll_lease_t){.lane = op->lane->region, .mark = op->lane->mark};
@@ -79,6 +67,32 @@ gpucoll_state_t gpucoll_leasing_post(gpucoll_op_t *op)
     return GPUCOLL_STATE_LEASING;
 }
 
+gpucoll_state_t gpucoll_leasing_post(gpucoll_op_t *op)
+{
+    const bool behind_stream = !gpucoll_order_is_reached(op);
+
+    return post(op, behind_stream ? GPUCOLL_BUSY : lease(op), behind_stream);
+}
+
+gpucoll_state_t gpucoll_leasing_queue(gpucoll_op_t *op)
+{
+    const gpucoll_board_t *board = &op->track->team.board;
+
+    for (int rank = 0; rank < board->size; rank++) {
+        if (gpucoll_board_seat(board, rank)->process < gpucoll_wire_self &&
+            gpucoll_board_next_record(board, rank) == NULL) {
+            return GPUCOLL_STATE_QUEUEING;
+        }
+    }
+    const gpucoll_status_t status = lease(op);
+
+    if (status == GPUCOLL_BUSY) {
+        gpucoll_op_release_lane(op);
+        return GPUCOLL_STATE_QUEUEING;
+    }
+    return post(op, status, false);
+}
+
 gpucoll_state_t gpucoll_leasing_retry(gpucoll_op_t *op)
 {
     const gpucoll_board_t *board = &op->track->team.board;
@@ -91,7 +105,7 @@ gpucoll_state_t gpucoll_leasing_retry(gpucoll_op_t *op)
     }
     gpucoll_op_release_lane(op);
     op->refusals++;
-    return gpucoll_leasing_post(op);
+    return op->behind_stream >= 0 ? gpucoll_leasing_post(op) : GPUCOLL_STATE_QUEUEING;
 }
 
 static gpucoll_status_t wipe_lane(gpucoll_op_t *op)

@@ -67,7 +67,7 @@ void gpucoll_op_start(gpucoll_op_t *op, gpucoll_track_t *track, const gpucoll_ca
 
 void gpucoll_op_mark(gpucoll_op_t *op)
 {
-    if (op->context != NULL || op->pinned) {
+    if (op->context != NULL) {
         gpucoll_op_record(op, gpucoll_order_mark(op));
     }
 }
@@ -81,15 +81,16 @@ static gpucoll_state_t begin(gpucoll_op_t *op)
     if (op->started && op->way == GPUCOLL_WAY_CROSSING) {
         return op->berth != NULL ? gpucoll_crossing_begin(op) : GPUCOLL_STATE_BERTHING;
     }
-    if (op->started) {
-        return op->is_staged ? GPUCOLL_STATE_STAGING : gpucoll_prepare_again(op);
+    if (op->started || op->stays_staged) {
+        return op->started ? gpucoll_prepare_again(op) : GPUCOLL_STATE_STAGING;
     }
     if (op->call->only_queued) {
         return gpucoll_staging_choose(op, GPUCOLL_STAGING_NONE, "no data", true);
     }
-    return op->track->team.state == GPUCOLL_TEAM_FORMED || op->call->why_alone != NULL
-               ? gpucoll_ballot_cast(op)
-               : GPUCOLL_STATE_FORMING;
+    if (op->call->why_alone != NULL) {
+        return gpucoll_ballot_go_alone(op, op->call->why_alone, false);
+    }
+    return gpucoll_op_is_positioned(op) ? gpucoll_ahead_begin(op) : gpucoll_ballot_begin(op);
 }
 
 static gpucoll_state_t after_forming(gpucoll_op_t *op)
@@ -103,9 +104,19 @@ static gpucoll_state_t after_forming(gpucoll_op_t *op)
     return status == GPUCOLL_OK ? gpucoll_ballot_cast(op) : GPUCOLL_STATE_DONE;
 }
 
-static gpucoll_state_t stay_ready(gpucoll_op_t *op)
+static gpucoll_state_t when_ready(gpucoll_op_t *op)
 {
-    return op->persistent && !op->started ? GPUCOLL_STATE_READY : gpucoll_execute_begin(op);
+    op->started = op->persistent;
+    return gpucoll_execute_begin(op);
+}
+
+static gpucoll_state_t await_votes(gpucoll_op_t *op)
+{
+    if (gpucoll_board_is_complete(&op->track->team.board)) {
+        /* In the order that step() keeps. */
+        return gpucoll_track_is_broken(op->track) ? GPUCOLL_STATE_VOTING : gpucoll_ballot_count(op);
+    }
+    return gpucoll_op_is_positioned(op) ? gpucoll_ahead_await_votes(op) : GPUCOLL_STATE_VOTING;
 }
 
 static const struct {
@@ -114,18 +125,20 @@ static const struct {
     const char *awaited;
 } states[] = {
     [GPUCOLL_STATE_NEW] = {begin, NOTHING, "its turn"},
+    [GPUCOLL_STATE_GATHERING] = {gpucoll_ahead_gather, MPI, "the ballot"},
     [GPUCOLL_STATE_FORMING] = {after_forming, MPI, "all to make their first call"},
-    [GPUCOLL_STATE_VOTING] = {gpucoll_ballot_count, BOARD, "the ballot"},
+    [GPUCOLL_STATE_VOTING] = {await_votes, NOTHING, "the ballot"},
     [GPUCOLL_STATE_POLLING] = {gpucoll_polling_count, MPI, "the ballot"},
     [GPUCOLL_STATE_EXPLAINING] = {gpucoll_polling_hear_why, MPI, "word of a failure"},
     [GPUCOLL_STATE_SURVEYING] = {gpucoll_survey_conclude, BOARD, "the survey of the GPUs"},
     [GPUCOLL_STATE_ARRIVING] = {gpucoll_leasing_post, BOARD, "all to start the request"},
     [GPUCOLL_STATE_LEASING] = {gpucoll_prepare_after_leasing, BOARD, "scratch on all ranks"},
+    [GPUCOLL_STATE_QUEUEING] = {gpucoll_leasing_queue, NOTHING, "scratch that other calls hold"},
     [GPUCOLL_STATE_JOINING] = {gpucoll_prepare_after_joining, BOARD, "a multicast object"},
     [GPUCOLL_STATE_ORDERING] = {gpucoll_prepare_after_ordering, NOTHING,
                                 "the program's work in the legacy default stream"},
     [GPUCOLL_STATE_CONFIRMING] = {gpucoll_prepare_after_confirming, BOARD, "all to be ready"},
-    [GPUCOLL_STATE_READY] = {stay_ready, NOTHING, "its start"},
+    [GPUCOLL_STATE_READY] = {when_ready, NOTHING, "its start"},
     [GPUCOLL_STATE_RUNNING] = {gpucoll_execute_poll, NOTHING, "its kernel"},
     [GPUCOLL_STATE_MEETING] = {gpucoll_execute_after_meeting, BOARD, "the other ranks' kernels"},
     [GPUCOLL_STATE_STAGING] = {gpucoll_staging_run, MPI, "Open MPI's own collective"},
@@ -163,7 +176,7 @@ static void choose_teller(const gpucoll_op_t *op)
     result->told_round = result->abandoned ? &fate->told : NULL;
     if (gpucoll_team_has_board(team) &&
         (result->abandoned ? atomic_exchange(&fate->told, UINT_MAX) != UINT_MAX
-                           : op->call->why_alone == NULL)) {
+                           : op->call->why_alone == NULL && !result->alone)) {
         result->told_round = &gpucoll_board_seat(&team->board, 0)->told_round;
     }
 }
@@ -187,7 +200,7 @@ static void end(gpucoll_op_t *op)
     op->off_track = true;
 }
 
-static bool is_broken(const gpucoll_track_t *track)
+bool gpucoll_track_is_broken(const gpucoll_track_t *track)
 {
     return gpucoll_fate_is_broken(track->fate) ||
            (gpucoll_team_has_board(&track->team) && gpucoll_board_is_broken(&track->team.board));
@@ -200,7 +213,7 @@ static gpucoll_state_t step(gpucoll_op_t *op)
                             ? gpucoll_board_is_complete(&op->track->team.board)
                             : states[op->state].needs == NOTHING || op->inside_mpi;
 
-    if (is_broken(op->track)) {
+    if (gpucoll_track_is_broken(op->track)) {
         return gpucoll_op_abandon(op);
     }
     const gpucoll_state_t next = is_due ? states[op->state].go_on(op) : op->state;

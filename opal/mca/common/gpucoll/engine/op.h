@@ -26,7 +26,6 @@ typedef struct gpucoll_vote {
     bool in_place : 1;
     bool strided : 1;
     bool scattered : 1; /* over contexts, or over too many blocks, for any kernel */
-    bool eager : 1;     /* it has gone ahead into the stock call */
     uint16_t sm_count;
     gpucoll_reduction_t reduction;
     int32_t root;
@@ -65,6 +64,7 @@ typedef struct gpucoll_peer {
     gpucoll_vote_t vote;
     uint64_t surveyed_gpu; /* that the fabric has it on */
     gpucoll_region_t lane;
+    gpucoll_peer_position_t position;
     gpuproxy_endpoint_t *endpoint;
     gpuproxy_remote_t remotes[GPUCOLL_LANE + 1]; /* by space, while attached */
 } gpucoll_peer_t;
@@ -75,10 +75,11 @@ struct gpucoll_track {
     gpucoll_team_t team;
     gpucoll_nodes_t *nodes; /* if the team spans them */
     const gpucoll_settings_t *settings;
-    uint32_t most_entries; /* that a sheet has for each side */
-    uint32_t revision;     /* counts changes to our sheet */
+    uint32_t most_entries;  /* that a sheet has for each side */
+    uint32_t revision;      /* counts changes to our sheet */
+    uint32_t seen_revision; /* the latest that peers may be reading */
+    bool sees_positions;
     bool gpus_cannot_map;
-    atomic_bool on_host_lately;
 
     gpucoll_fabric_t fabric;
     bool lines_proven;
@@ -94,11 +95,10 @@ struct gpucoll_track {
     gpucoll_schedule_t schedule;
     uint64_t scheduled_pass;
 
-    /* Submitted calls, which are numbered from 1. */
-    const gpucoll_op_t *head;
-    atomic_ulong submitted;
-    atomic_ulong left;
-    atomic_ulong held_from; /* 0: none is held */
+    /* Submitted calls. */
+    struct gpucoll_submission *head;
+    struct gpucoll_submission *tail; /* valid while there is a head */
+    atomic_ulong queued;
 
     gpucoll_fate_t *fate;
     gpucoll_sentry_t sentry;
@@ -107,6 +107,7 @@ struct gpucoll_track {
 
 typedef enum gpucoll_state {
     GPUCOLL_STATE_NEW,
+    GPUCOLL_STATE_GATHERING,  /* without a board: until all have come, or one has gone ahead */
     GPUCOLL_STATE_FORMING,    /* the team, on its first call */
     GPUCOLL_STATE_VOTING,     /* on the board */
     GPUCOLL_STATE_POLLING,    /* by messages */
@@ -114,6 +115,7 @@ typedef enum gpucoll_state {
     GPUCOLL_STATE_SURVEYING,  /* where the GPUs sit */
     GPUCOLL_STATE_ARRIVING,   /* at the start of a persistent call that needs lanes */
     GPUCOLL_STATE_LEASING,    /* lanes */
+    GPUCOLL_STATE_QUEUEING,   /* for a lane, after a refusal */
     GPUCOLL_STATE_JOINING,    /* multicast objects, a step a round */
     GPUCOLL_STATE_ORDERING,   /* behind the legacy default stream */
     GPUCOLL_STATE_CONFIRMING, /* that every rank could map what it needs */
@@ -140,11 +142,12 @@ struct gpucoll_op {
     gpucoll_result_t *result;
     gpucoll_state_t state;
     bool persistent;
-    bool started;    /* persistent, and past its preparation */
-    bool off_track;  /* the next call may begin */
-    bool declined;   /* no kernel runs it, and it has no stock call */
-    bool inside_mpi; /* at present */
-    bool stirred;    /* it or the network has got on, though its state is the same */
+    bool started;      /* persistent, and past its preparation */
+    bool stays_staged; /* persistent, and no start will find a kernel for it */
+    bool off_track;    /* the next call may begin */
+    bool declined;     /* no kernel runs it, and it has no stock call */
+    bool inside_mpi;   /* at present */
+    bool stirred;      /* it or the network has got on, though its state is the same */
     bool watched;
     int64_t abandoned_ns; /* 0 until it is */
 
@@ -243,20 +246,21 @@ gpucoll_state_t gpucoll_op_linger(gpucoll_op_t *op);
 
 typedef struct gpucoll_submission {
     TAILQ_ENTRY(gpucoll_submission) link;
+    struct gpucoll_submission *next_on_track;
     gpucoll_op_t op;
     gpucoll_result_t result;
     gpucoll_finished_t finished;
-    unsigned long number;
+    atomic_bool is_held;
 } gpucoll_submission_t;
 
 /* Frees it once it has finished, unless it is persistent. */
 void gpucoll_progress_add(gpucoll_submission_t *submission);
-void gpucoll_op_wait(gpucoll_op_t *op, gpucoll_state_t state);
 void gpucoll_progress_stop(void);
 
 /* classify.c: fills in the vote and the contexts. */
-enum { GPUCOLL_PAGE_BYTES = 4096 };
 gpucoll_status_t gpucoll_op_classify(gpucoll_op_t *op);
+/* After a failure that cannot be told to the others: tries once more. */
+void gpucoll_op_classify_again(gpucoll_op_t *op);
 
 /* sheet.c */
 
@@ -288,15 +292,43 @@ void gpucoll_order_forget(gpucoll_op_t *op);
 /* Whether a new call's first step is to vote on the board. */
 bool gpucoll_ballot_is_at_hand(const gpucoll_op_t *op);
 gpucoll_state_t gpucoll_ballot_cast(gpucoll_op_t *op);
+/* After forming the team, if need be. */
+gpucoll_state_t gpucoll_ballot_begin(gpucoll_op_t *op);
 /* Makes the caller's own stock call, as the others may be doing. `allowed` is as in staging. */
 gpucoll_state_t gpucoll_ballot_go_alone(gpucoll_op_t *op, const char *why, bool allowed);
 gpucoll_state_t gpucoll_ballot_count(gpucoll_op_t *op);
 
-/* For a rank that went ahead, once its stock call is over: what the others found wrong. */
-gpucoll_status_t gpucoll_ballot_recount(gpucoll_op_t *op);
+/* Of two reductions' keys, lower first: a failure unless all ranks may have the same result. */
+gpucoll_status_t gpucoll_ballot_compare_reductions(uint64_t lower, uint64_t higher);
+
+static inline uint64_t gpucoll_reduction_key(gpucoll_reduction_t reduction)
+{
+    return (uint64_t)reduction.op << 8 | reduction.type;
+}
+
+/* ahead.c: calls in which a rank may go ahead. Each returns the next state. */
+
+static inline bool gpucoll_op_is_positioned(const gpucoll_op_t *op)
+{
+    return op->call->is_positioned && op->track->team.roster.position != NULL &&
+           op->track->peers != NULL && op->track->team.roster.ballot != GPUCOLL_BALLOT_NONE;
+}
+
+/* Having no data says nothing of where the others' data is. */
+static inline bool gpucoll_op_is_short_on_host(const gpucoll_op_t *op)
+{
+    return op->context == NULL && op->result->status == GPUCOLL_OK && op->vote.bytes > 0 &&
+           op->vote.bytes < GPUCOLL_SHORT_BYTES;
+}
+
+gpucoll_state_t gpucoll_ahead_begin(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_ahead_gather(gpucoll_op_t *op);
+/* Takes the place of waiting for the votes. */
+gpucoll_state_t gpucoll_ahead_await_votes(gpucoll_op_t *op);
+void gpucoll_ahead_describe(const gpucoll_op_t *op, FILE *out);
 
 /* polling.c: likewise. */
-enum { GPUCOLL_COMMON_VALUES = 10 }; /* of an agreement; nodes/vote.c has the rest */
+enum { GPUCOLL_COMMON_VALUES = 12 }; /* of an agreement; nodes/vote.c has the rest */
 gpucoll_state_t gpucoll_polling_begin(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_polling_count(gpucoll_op_t *op);
 /* A value to agree on, of which the maximum names one rank that met trouble; 0 if it met none. */
@@ -342,6 +374,7 @@ void gpucoll_op_release(gpucoll_op_t *op);
 gpucoll_status_t gpucoll_op_take_queue(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_leasing_post(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_leasing_retry(gpucoll_op_t *op);
+gpucoll_state_t gpucoll_leasing_queue(gpucoll_op_t *op);
 /* Once all have their leases: picks the sequence, and readies the lane for it. */
 gpucoll_status_t gpucoll_leasing_accept(gpucoll_op_t *op);
 void gpucoll_op_release_lane(gpucoll_op_t *op);
@@ -422,6 +455,7 @@ gpucoll_status_t gpucoll_check_on_kernel(gpucoll_op_t *op);
 gpucoll_nodes_t *gpucoll_nodes_create(const gpucoll_track_t *track);
 void gpucoll_nodes_destroy(gpucoll_nodes_t *nodes);
 void gpucoll_op_release_berth(gpucoll_op_t *op);
+uint64_t gpucoll_nodes_threshold(const gpucoll_settings_t *settings, int size);
 void gpucoll_nodes_vote(gpucoll_op_t *op, uint64_t *values);
 gpucoll_state_t gpucoll_nodes_cast(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_nodes_count(gpucoll_op_t *op, const uint64_t *values);
@@ -444,6 +478,12 @@ gpucoll_status_t gpucoll_nodes_check(gpucoll_op_t *op);
 void gpucoll_nodes_describe(const gpucoll_op_t *op, FILE *out);
 
 /* staging.c */
+
+/* Its stock request is made before the ranks can agree on anything. */
+static inline gpucoll_staging_t gpucoll_staging_of_persistent(const gpucoll_op_t *op)
+{
+    return op->context != NULL ? GPUCOLL_STAGING_WHOLE : GPUCOLL_STAGING_NONE;
+}
 
 /* `why` is static. In strict mode the call fails instead, unless staging is `allowed`. */
 gpucoll_state_t gpucoll_staging_choose(gpucoll_op_t *op, gpucoll_staging_t staging, const char *why,

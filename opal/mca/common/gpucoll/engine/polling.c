@@ -17,6 +17,8 @@ enum {
     FIRST_KIND,
     HIGHEST_ROOT,
     LOWEST_ROOT,
+    HIGHEST_REDUCTION,
+    LOWEST_REDUCTION,
     VALUES
 };
 
@@ -72,6 +74,8 @@ gpucoll_state_t gpucoll_polling_begin(gpucoll_op_t *op)
     team->values[FIRST_KIND] = ~(uint64_t)vote->kind;
     team->values[HIGHEST_ROOT] = (uint64_t)MAX(vote->root, 0);
     team->values[LOWEST_ROOT] = vote->root >= 0 ? ~(uint64_t)vote->root : 0;
+    team->values[HIGHEST_REDUCTION] = gpucoll_reduction_key(vote->reduction);
+    team->values[LOWEST_REDUCTION] = ~gpucoll_reduction_key(vote->reduction);
     if (team->roster.courier != NULL) {
         gpucoll_nodes_vote(op, team->values);
     }
@@ -82,10 +86,8 @@ static gpucoll_status_t compare_extremes(const gpucoll_op_t *op, const uint64_t 
 {
     const gpucoll_call_t *call = op->call;
     /* In these, what one group sends may be more than what it gets. */
-    const bool lopsided =
-        op->track->team.roster.remote_size > 0 &&
-        (call->pattern == GPUCOLL_ALLGATHER || call->pattern == GPUCOLL_ALLTOALL ||
-         call->pattern == GPUCOLL_REDUCE_SCATTER);
+    const bool lopsided = op->track->team.roster.remote_size > 0 &&
+                          (call->pattern == GPUCOLL_ALLGATHER || call->pattern == GPUCOLL_ALLTOALL);
 
     if (values[LAST_KIND] != ~values[FIRST_KIND]) {
         return gpucoll_fail(GPUCOLL_ERR_MISMATCH, "one rank called %s and another %s",
@@ -102,7 +104,7 @@ static gpucoll_status_t compare_extremes(const gpucoll_op_t *op, const uint64_t 
                             "one rank passed %" PRIu64 " bytes and another %" PRIu64,
                             ~values[FEWEST_BYTES], values[MOST_BYTES]);
     }
-    return GPUCOLL_OK;
+    return gpucoll_ballot_compare_reductions(~values[LOWEST_REDUCTION], values[HIGHEST_REDUCTION]);
 }
 
 gpucoll_state_t gpucoll_polling_count(gpucoll_op_t *op)

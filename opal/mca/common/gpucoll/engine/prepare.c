@@ -12,7 +12,9 @@ void gpucoll_op_release(gpucoll_op_t *op)
 {
     gpucoll_op_detach(op, GPUCOLL_INPUT);
     gpucoll_op_release_lane(op);
-    gpucoll_room_close(op);
+    if (!op->persistent) {
+        gpucoll_room_close(op);
+    }
     gpucoll_op_release_berth(op);
     if (op->queue != NULL) {
         gpucoll_queue_give_back(op->queue);

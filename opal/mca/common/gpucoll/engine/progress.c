@@ -31,7 +31,8 @@ TAILQ_HEAD(submissions, gpucoll_submission);
 static pthread_mutex_t arrival_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct submissions arrivals = TAILQ_HEAD_INITIALIZER(arrivals);
 static pthread_mutex_t progress_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct submissions pending = TAILQ_HEAD_INITIALIZER(pending);
+/* The head of each track, and the calls that have left theirs. The rest wait behind a head. */
+static struct submissions active = TAILQ_HEAD_INITIALIZER(active);
 static bool registered;
 static atomic_uint unfinished;
 static atomic_bool mpi_was_here;
@@ -55,9 +56,9 @@ static void relax(void)
 #endif
 }
 
-void gpucoll_op_wait(gpucoll_op_t *op, gpucoll_state_t state)
+static void drive(gpucoll_op_t *op)
 {
-    for (unsigned spins = 1; op->state != state && op->state != GPUCOLL_STATE_DONE; spins++) {
+    for (unsigned spins = 1; op->state != GPUCOLL_STATE_DONE; spins++) {
         if (gpucoll_op_advance(op, true)) {
             spins = 0;
         } else if (spins % SPINS_BETWEEN_MPI_PROGRESS != 0 && op->state != GPUCOLL_STATE_DONE &&
@@ -71,10 +72,6 @@ void gpucoll_op_wait(gpucoll_op_t *op, gpucoll_state_t state)
             }
         }
     }
-    if (op->state != GPUCOLL_STATE_DONE) {
-        gpucoll_op_set_at_work(op, false);
-        gpucoll_sentry_end(op);
-    }
 }
 
 void gpucoll_run(gpucoll_track_t *track, const gpucoll_call_t *call, gpucoll_result_t *result)
@@ -86,27 +83,47 @@ void gpucoll_run(gpucoll_track_t *track, const gpucoll_call_t *call, gpucoll_res
     if (!op.marks_late) {
         gpucoll_op_mark(&op);
     }
-    gpucoll_op_wait(&op, GPUCOLL_STATE_DONE);
+    drive(&op);
 }
 
-/* The list is in order of submission, so the first op that we meet on a free track is its next. */
+/* Returns the first that can move at once, or NULL. */
+static submission_t *admit_arrivals(void)
+{
+    submission_t *first = NULL;
+
+    pthread_mutex_lock(&arrival_lock);
+    for (submission_t *submission; (submission = TAILQ_FIRST(&arrivals)) != NULL;) {
+        gpucoll_track_t *track = submission->op.track;
+
+        TAILQ_REMOVE(&arrivals, submission, link);
+        submission->next_on_track = NULL;
+        if (track->head != NULL) {
+            track->tail->next_on_track = submission;
+        } else {
+            track->head = submission;
+            TAILQ_INSERT_TAIL(&active, submission, link);
+            first = first != NULL ? first : submission;
+        }
+        track->tail = submission;
+    }
+    pthread_mutex_unlock(&arrival_lock);
+    return first;
+}
+
 static bool advance(submission_t *submission, bool inside_mpi)
 {
     gpucoll_op_t *op = &submission->op;
     gpucoll_track_t *track = op->track;
+    const bool moved = op->state != GPUCOLL_STATE_DONE && !submission->is_held &&
+                       gpucoll_op_advance(op, inside_mpi);
 
-    if (op->off_track) {
-        return op->state != GPUCOLL_STATE_DONE && gpucoll_op_advance(op, inside_mpi);
+    if (op->off_track && track->head == submission) {
+        track->head = submission->next_on_track;
+        if (track->head != NULL) {
+            TAILQ_INSERT_AFTER(&active, submission, track->head, link);
+        }
+        track->queued--;
     }
-    const unsigned long held_from = track->held_from;
-
-    if ((track->head != NULL && track->head != op) ||
-        (held_from != 0 && submission->number >= held_from)) {
-        return false;
-    }
-    const bool moved = gpucoll_op_advance(op, inside_mpi);
-    track->head = op->off_track ? NULL : op;
-    track->left += op->off_track;
     return moved;
 }
 
@@ -121,8 +138,8 @@ static void tell_watchdog(const gpucoll_op_t *op, bool inside_mpi)
     }
 }
 
-/* Returns how many calls moved on. */
-static int progress(bool inside_mpi)
+/* Returns how many calls moved on. Starting one must not cost more for those that are pending. */
+static int progress(bool inside_mpi, bool only_arrivals)
 {
     struct submissions done = TAILQ_HEAD_INITIALIZER(done);
     int moved = 0;
@@ -130,16 +147,15 @@ static int progress(bool inside_mpi)
     if (unfinished == 0 || pthread_mutex_trylock(&progress_lock) != 0) {
         return 0;
     }
-    pthread_mutex_lock(&arrival_lock);
-    TAILQ_CONCAT(&pending, &arrivals, link);
-    pthread_mutex_unlock(&arrival_lock);
-    for (submission_t *next, *submission = TAILQ_FIRST(&pending); submission != NULL;
-         submission = next) {
-        next = TAILQ_NEXT(submission, link);
+    submission_t *first_arrival = admit_arrivals();
+
+    for (submission_t *next, *submission = only_arrivals ? first_arrival : TAILQ_FIRST(&active);
+         submission != NULL; submission = next) {
         moved += advance(submission, inside_mpi);
+        next = TAILQ_NEXT(submission, link);
         tell_watchdog(&submission->op, inside_mpi);
         if (inside_mpi && submission->op.state == GPUCOLL_STATE_DONE) {
-            TAILQ_REMOVE(&pending, submission, link);
+            TAILQ_REMOVE(&active, submission, link);
             TAILQ_INSERT_TAIL(&done, submission, link);
         }
     }
@@ -162,13 +178,13 @@ static int progress_inside_mpi(void)
         return 0;
     }
     atomic_store_explicit(&mpi_was_here, true, memory_order_relaxed);
-    return progress(true);
+    return progress(true, false);
 }
 
 static void stand_in_for_mpi(void)
 {
     for (int spins = 0; spins < SPINS_BEFORE_NAP && !mpi_was_here; spins++) {
-        spins = progress(false) > 0 ? 0 : spins;
+        spins = progress(false, false) > 0 ? 0 : spins;
     }
 }
 
@@ -209,7 +225,7 @@ void gpucoll_progress_add(gpucoll_submission_t *submission)
     const bool on_gpu = submission->op.context != NULL;
 
     gpucoll_op_mark(&submission->op);
-    submission->number = ++submission->op.track->submitted;
+    submission->op.track->queued++;
     pthread_mutex_lock(&arrival_lock);
     if (!registered) {
         registered = opal_progress_register(progress_inside_mpi) == 0;
@@ -220,7 +236,8 @@ void gpucoll_progress_add(gpucoll_submission_t *submission)
     TAILQ_INSERT_TAIL(&arrivals, submission, link);
     unfinished++;
     pthread_mutex_unlock(&arrival_lock);
-    progress_inside_mpi();
+    atomic_store_explicit(&mpi_was_here, true, memory_order_relaxed);
+    progress(true, true);
     if (on_gpu && unfinished > 0 && atomic_exchange(&helper.asleep, false)) {
         sem_post(&helper.wake);
     }
@@ -231,28 +248,14 @@ void gpucoll_submit(gpucoll_track_t *track, const gpucoll_call_t *call, gpucoll_
     submission_t *submission = gpucoll_vital_malloc(sizeof *submission);
 
     submission->finished = finished;
+    submission->is_held = false;
     gpucoll_op_start(&submission->op, track, call, &submission->result);
     gpucoll_progress_add(submission);
 }
 
 bool gpucoll_track_is_idle(const gpucoll_track_t *track)
 {
-    return track->left == track->submitted && track->held_from == 0;
-}
-
-void gpucoll_track_hold(gpucoll_track_t *track)
-{
-    track->held_from = track->submitted + 1;
-}
-
-bool gpucoll_track_is_at_hold(const gpucoll_track_t *track)
-{
-    return track->left + 1 == track->held_from;
-}
-
-void gpucoll_track_let_go(gpucoll_track_t *track)
-{
-    track->held_from = 0;
+    return track->queued == 0;
 }
 
 void gpucoll_progress_stop(void)

@@ -1,6 +1,9 @@
 /* The host stage: what no kernel runs goes to the stock component, on host copies if need be. */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
+const gpucoll_path_t gpucoll_stock_path = {
+    .algorithm = "stock", .protocol = "-", .transport = "-", .note = "host memory"};
+
 gpucoll_state_t gpucoll_staging_choose(gpucoll_op_t *op, gpucoll_staging_t staging, const char *why,
                                        bool allowed)
 {
@@ -8,25 +11,27 @@ gpucoll_state_t gpucoll_staging_choose(gpucoll_op_t *op, gpucoll_staging_t stagi
 
     gpucoll_op_release_berth(op);
     op->way = GPUCOLL_WAY_NONE;
-    op->staging = staging;
-    result->path = (gpucoll_path_t){
-        .algorithm = staging == GPUCOLL_STAGING_NONE && !op->call->own_stock ? "stock" : "host",
-        .protocol = "-",
-        .transport = "-",
-        .note = why};
+    op->started = false;
+    op->staging = op->persistent ? gpucoll_staging_of_persistent(op) : staging;
+    result->path = gpucoll_stock_path;
+    result->path.note = why;
+    if (staging != GPUCOLL_STAGING_NONE || op->call->own_stock) {
+        result->path.algorithm = "host";
+    }
     if (op->call->hand_over == NULL) {
         op->declined = true;
         return GPUCOLL_STATE_DONE;
     }
-    /* A persistent call that has to step down this far finds no stock request prepared. */
-    if (op->started || (op->track->settings->strict && !allowed)) {
+    if (op->track->settings->strict && !allowed) {
         const bool hindered = result->obstacle != GPUCOLL_OK;
         gpucoll_op_record(op, gpucoll_fail(GPUCOLL_ERR_STRICT,
                                            "the call would be staged through the host: %s",
                                            hindered ? result->explanation : why));
         /* Ranks that know nothing of this would wait for ever, so a lone rank fails afterwards. */
-        return result->alone && !op->persistent ? GPUCOLL_STATE_STAGING : GPUCOLL_STATE_DONE;
+        return result->alone ? GPUCOLL_STATE_STAGING : GPUCOLL_STATE_DONE;
     }
+    /* An obstacle may be gone by the next start. */
+    op->stays_staged = op->persistent && result->obstacle == GPUCOLL_OK;
     return GPUCOLL_STATE_STAGING;
 }
 
@@ -39,18 +44,14 @@ gpucoll_state_t gpucoll_staging_give_way(gpucoll_op_t *op)
 
 gpucoll_state_t gpucoll_staging_leave_to_stock(gpucoll_op_t *op)
 {
-    return gpucoll_staging_choose(op, GPUCOLL_STAGING_NONE, "host memory", true);
+    return gpucoll_staging_choose(op, GPUCOLL_STAGING_NONE, gpucoll_stock_path.note, true);
 }
 
-/*
- * Within a group only reductions need windows, and
- * between two each group cuts a reduce_scatter its own way, so their windows would not match.
- */
+/* Within a group only reductions need windows. */
 void gpucoll_staging_agree(gpucoll_op_t *op, uint64_t longest_bytes, uint64_t element)
 {
-    const gpucoll_pattern_t pattern = op->call->pattern;
-    const bool windows = op->track->team.roster.remote_size > 0 ? pattern != GPUCOLL_REDUCE_SCATTER
-                                                                : gpucoll_pattern_reduces(pattern);
+    const bool windows =
+        op->track->team.roster.remote_size > 0 || gpucoll_pattern_reduces(op->call->pattern);
 
     op->staging = windows && element != 0 ? GPUCOLL_STAGING_WINDOWS : GPUCOLL_STAGING_WHOLE;
     op->stager.longest_bytes = longest_bytes;
@@ -110,23 +111,6 @@ static gpucoll_status_t run_windows(gpucoll_op_t *op)
         copy(op, GPUCOLL_OUTPUT, false);
         gpucoll_op_got_on(op);
     }
-    return op->vote.eager ? gpucoll_ballot_recount(op) : GPUCOLL_OK;
-}
-
-static gpucoll_status_t prepare_slots(gpucoll_op_t *op)
-{
-    gpucoll_stager_t *stager = &op->stager;
-    uint64_t prepared = 0;
-
-    stager->staged.preparing = true;
-    for (; stager->window < stager->windows; stager->window++) {
-        gpucoll_room_arrange(op);
-        if (stager->staged.slot == prepared) {
-            GPUCOLL_TRY(op->call->hand_over(op->call, &stager->staged));
-            prepared++;
-        }
-    }
-    stager->staged.preparing = false;
     return GPUCOLL_OK;
 }
 
@@ -153,20 +137,11 @@ gpucoll_state_t gpucoll_staging_run(gpucoll_op_t *op)
     if (!gpucoll_order_is_reached(op)) {
         return GPUCOLL_STATE_STAGING;
     }
-    if (op->persistent && op->staging == GPUCOLL_STAGING_NONE && !op->call->own_stock) {
-        return GPUCOLL_STATE_DONE;
-    }
     if (!op->is_staged) {
         op->is_staged = true;
         gpucoll_room_open(op);
     }
-    const gpucoll_status_t status =
-        op->persistent && !op->started ? prepare_slots(op) : run_windows(op);
+    const gpucoll_status_t status = run_windows(op);
 
-    if (status == GPUCOLL_BUSY) {
-        return GPUCOLL_STATE_STAGING;
-    }
-    gpucoll_op_record(op, status);
-    return op->persistent && !op->started && status == GPUCOLL_OK ? GPUCOLL_STATE_READY
-                                                                  : GPUCOLL_STATE_DONE;
+    return status == GPUCOLL_BUSY ? GPUCOLL_STATE_STAGING : gpucoll_op_end(op, status);
 }

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* A process's service socket. Random, and new after each start. */
+/* A process's service socket. Random, and the same in all its MPI sessions. */
 typedef uint64_t gpucoll_process_t;
 
 /* Shared host memory has ids of its own, apart from the driver's buffer ids. */

@@ -56,6 +56,13 @@ gpucoll_status_t gpucoll_segment_create(gpucoll_segment_t *segment, size_t bytes
     return GPUCOLL_OK;
 }
 
+gpucoll_status_t gpucoll_segment_create_known(gpucoll_segment_t *segment, size_t bytes)
+{
+    GPUCOLL_TRY(gpucoll_segment_create(segment, bytes));
+    segment->id = GPUCOLL_KNOWN_SEGMENT;
+    return GPUCOLL_OK;
+}
+
 void gpucoll_segment_withdraw(gpucoll_segment_t *segment)
 {
     if (segment->id == 0) {

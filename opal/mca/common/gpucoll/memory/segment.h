@@ -17,6 +17,9 @@ typedef struct gpucoll_segment {
 
 /* Zeroed, and on offer until withdrawn. The struct must not move meanwhile. */
 gpucoll_status_t gpucoll_segment_create(gpucoll_segment_t *segment, size_t bytes);
+/* The same under an id that peers need not be told. A process has one, made before it listens. */
+#define GPUCOLL_KNOWN_SEGMENT GPUCOLL_SEGMENT_ID_BIT
+gpucoll_status_t gpucoll_segment_create_known(gpucoll_segment_t *segment, size_t bytes);
 /* Offers any descriptor in the same way, and takes it over. */
 void gpucoll_segment_offer(gpucoll_segment_t *segment, int descriptor, size_t bytes);
 void gpucoll_segment_withdraw(gpucoll_segment_t *segment);

@@ -152,7 +152,8 @@ gpucoll_status_t gpucoll_wire_listen(int *listener)
     struct sockaddr_un name;
 
     pthread_once(&once, close_listener_in_children);
-    if (getrandom(&gpucoll_wire_self, sizeof gpucoll_wire_self, 0) != sizeof gpucoll_wire_self) {
+    if (gpucoll_wire_self == 0 &&
+        getrandom(&gpucoll_wire_self, sizeof gpucoll_wire_self, 0) != sizeof gpucoll_wire_self) {
         return gpucoll_fail_system("getrandom");
     }
     const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);

@@ -22,7 +22,7 @@ typedef struct record {
     int peer;
     int handle;
     bool is_window;
-    enum { DONE, RUNNING, FAILED } state;
+    enum { DONE, RUNNING, FAILED, STARTED } state;
     const char *algorithm;
     const char *protocol;
     const char *transport;
@@ -152,7 +152,7 @@ static void add_path(gpucoll_text_t *text, const record_t *record)
 
 static void add_record(gpucoll_text_t *text, const record_t *record)
 {
-    static const char *const states[] = {"done", "running", "failed"};
+    static const char *const states[] = {"done", "running", "failed", "started"};
     const size_t line = text->length;
     char name[GPUCOLL_NAME_BYTES];
 
@@ -182,7 +182,7 @@ static void add_tallies(gpucoll_text_t *text, uint64_t from, uint64_t to, bool o
     for (const gpucoll_tally_t *tally = gpucoll_tally_first(); tally != NULL; tally = tally->next) {
         const char *name = tally->name;
         const uint64_t follows = tally->follows;
-        record_t record = {.call = GPUCOLL_TALLY_CALL,
+        record_t record = {.call = tally->call,
                            .sequence = tally->begun,
                            .bytes = tally->latest_bytes,
                            .peer = GPUCOLL_NO_PEER,
@@ -190,6 +190,7 @@ static void add_tallies(gpucoll_text_t *text, uint64_t from, uint64_t to, bool o
                            .state = tally->ended == tally->begun ? DONE : RUNNING,
                            .algorithm = GPUCOLL_TALLY_ALGORITHM};
 
+        record.state = tally->overlaps ? STARTED : record.state;
         if (name != NULL && record.sequence != 0 && follows >= from && follows < to &&
             (record.state == RUNNING || !only_running)) {
             memcpy(record.name, name, strnlen(name, GPUCOLL_NAME_BYTES - 1));

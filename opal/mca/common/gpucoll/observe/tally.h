@@ -1,5 +1,5 @@
 /*
- * Short allreduces of host memory take less time than an activity does. So each communicator keeps
+ * Short calls on host memory take less time than an activity does. So each sequence of calls keeps
  * a tally of them, with no lock: the flight recorder shows its latest, and the totals add it in.
  */
 #ifndef GPUCOLL_OBSERVE_TALLY_H
@@ -7,13 +7,13 @@
 
 #include "opal/mca/common/gpucoll/observe/observe.h"
 
-#define GPUCOLL_TALLY_CALL "MPI_Allreduce"
 #define GPUCOLL_TALLY_ALGORITHM "stock"
 
 /* One thread writes it at a time, and any reads it. */
 typedef struct gpucoll_tally {
     _Atomic uint64_t begun; /* the latest call's sequence number; 0 before the first */
     _Atomic uint64_t ended;
+    _Atomic(const char *) call;
     _Atomic uint64_t latest_bytes;
     _Atomic uint64_t follows; /* the id of the latest activity before that call */
     _Atomic uint64_t calls;   /* these two go on from one communicator to the next */
@@ -21,13 +21,15 @@ typedef struct gpucoll_tally {
 
     _Atomic(const char *) name; /* NULL while it is free */
     atomic_int handle;
+    atomic_bool overlaps; /* its calls return before they end, so their end is not seen */
     struct gpucoll_tally *next;
+    struct gpucoll_tally *next_free;
 } gpucoll_tally_t;
 
 GPUCOLL_EXPORT extern _Atomic uint64_t gpucoll_latest_activity;
 
 /* NULL without memory. The name must last until it is given back. */
-GPUCOLL_EXPORT gpucoll_tally_t *gpucoll_tally_take(gpucoll_object_t communicator);
+GPUCOLL_EXPORT gpucoll_tally_t *gpucoll_tally_take(gpucoll_object_t communicator, bool overlaps);
 GPUCOLL_EXPORT void gpucoll_tally_give_back(gpucoll_tally_t *tally);
 /* Of all that were ever taken. None is freed, so a signal handler can walk them. */
 const gpucoll_tally_t *gpucoll_tally_first(void);
@@ -35,8 +37,10 @@ const gpucoll_tally_t *gpucoll_tally_first(void);
 #define GPUCOLL_PEEK(place) atomic_load_explicit(&(place), memory_order_relaxed)
 #define GPUCOLL_POKE(place, value) atomic_store_explicit(&(place), value, memory_order_relaxed)
 
-static inline void gpucoll_tally_begin(gpucoll_tally_t *tally, uint64_t sequence, uint64_t bytes)
+static inline void gpucoll_tally_begin(gpucoll_tally_t *tally, const char *call, uint64_t sequence,
+                                       uint64_t bytes)
 {
+    GPUCOLL_POKE(tally->call, call);
     GPUCOLL_POKE(tally->begun, sequence);
     GPUCOLL_POKE(tally->latest_bytes, bytes);
     GPUCOLL_POKE(tally->follows, GPUCOLL_PEEK(gpucoll_latest_activity));

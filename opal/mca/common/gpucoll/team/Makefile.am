@@ -7,6 +7,8 @@ opal_libgpucoll_la_SOURCES += \
     opal/mca/common/gpucoll/team/group.c \
     opal/mca/common/gpucoll/team/group.h \
     opal/mca/common/gpucoll/team/nvlinks.c \
+    opal/mca/common/gpucoll/team/position.c \
+    opal/mca/common/gpucoll/team/position.h \
     opal/mca/common/gpucoll/team/team.c \
     opal/mca/common/gpucoll/team/team.h \
     opal/mca/common/gpucoll/team/text_file.c \

@@ -5,8 +5,13 @@
 
 #include "opal/mca/common/gpucoll/memory/wire.h"
 
-void gpucoll_board_post(gpucoll_board_t *board, gpucoll_status_t status, const char *explanation,
-                        const void *body, size_t bytes)
+static unsigned stamp_of(uint64_t number, bool is_tentative)
+{
+    return (unsigned)number << 1 | is_tentative;
+}
+
+static void post(gpucoll_board_t *board, unsigned stamp, gpucoll_status_t status,
+                 const char *explanation, const void *body, size_t bytes)
 {
     gpucoll_seat_t *seat = gpucoll_board_seat(board, board->rank);
     const unsigned place = ++board->round % 2;
@@ -18,8 +23,21 @@ void gpucoll_board_post(gpucoll_board_t *board, gpucoll_status_t status, const c
         memcpy(seat->records[place].body, body, bytes);
     }
     seat->records[place].status = status;
-    atomic_store_explicit(&seat->records[place].round, board->round, memory_order_release);
+    atomic_store_explicit(&seat->records[place].stamp, stamp, memory_order_release);
+    board->stamp = stamp;
     board->seen = 0;
+}
+
+void gpucoll_board_post(gpucoll_board_t *board, gpucoll_status_t status, const char *explanation,
+                        const void *body, size_t bytes)
+{
+    post(board, stamp_of(board->round + 1, false), status, explanation, body, bytes);
+}
+
+void gpucoll_board_post_tentative(gpucoll_board_t *board, uint64_t call, gpucoll_status_t status,
+                                  const char *explanation, const void *body, size_t bytes)
+{
+    post(board, stamp_of(call, true), status, explanation, body, bytes);
 }
 
 /* Looks at every missing rank each time, so that their cache lines travel side by side. */
@@ -29,13 +47,11 @@ int gpucoll_board_missing(gpucoll_board_t *board)
     int missing = 0;
 
     for (int rank = board->size - 1; rank >= board->seen; rank--) {
-        const gpucoll_record_t *record = gpucoll_board_record(board, rank);
-
-        if (atomic_load_explicit(&record->round, memory_order_acquire) != board->round) {
+        if (!gpucoll_board_has_posted(board, rank)) {
             first_missing = rank;
             missing++;
         } else {
-            __builtin_prefetch(&record->body[GPUCOLL_RECORD_BYTES - 1]);
+            __builtin_prefetch(&gpucoll_board_record(board, rank)->body[GPUCOLL_RECORD_BYTES - 1]);
         }
     }
     board->seen = first_missing;
@@ -59,14 +75,22 @@ gpucoll_status_t gpucoll_board_verdict(const gpucoll_board_t *board)
     return verdict;
 }
 
-bool gpucoll_board_peer_failed(const gpucoll_board_t *board)
+const gpucoll_record_t *gpucoll_board_next_record(const gpucoll_board_t *board, int rank)
 {
     const unsigned next = board->round + 1;
+    const gpucoll_record_t *record = &gpucoll_board_seat(board, rank)->records[next % 2];
 
+    return atomic_load_explicit(&record->stamp, memory_order_acquire) == stamp_of(next, false)
+               ? record
+               : NULL;
+}
+
+bool gpucoll_board_peer_failed(const gpucoll_board_t *board)
+{
     for (int rank = 0; rank < board->size; rank++) {
-        const gpucoll_record_t *record = &gpucoll_board_seat(board, rank)->records[next % 2];
-        if (atomic_load_explicit(&record->round, memory_order_acquire) == next &&
-            record->status > GPUCOLL_BUSY) {
+        const gpucoll_record_t *record = gpucoll_board_next_record(board, rank);
+
+        if (record != NULL && record->status > GPUCOLL_BUSY) {
             return true;
         }
     }

@@ -6,6 +6,10 @@
 
 enum { FAILED, MAY_USE_GPU, MAY_USE_HOST, CANNOT_CROSS, NAME, OWNER, SEGMENT };
 
+/* Each holds a descriptor until all ranks have their seats. */
+enum { MOST_BOARDS_ON_OFFER = 16 };
+static atomic_int boards_on_offer;
+
 /* Two groups have nothing to set up, and not all their ranks take part in every call. */
 void gpucoll_team_init(gpucoll_team_t *team, const gpucoll_roster_t *roster, size_t sheet_bytes)
 {
@@ -28,6 +32,7 @@ static gpucoll_status_t offer_board(gpucoll_team_t *team)
         GPUCOLL_TRY(gpucoll_segment_create(
             &team->board.segment,
             (size_t)team->roster.size * (sizeof(gpucoll_seat_t) + 2 * team->board.sheet_bytes)));
+        boards_on_offer++;
         team->values[OWNER] = gpucoll_wire_self;
         team->values[SEGMENT] = team->board.segment.id;
     }
@@ -42,6 +47,12 @@ static gpucoll_status_t take_seat(gpucoll_team_t *team)
     }
     gpucoll_board_seat(&team->board, team->roster.rank)->process = gpucoll_wire_self;
     return GPUCOLL_OK;
+}
+
+void gpucoll_team_withdraw_board(gpucoll_team_t *team)
+{
+    boards_on_offer -= team->board.segment.id != 0;
+    gpucoll_segment_withdraw(&team->board.segment);
 }
 
 static void settle(gpucoll_team_t *team)
@@ -60,7 +71,7 @@ static void settle(gpucoll_team_t *team)
         roster->courier = NULL;
     }
     team->name = team->values[NAME];
-    gpucoll_segment_withdraw(&team->board.segment);
+    gpucoll_team_withdraw_board(team);
     team->state = GPUCOLL_TEAM_FORMED;
 }
 
@@ -76,6 +87,21 @@ gpucoll_status_t gpucoll_team_form(gpucoll_team_t *team)
         if (roster->rank == 0 && getentropy(&team->values[NAME], sizeof(uint64_t)) != 0) {
             team->values[CANNOT_CROSS] = true;
             team->values[FAILED] = true;
+        }
+        team->state =
+            wants_board && roster->may_be_all_host ? GPUCOLL_TEAM_ASKING : GPUCOLL_TEAM_OFFERING;
+    }
+    if (team->state == GPUCOLL_TEAM_ASKING) {
+        GPUCOLL_TRY(roster->agree(roster->messenger, team->values));
+        if (team->values[MAY_USE_GPU] != 0) {
+            team->state = GPUCOLL_TEAM_OFFERING;
+        }
+    }
+    if (team->state == GPUCOLL_TEAM_OFFERING) {
+        /* Those that wait here have all their ranks, so the boards ahead of them are soon taken. */
+        if (wants_board && roster->may_be_all_host && roster->rank == 0 &&
+            boards_on_offer >= MOST_BOARDS_ON_OFFER) {
+            return GPUCOLL_BUSY;
         }
         team->values[FAILED] |= wants_board && offer_board(team) != GPUCOLL_OK;
         team->state = GPUCOLL_TEAM_NAMING;
@@ -99,5 +125,6 @@ void gpucoll_team_destroy(gpucoll_team_t *team)
     if (gpucoll_team_has_board(team)) {
         gpucoll_board_seat(&team->board, team->roster.rank)->has_left = true;
     }
+    gpucoll_team_withdraw_board(team);
     gpucoll_segment_destroy(&team->board.segment);
 }

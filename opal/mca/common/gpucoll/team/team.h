@@ -5,6 +5,7 @@
 #include "opal/mca/common/gpucoll/team/board.h"
 #include "opal/mca/common/gpucoll/team/courier.h"
 #include "opal/mca/common/gpucoll/team/fate.h"
+#include "opal/mca/common/gpucoll/team/position.h"
 
 typedef enum gpucoll_ballot {
     GPUCOLL_BALLOT_NONE,     /* a member lacks gpucoll, or differs */
@@ -22,6 +23,7 @@ typedef struct gpucoll_roster {
     const char *why_no_board; /* static; for the report */
     bool host_only;           /* this rank asserts it; if all do, the team takes no ballot */
     bool device_only;         /* likewise; it stays set only if all assert it */
+    bool may_be_all_host;     /* so it finds out before it makes a board */
     const int *names;         /* its ranks' numbers in messages, if it is part of a larger team */
 
     /*
@@ -32,12 +34,17 @@ typedef struct gpucoll_roster {
     /* May be NULL. Whom an agreement waits for, or -1; if not absent, it may wait in turn. */
     int (*awaited)(const void *messenger, bool *is_absent);
     void *messenger;
+    /* Must outlive the team; NULL if no rank ever goes ahead. A team that spans nodes lends it. */
+    gpucoll_position_t *position;
+    gpucoll_process_t (*process_of)(void *messenger, int rank); /* only inside an MPI call */
     gpucoll_fate_t *fate;             /* must outlive the team; NULL if it shares none */
     const gpucoll_courier_t *courier; /* set if it spans nodes, and kept if all can cross them */
 } gpucoll_roster_t;
 
 typedef enum gpucoll_team_state {
     GPUCOLL_TEAM_NEW,
+    GPUCOLL_TEAM_ASKING,
+    GPUCOLL_TEAM_OFFERING,
     GPUCOLL_TEAM_NAMING,
     GPUCOLL_TEAM_SEATING,
     GPUCOLL_TEAM_FORMED
@@ -64,6 +71,9 @@ void gpucoll_team_init(gpucoll_team_t *team, const gpucoll_roster_t *roster, siz
  * board, all fall back to messages. Only inside an MPI call.
  */
 gpucoll_status_t gpucoll_team_form(gpucoll_team_t *team);
+
+/* Once no rank will take a seat any more. */
+void gpucoll_team_withdraw_board(gpucoll_team_t *team);
 
 /* Local: the board lives as long as any rank maps it. */
 void gpucoll_team_destroy(gpucoll_team_t *team);

@@ -291,6 +291,7 @@ gpucoll_state_t gpucoll_crossing_begin(gpucoll_op_t *op)
     const int rank = op->track->team.roster.rank;
     const int node = gpucoll_node_of(census, rank);
 
+    op->started = op->persistent;
     nodes->crossing =
         (gpucoll_crossing_t){.name = gpucoll_mix(op->track->team.name, ++nodes->calls),
                              .node = node,
@@ -300,14 +301,4 @@ gpucoll_state_t gpucoll_crossing_begin(gpucoll_op_t *op)
     gpucoll_window_choose_direct_sides(op);
     gpucoll_op_record(op, gpucoll_op_is_failing(op) ? GPUCOLL_OK : check_means(op));
     return GPUCOLL_STATE_CROSSING;
-}
-
-gpucoll_state_t gpucoll_crossing_prepare(gpucoll_op_t *op)
-{
-    if (!op->persistent) {
-        return gpucoll_crossing_begin(op);
-    }
-    /* Any start may need a detour. */
-    op->call->keep_mail_apart(op->call);
-    return gpucoll_op_is_failing(op) ? GPUCOLL_STATE_DONE : GPUCOLL_STATE_READY;
 }

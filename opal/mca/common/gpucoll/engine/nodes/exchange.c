@@ -182,6 +182,8 @@ static bool serve_node(gpucoll_op_t *op, gpucoll_exchange_t *exchange)
     }
     if (exchange->phase == GPUCOLL_EXCHANGE_NEW) {
         gpucoll_edges_describe_within(op, &within->call);
+        within->call.is_positioned = true;
+        within->call.may_go_ahead = gpucoll_op_is_short_on_host(op);
         gpucoll_within_start(op, within);
         exchange->phase = GPUCOLL_EXCHANGE_WITHIN;
     }
@@ -333,7 +335,8 @@ static void open_exchange(gpucoll_op_t *op, gpucoll_exchange_t *exchange)
         MIN(GPUCOLL_MOST_TRANSFERS, MAX(exchange->directions[GPUCOLL_INPUT].count,
                                         exchange->directions[GPUCOLL_OUTPUT].count));
 
-    exchange->short_bytes = MIN(gpucoll_nodes_threshold(op, 1), GPUCOLL_LONGEST_LETTER);
+    exchange->short_bytes =
+        MIN(gpucoll_nodes_threshold(op->track->settings, 1), GPUCOLL_LONGEST_LETTER);
     exchange->message_bytes =
         sizeof(gpucoll_heading_t) +
         roundup(MAX(GPUPROXY_CARD_BYTES, MIN(op->vote.bytes, exchange->short_bytes)),
@@ -355,17 +358,8 @@ gpucoll_state_t gpucoll_exchange_begin(gpucoll_op_t *op)
     }
     *nodes->exchange = (gpucoll_exchange_t){
         .directions = {{.packer = {op, GPUCOLL_INPUT}}, {.packer = {op, GPUCOLL_OUTPUT}}}};
+    op->started = op->persistent;
     op->result->obstacle = GPUCOLL_OK;
     open_exchange(op, nodes->exchange);
     return GPUCOLL_STATE_EXCHANGING;
-}
-
-/* Starts come in any order, so a persistent call's letters must not meet other calls'. */
-gpucoll_state_t gpucoll_exchange_prepare(gpucoll_op_t *op)
-{
-    if (!op->persistent) {
-        return gpucoll_exchange_begin(op);
-    }
-    op->call->keep_mail_apart(op->call);
-    return gpucoll_op_is_failing(op) ? GPUCOLL_STATE_DONE : GPUCOLL_STATE_READY;
 }

@@ -126,7 +126,6 @@ bool gpucoll_uses_collnet(const gpucoll_op_t *op);
 gpucoll_berth_wish_t gpucoll_berth_wish_of(const gpucoll_op_t *op);
 
 /* The fewest bytes that are worth the proxy, among so many ranks. */
-uint64_t gpucoll_nodes_threshold(const gpucoll_op_t *op, int size);
 
 /* setup.c */
 
@@ -141,9 +140,6 @@ int gpucoll_rail_neighbors(const gpucoll_op_t *op, int ranks[GPUCOLL_MAX_RAIL_PE
 
 /* crossing.c and exchange.c: each returns the next state. A persistent call stops after the first.
  */
-
-gpucoll_state_t gpucoll_crossing_prepare(gpucoll_op_t *op);
-gpucoll_state_t gpucoll_exchange_prepare(gpucoll_op_t *op);
 
 /* window.c */
 

@@ -55,15 +55,17 @@ static gpucoll_status_t form_team_within(gpucoll_track_t *track, gpucoll_within_
     const bool can_map = gpuproxy_base_has_module(false);
 
     if (within->track == NULL) {
-        within->track = gpucoll_track_create(&(gpucoll_roster_t){.rank = node.own,
-                                                                 .size = node.size,
-                                                                 .names = node.ranks,
-                                                                 .ballot = GPUCOLL_BALLOT_BOARD,
-                                                                 .host_only = !can_map,
-                                                                 .agree = agree_within,
-                                                                 .messenger = track,
-                                                                 .fate = track->fate},
-                                             &track->nodes->settings_within);
+        within->track =
+            gpucoll_track_create(&(gpucoll_roster_t){.rank = node.own,
+                                                     .size = node.size,
+                                                     .names = node.ranks,
+                                                     .ballot = GPUCOLL_BALLOT_BOARD,
+                                                     .host_only = !can_map,
+                                                     .agree = agree_within,
+                                                     .messenger = track,
+                                                     .position = track->team.roster.position,
+                                                     .fate = track->fate},
+                                 &track->nodes->settings_within);
     }
     gpucoll_team_t *team = &within->track->team;
 
@@ -103,7 +105,7 @@ gpucoll_state_t gpucoll_nodes_seat(gpucoll_op_t *op)
         return status == GPUCOLL_BUSY ? GPUCOLL_STATE_SEATING : gpucoll_op_end(op, status);
     }
     if (op->way == GPUCOLL_WAY_EXCHANGE) {
-        return gpucoll_exchange_prepare(op);
+        return gpucoll_exchange_begin(op);
     }
     if (nodes->together) {
         gpucoll_board_post(&nodes->within[GPUCOLL_COLLECTING].track->team.board, GPUCOLL_OK, NULL,
@@ -235,7 +237,7 @@ gpucoll_state_t gpucoll_nodes_introduce(gpucoll_op_t *op)
         gpucoll_op_record(op, courier->send(gpucoll_messenger_of(op), GPUCOLL_MAIL_FORWARD,
                                             ranks[i], card, bytes, &nodes->letters[count + i]));
     }
-    return nodes->cards != NULL ? GPUCOLL_STATE_INTRODUCING : gpucoll_crossing_prepare(op);
+    return nodes->cards != NULL ? GPUCOLL_STATE_INTRODUCING : gpucoll_crossing_begin(op);
 }
 
 gpucoll_state_t gpucoll_nodes_after_introducing(gpucoll_op_t *op)
@@ -258,5 +260,5 @@ gpucoll_state_t gpucoll_nodes_after_introducing(gpucoll_op_t *op)
     gpuproxy_network_unlock();
     free(nodes->cards);
     nodes->cards = NULL;
-    return gpucoll_crossing_prepare(op);
+    return gpucoll_crossing_begin(op);
 }

@@ -12,8 +12,6 @@
 /* What any rank says holds for all. A minimum travels as the maximum of complements. */
 enum {
     WHY_STAGED = GPUCOLL_COMMON_VALUES,
-    HIGHEST_REDUCTION,
-    LOWEST_REDUCTION,
     UNEVEN,
     UNREADY,
     HINDRANCE,
@@ -31,12 +29,11 @@ enum {
 
 _Static_assert((int)VALUES == (int)GPUCOLL_AGREEMENT_VALUES, "an agreement holds a vote");
 
-enum { IN_KERNELS, USER_OP, OTHER_TYPE, IN_RANK_ORDER, DIFFERENT };
+enum { IN_KERNELS, USER_OP, OTHER_TYPE, IN_RANK_ORDER };
 
 static const char *const reasons[] = {[USER_OP] = "user-defined op",
                                       [OTHER_TYPE] = "no kernel for the type",
-                                      [IN_RANK_ORDER] = "reproducible across nodes",
-                                      [DIFFERENT] = "ranks differ in type or op"};
+                                      [IN_RANK_ORDER] = "reproducible across nodes"};
 
 static uint64_t total_bytes(const gpucoll_side_t *side)
 {
@@ -92,9 +89,8 @@ bool gpucoll_uses_collnet(const gpucoll_op_t *op)
     return forces_collnet(op) && op->call->reduce_on_rail != NULL;
 }
 
-uint64_t gpucoll_nodes_threshold(const gpucoll_op_t *op, int size)
+uint64_t gpucoll_nodes_threshold(const gpucoll_settings_t *settings, int size)
 {
-    const gpucoll_settings_t *settings = op->track->settings;
     const bool forced = settings->preferences.algorithm != GPUCOLL_ALGORITHM_AUTO ||
                         settings->preferences.protocol != GPUCOLL_PROTOCOL_AUTO;
 
@@ -104,10 +100,7 @@ uint64_t gpucoll_nodes_threshold(const gpucoll_op_t *op, int size)
 /* Where a vote costs nothing, or only once, no call is too short. */
 static bool is_short(const gpucoll_op_t *op)
 {
-    const gpucoll_roster_t *roster = &op->track->team.roster;
-    const bool always = op->persistent || roster->device_only;
-
-    return bytes_of_call(op) < MAX(1, always ? 0 : gpucoll_nodes_threshold(op, roster->size));
+    return bytes_of_call(op) < MAX(1, op->persistent ? 0 : gpucoll_track_threshold(op->track));
 }
 
 static bool fits_small_berth(const gpucoll_op_t *op)
@@ -212,11 +205,8 @@ void gpucoll_nodes_vote(gpucoll_op_t *op, uint64_t *values)
 {
     const gpucoll_nodes_t *nodes = op->track->nodes;
     const int rank = op->track->team.roster.rank;
-    const gpucoll_reduction_t reduction = op->call->reduction;
 
     values[WHY_STAGED] = why_staged(op);
-    values[HIGHEST_REDUCTION] = (uint64_t)reduction.type << 8 | reduction.op;
-    values[LOWEST_REDUCTION] = ~values[HIGHEST_REDUCTION];
     values[UNEVEN] = goes_in_pairs(op);
     if (values[WHY_STAGED] != IN_KERNELS || values[UNEVEN] || gpucoll_op_is_failing(op)) {
         return;
@@ -297,11 +287,9 @@ static gpucoll_state_t plan(gpucoll_op_t *op, gpucoll_terms_t terms, uint64_t lo
 gpucoll_state_t gpucoll_nodes_count(gpucoll_op_t *op, const uint64_t *values)
 {
     gpucoll_nodes_t *nodes = op->track->nodes;
-    const bool differ = values[HIGHEST_REDUCTION] != ~values[LOWEST_REDUCTION];
 
-    if (values[WHY_STAGED] != IN_KERNELS || differ) {
-        return stage(op,
-                     reasons[values[WHY_STAGED] != IN_KERNELS ? values[WHY_STAGED] : DIFFERENT]);
+    if (values[WHY_STAGED] != IN_KERNELS) {
+        return stage(op, reasons[values[WHY_STAGED]]);
     }
     if (values[UNEVEN]) {
         return exchange(op);

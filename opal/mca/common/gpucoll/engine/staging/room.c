@@ -82,11 +82,7 @@ void gpucoll_room_arrange(gpucoll_op_t *op)
 {
     gpucoll_stager_t *stager = &op->stager;
     const uint64_t done = stager->window * stager->window_units;
-    /* With one block a side and one length, all windows but the last are alike. */
-    const bool alike = stager->numbers != NULL && most_blocks(op) == 1 && op->call->common_size;
 
-    stager->staged.slot =
-        alike ? stager->window > 0 && stager->window + 1 == stager->windows : stager->window;
     for (int side = 0; stager->numbers != NULL && side < GPUCOLL_SIDES; side++) {
         int *counts = (int *)stager->staged.counts[side];
         int *displacements = (int *)stager->staged.displacements[side];

@@ -23,9 +23,7 @@ typedef struct gpucoll_staged {
     gpucoll_staged_arguments_t **arguments; /* where hand_over keeps those, if it has addresses */
     const int *counts[GPUCOLL_SIDES];       /* a window's, for each block; one 0 if there is none */
     const int *displacements[GPUCOLL_SIDES];
-    /* A persistent call prepares each slot once, in order, and then only starts them. */
-    bool preparing;
-    uint64_t slot;
+    bool preparing; /* a persistent call's stock request, which is later only started */
 } gpucoll_staged_t;
 
 typedef enum gpucoll_staging {

@@ -1,4 +1,4 @@
-#include "test/support/calls.h"
+#include "contrib/bench/calls.h"
 
 #define ONE(side) call->side.buffer, call->side.counts[0], call->side.types[0]
 #define MANY(side)                                                                                 \
@@ -44,7 +44,7 @@ int call_begin(const call_t *call, form_t form, MPI_Comm comm, MPI_Request *requ
         CASE(NEIGHBOR_ALLTOALLW, Neighbor_alltoallw, neighbor_alltoallw,
              TYPED(send, wide_displacements), TYPED(receive, wide_displacements));
     default:
-        fail("no collective %d", call->collective);
+        return MPI_ERR_ARG;
     }
 }
 

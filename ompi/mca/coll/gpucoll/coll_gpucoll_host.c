@@ -1,0 +1,126 @@
+/*
+ * The short way for a call on host memory: a look at its buffers, a store that tells the ranks
+ * which wait, and the stock call. Whatever it turns down, the engine takes to the same end.
+ */
+#include "ompi/mca/coll/gpucoll/coll_gpucoll.h"
+
+#include <sys/param.h>
+
+#include "opal/mca/common/gpucoll/cuda/host_memory.h"
+
+typedef struct sizes {
+    uint64_t longest_block;
+    uint64_t larger_side;
+} sizes_t;
+
+static int64_t offset_of(const mca_coll_gpucoll_buffer_t *buffer, int block,
+                         const opal_datatype_t *type)
+{
+    if (buffer->wide_displacements != NULL) {
+        return buffer->wide_displacements[block];
+    }
+    if (buffer->displacements == NULL) {
+        return 0;
+    }
+    return buffer->displacements[block] * (buffer->types != NULL ? 1 : type->ub - type->lb);
+}
+
+/* Only blocks at absolute addresses can lie partly in host memory. */
+static bool is_on_host(const mca_coll_gpucoll_buffer_t *buffer, int blocks, sizes_t *sizes)
+{
+    const int distinct = buffer->counts != NULL ? blocks : MIN(blocks, 1);
+    uint64_t first_byte = 0;
+    uint64_t total = 0;
+
+    for (int i = 0; i < distinct; i++) {
+        const int count = buffer->counts != NULL ? buffer->counts[i] : buffer->count;
+
+        if (count > 0) {
+            const opal_datatype_t *type =
+                &(buffer->types != NULL ? buffer->types[i] : buffer->type)->super;
+            const uint64_t bytes = (uint64_t)count * type->size;
+
+            if (total == 0) {
+                first_byte = (uint64_t)buffer->address +
+                             (uint64_t)(offset_of(buffer, i, type) + type->true_lb);
+            }
+            total += bytes;
+            sizes->longest_block = MAX(sizes->longest_block, bytes);
+        }
+    }
+    total *= buffer->counts != NULL ? 1 : (uint64_t)blocks;
+    sizes->larger_side = MAX(sizes->larger_side, total);
+    return total == 0 || (buffer->address != MPI_BOTTOM && gpucoll_is_host_memory(first_byte));
+}
+
+static bool has_only_host_data(const mca_coll_gpucoll_module_t *module,
+                               const mca_coll_gpucoll_arguments_t *arguments, sizes_t *sizes)
+{
+    mca_coll_gpucoll_sides_t sides;
+
+    mca_coll_gpucoll_find_sides(module, arguments, &sides);
+    for (int side = 0; side < GPUCOLL_SIDES; side++) {
+        if (!is_on_host(&sides.buffers[side], sides.blocks[side], sizes)) {
+            return false;
+        }
+    }
+    return sizes->longest_block > 0;
+}
+
+/* Returns false if the call has to take a ballot. */
+static bool goes_alone(const mca_coll_gpucoll_module_t *module,
+                       mca_coll_gpucoll_sequence_t *sequence,
+                       mca_coll_gpucoll_collective_t collective, mca_coll_gpucoll_form_t form,
+                       sizes_t sizes)
+{
+    const gpucoll_roster_t *roster = &module->roster;
+
+    if (roster->ballot == GPUCOLL_BALLOT_NONE || roster->size + roster->remote_size == 1 ||
+        mca_coll_gpucoll_why_alone(module, collective, form, sizes.longest_block) != NULL) {
+        return true;
+    }
+    if (roster->ballot != GPUCOLL_BALLOT_BOARD) {
+        return sequence->track != NULL && mca_coll_gpucoll_has_common_size(collective) &&
+               sizes.larger_side < gpucoll_track_threshold(sequence->track);
+    }
+    if (!module->goes_ahead || sizes.longest_block >= GPUCOLL_SHORT_BYTES) {
+        return false;
+    }
+    gpucoll_position_advance(&sequence->position);
+    gpucoll_position_publish(&sequence->position, GPUCOLL_PAST);
+    return true;
+}
+
+/* The engine has to see calls that are observed, timed, reproducible, or behind one of its own. */
+static bool may_pass_engine(const mca_coll_gpucoll_module_t *module, const gpucoll_track_t *track)
+{
+    return !gpucoll_is_observed() && gpucoll_watchdog_settings.timeout_seconds == 0 &&
+           !mca_coll_gpucoll_parameters.settings.preferences.reproducible &&
+           !gpucoll_fate_is_broken(&module->fate) &&
+           (track == NULL || (gpucoll_track_is_idle(track) && !gpucoll_track_is_broken(track)));
+}
+
+bool mca_coll_gpucoll_pass_on(mca_coll_gpucoll_module_t *module,
+                              const mca_coll_gpucoll_arguments_t *arguments,
+                              ompi_request_t **request, int *error)
+{
+    const mca_coll_gpucoll_form_t form =
+        request != NULL ? MCA_COLL_GPUCOLL_NONBLOCKING : MCA_COLL_GPUCOLL_BLOCKING;
+    mca_coll_gpucoll_sequence_t *sequence =
+        request != NULL ? &module->nonblocking : &module->blocking;
+    sizes_t sizes = {0};
+
+    if (!may_pass_engine(module, sequence->track) ||
+        !has_only_host_data(module, arguments, &sizes) ||
+        !goes_alone(module, sequence, arguments->collective, form, sizes)) {
+        return false;
+    }
+    gpucoll_tally_begin(sequence->tally, mca_coll_gpucoll_name(arguments->collective, form),
+                        ++sequence->calls, sizes.larger_side);
+    *error = mca_coll_gpucoll_call_stock(module, arguments, form, NULL, request);
+    gpucoll_tally_end(sequence->tally);
+    if (mca_coll_gpucoll_parameters.report && *error == MPI_SUCCESS && module->roster.rank == 0) {
+        mca_coll_gpucoll_count(arguments->collective, form, gpucoll_stock_path, sizes.larger_side);
+    }
+    return true;
+}

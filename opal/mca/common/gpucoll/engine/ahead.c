@@ -1,0 +1,150 @@
+/*
+ * A rank with only host buffers in a short call goes ahead: it makes the stock call at once. The
+ * others wait until all have voted or one has gone ahead, and then follow it on host copies.
+ */
+#include "opal/mca/common/gpucoll/engine/op.h"
+
+#include <stdio.h>
+
+#include "opal/mca/common/gpucoll/engine/describe.h"
+
+static gpucoll_position_t *position_of(const gpucoll_op_t *op)
+{
+    return op->track->team.roster.position;
+}
+
+static gpucoll_state_t join_stock_call(gpucoll_op_t *op, const char *why)
+{
+    if (op->call->hand_over == NULL) {
+        op->declined = true;
+        return GPUCOLL_STATE_DONE;
+    }
+    const gpucoll_state_t next = gpucoll_ballot_go_alone(op, why, true);
+
+    /* The stock call would wait for a rank that has failed, and no word reaches those inside it. */
+    if (op->result->status != GPUCOLL_OK && !gpucoll_fate_ends_job(op->track->fate)) {
+        gpucoll_explain("%s", op->result->explanation);
+        gpucoll_give_up();
+    }
+    return next;
+}
+
+static gpucoll_state_t go_ahead(gpucoll_op_t *op, const char *why)
+{
+    gpucoll_position_publish(position_of(op), GPUCOLL_PAST);
+    return join_stock_call(op, why);
+}
+
+static gpucoll_state_t follow(gpucoll_op_t *op)
+{
+    return join_stock_call(op, "short, and on the host elsewhere");
+}
+
+static gpucoll_status_t attach_peers(gpucoll_track_t *track)
+{
+    const gpucoll_team_t *team = &track->team;
+
+    for (int rank = 0; !track->sees_positions && rank < team->roster.size; rank++) {
+        if (rank != team->roster.rank) {
+            GPUCOLL_TRY(gpucoll_position_attach(
+                &track->peers[rank].position,
+                gpucoll_team_has_board(team)
+                    ? gpucoll_board_seat(&team->board, rank)->process
+                    : team->roster.process_of(team->roster.messenger, rank)));
+        }
+    }
+    track->sees_positions = true;
+    return GPUCOLL_OK;
+}
+
+static gpucoll_standing_t standing_of(const gpucoll_op_t *op, int rank)
+{
+    return rank == op->track->team.roster.rank
+               ? GPUCOLL_WAITING
+               : gpucoll_position_compare(position_of(op), &op->track->peers[rank].position);
+}
+
+/* GPUCOLL_PAST if any rank is, and else GPUCOLL_BEHIND if any is. */
+static gpucoll_standing_t standing_of_team(const gpucoll_op_t *op)
+{
+    gpucoll_standing_t standing = GPUCOLL_WAITING;
+
+    for (int rank = 0; standing != GPUCOLL_PAST && rank < op->track->team.roster.size; rank++) {
+        const gpucoll_standing_t peers = standing_of(op, rank);
+
+        standing = peers == GPUCOLL_WAITING ? standing : peers;
+    }
+    return standing;
+}
+
+/* A rank that cannot see the others does not know whether to wait, so it has them follow it. */
+static gpucoll_state_t go_ahead_blind(gpucoll_op_t *op, gpucoll_status_t obstacle)
+{
+    if (op->context != NULL && op->result->status == GPUCOLL_OK) {
+        op->result->obstacle = obstacle;
+        op->result->teller = op->track->team.roster.rank;
+        snprintf(op->result->explanation, GPUCOLL_MESSAGE_BYTES, "%s", gpucoll_explanation());
+    }
+    return go_ahead(op, "set-up failed");
+}
+
+gpucoll_state_t gpucoll_ahead_begin(gpucoll_op_t *op)
+{
+    gpucoll_position_advance(position_of(op));
+    if (op->call->may_go_ahead || gpucoll_op_is_short_on_host(op) ||
+        position_of(op)->shared == NULL) {
+        return go_ahead(op, "too many different communicators");
+    }
+    if (!gpucoll_team_has_board(&op->track->team)) {
+        return GPUCOLL_STATE_GATHERING;
+    }
+    const gpucoll_status_t status = attach_peers(op->track);
+
+    return status == GPUCOLL_OK ? gpucoll_ballot_cast(op) : go_ahead_blind(op, status);
+}
+
+/* Messages cannot be taken back as a vote can, so none is sent before all ranks wait for it. */
+gpucoll_state_t gpucoll_ahead_gather(gpucoll_op_t *op)
+{
+    const gpucoll_status_t status = attach_peers(op->track);
+
+    if (status != GPUCOLL_OK) {
+        return go_ahead_blind(op, status);
+    }
+    if (*position_of(op)->shared != position_of(op)->call) {
+        gpucoll_position_publish(position_of(op), GPUCOLL_WAITING);
+    }
+    switch (standing_of_team(op)) {
+    case GPUCOLL_PAST:
+        return follow(op);
+    case GPUCOLL_WAITING:
+        return gpucoll_ballot_begin(op);
+    default:
+        return GPUCOLL_STATE_GATHERING;
+    }
+}
+
+/* A rank also gets past a call by counting all its votes, so the board has the last word. */
+gpucoll_state_t gpucoll_ahead_await_votes(gpucoll_op_t *op)
+{
+    gpucoll_track_t *track = op->track;
+
+    if (standing_of_team(op) != GPUCOLL_PAST || gpucoll_board_is_complete(&track->team.board)) {
+        return GPUCOLL_STATE_VOTING;
+    }
+    gpucoll_board_take_back(&track->team.board);
+    track->revision = track->seen_revision;
+    return follow(op);
+}
+
+void gpucoll_ahead_describe(const gpucoll_op_t *op, FILE *out)
+{
+    int missing = 0;
+
+    for (int rank = 0; op->track->sees_positions && rank < op->track->team.roster.size; rank++) {
+        if (standing_of(op, rank) == GPUCOLL_BEHIND) {
+            gpucoll_describe_absentee(rank, missing++, out);
+        }
+    }
+    fputs(missing > 0 ? "\n" : "", out);
+}
