@@ -31,6 +31,8 @@ def seed(number):
     return {"TEST_SEED": number, "GPUCOLL_SIM_SEED": number}
 
 
+# A blocked stream takes a hardware queue, and under MPS a process has two.
+QUEUES = {"CUDA_DEVICE_MAX_CONNECTIONS": 8}
 UNMAPPED = "the target's memory is not mapped"
 MAPPED = (
     took("Put", "copy", "ipc"),
@@ -49,13 +51,19 @@ TYPES = (
 )
 SIGNALS = "a_signal_follows_its_data signals_are_counted_for_each_origin plain_puts_signal_if_asked"
 PARTS = "window_parts_may_differ attached_memory_comes_and_goes a_put_takes_absolute_addresses"
+AREAS = (
+    "an_access_may_span_attached_areas accumulates_over_one_area_and_two_keep_their_order "
+    "a_hole_between_attached_areas_is_refused"
+)
+SHORT = "an_origin_may_be_shorter_than_its_target"
+IN_PART = "host_memory_may_be_registered_in_part"
 REFUSALS = (
     "a_range_outside_the_window_is_refused a_call_outside_its_epoch_is_refused "
     "bad_arguments_of_a_window_are_refused"
 )
 CAUSES = (
     r"MPI_Put on the grid failed:\nit reaches 20 bytes from byte 0 on, but rank 0 has 16 bytes",
-    r"no memory that rank \d has attached holds all 20 bytes",
+    r"it reaches address 0x\w+, which rank \d has not attached",
     r"no access epoch to rank 1 is open",
     r"the window's counters are 0 to 0, not 1",
 )
@@ -111,6 +119,16 @@ def on_a_node():
     yield here("threads_wait_for_requests")
     yield here(SIGNALS, environment=seed(7), shows=(row("copy", "signal", operation=ANY),))
     yield here(f"{PARTS} shared_windows_are_mapped_by_all", environment=OWN_GPUS)
+    yield here(AREAS, ranks=2)
+    yield here("an_origin_may_have_gpu_memory_between_host_pieces", ranks=2)
+    yield here(SHORT, ranks=2)
+    yield here("rows_of_different_lengths_take_few_launches", ranks=2)
+    yield here(IN_PART, ranks=2)
+    yield here("host_windows_wait_for_no_stream", ranks=2)
+    yield here("host_origins_wait_for_no_stream", environment=QUEUES, ranks=2)
+    yield here("puts_wait_for_no_work_that_came_after_them", environment=QUEUES, ranks=2)
+    yield here("host_windows_take_no_gpu_resource", ranks=2, needs=SIMULATOR)
+    yield here("host_windows_hold_no_descriptors", ranks=2)
     yield here("polling_a_window_moves_messages", ranks=2)
     yield here("a_stock_flush_waits_for_another_threads", ranks=2)
     yield here("windows_may_be_left_to_finalize_after_a_reset", ranks=2, never=("gpucoll: ",))
@@ -193,6 +211,7 @@ def between_nodes():
     )
     yield across(f"{PARTS} many_small_operations_take_bounded_memory")
     yield across("windows_may_be_left_to_finalize_after_a_reset", ranks=2, nodes=PAIR)
+    yield across(f"{AREAS} {SHORT} {IN_PART}", ranks=2, nodes=PAIR)
     yield across(REFUSALS, shows=CAUSES)
     yield here(
         "a_dynamic_window_falls_back_to_stock",

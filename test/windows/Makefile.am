@@ -1,7 +1,9 @@
 windows_suite_sources = \
+    test/windows/areas.c \
     test/windows/atomics.c \
     test/windows/below.c \
     test/windows/below.h \
+    test/windows/bystanders.c \
     test/windows/enqueued.c \
     test/windows/enqueued.h \
     test/windows/epochs.c \
@@ -13,6 +15,7 @@ windows_suite_sources = \
     test/windows/port.c \
     test/windows/ring.c \
     test/windows/signals.c \
+    test/windows/strides.c \
     test/windows/windows.c \
     test/windows/windows.h \
     test/windows/wrap.c \

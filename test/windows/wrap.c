@@ -6,7 +6,7 @@ enum { ROUNDS = 12, BEFORE_WRAP = 3 };
 /* As if so many signals of each writer had been sent and taken, and so many streams had waited. */
 static void wind_on(const gpucoll_window_t *window, uint64_t count, uint32_t ticket)
 {
-    gpucoll_cells_t *cells = (gpucoll_cells_t *)window->signal_counters.pages[rank].segment.memory;
+    gpucoll_cells_t *cells = (gpucoll_cells_t *)window->signal_counters.pages[rank].memory;
     const int other = 1 - rank;
 
     cells[other] = (gpucoll_cells_t){.sent = {count, count, count, count},

@@ -67,7 +67,7 @@ static int describe_update(ompi_win_t *win, const call_t *call, gpucoll_rma_acti
     ompi_datatype_t *element = mca_osc_gpucoll_element_of(call->data[GPUCOLL_TARGET].type);
 
     for (int role = 0; role < GPUCOLL_ROLES; role++) {
-        ompi_datatype_t *type = call->data[role].type;
+        ompi_datatype_t *type = call->data[role].count > 0 ? call->data[role].type : NULL;
         const ompi_datatype_t *own = type != NULL ? mca_osc_gpucoll_element_of(type) : element;
 
         if (own == NULL || element == NULL || own->super.size != element->super.size) {
@@ -118,12 +118,7 @@ static int describe_data(ompi_win_t *win, const call_t *call, gpucoll_rma_access
             win, call->name, MPI_ERR_TRUNCATE, "%" PRIu64 " bytes do not fit into %" PRIu64,
             brought > at_target ? brought : at_target, brought > at_target ? at_target : room);
     }
-    if (access->action.brings && access->action.fetches && brought != at_target) {
-        return mca_osc_gpucoll_refuse(win, call->name, MPI_ERR_COUNT,
-                                      "the origin has %" PRIu64 " bytes, and the target %" PRIu64,
-                                      brought, at_target);
-    }
-    access->bytes = access->action.brings ? brought : access->action.fetches * at_target;
+    access->bytes = access->action.fetches ? at_target : brought;
     return MPI_SUCCESS;
 }
 

@@ -68,8 +68,7 @@ static uint64_t weight_of(const copy_t *copy)
 
 static gpucoll_status_t transfer(const copy_t *copy, bool to_host)
 {
-    return to_host ? gpucoll_block_repack(&copy->host, &copy->block, copy->context)
-                   : gpucoll_block_repack(&copy->block, &copy->host, copy->context);
+    return gpucoll_block_repack(&copy->block, &copy->host, to_host, copy->context);
 }
 
 /* The data as an array, if that is shorter: absolute addresses may span all of memory. */
@@ -190,6 +189,9 @@ static int finish_kept(wrapper_t *wrapper, int rank, uint64_t count)
 {
     struct copies taken = STAILQ_HEAD_INITIALIZER(taken);
 
+    if (count == 0) {
+        return MPI_SUCCESS;
+    }
     pthread_mutex_lock(&wrapper->finishing);
     take_kept(wrapper, rank, count, &taken);
     const int error = finish(wrapper->win, &taken, MPI_SUCCESS);

@@ -9,6 +9,7 @@ opal_libgpucoll_la_SOURCES += \
     opal/mca/common/gpucoll/rma/depot.c \
     opal/mca/common/gpucoll/rma/enqueue.c \
     opal/mca/common/gpucoll/rma/inbox.c \
+    opal/mca/common/gpucoll/rma/legacy.c \
     opal/mca/common/gpucoll/rma/links.c \
     opal/mca/common/gpucoll/rma/locks.c \
     opal/mca/common/gpucoll/rma/mover.c \
@@ -31,7 +32,10 @@ opal_libgpucoll_la_SOURCES += \
     opal/mca/common/gpucoll/rma/repack.c \
     opal/mca/common/gpucoll/rma/rma.h \
     opal/mca/common/gpucoll/rma/routes.c \
+    opal/mca/common/gpucoll/rma/scattered.c \
     opal/mca/common/gpucoll/rma/signals.c \
+    opal/mca/common/gpucoll/rma/slabs.c \
+    opal/mca/common/gpucoll/rma/slabs.h \
     opal/mca/common/gpucoll/rma/vigil.c \
     opal/mca/common/gpucoll/rma/vigil.h \
     opal/mca/common/gpucoll/rma/vigil_report.c \

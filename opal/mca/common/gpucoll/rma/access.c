@@ -2,16 +2,22 @@
 #include "opal/mca/common/gpucoll/rma/parcel.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum { POLLS_BETWEEN_CHECKS = 4096 };
+#include "opal/mca/common/gpucoll/memory/copy.h"
+
+enum { POLLS_BETWEEN_CHECKS = 4096, SHORT_ROW_BYTES = 8 << 10 };
 
 typedef struct work {
     gpucoll_window_t *window;
     gpucoll_origin_t *origin;
     gpucoll_rma_access_t *access;
     gpucoll_span_t span; /* in the target's window */
+    gpucoll_mapping_t mapping;
+    bool is_mapped;
     gpucoll_whereabouts_t places[GPUCOLL_ROLES];
+    bool has_gpu_buffer; /* on this rank, the target's memory included */
     gpucoll_act_t act;
 } work_t;
 
@@ -28,6 +34,14 @@ static gpucoll_status_t relay_elements(void *state, const gpucoll_patch_t *patch
     return gpucoll_patch_by_element(patch, relay->element_bytes, relay->visit, relay->state);
 }
 
+static gpucoll_status_t cut(const gpucoll_rma_access_t *access, gpucoll_patch_visitor_t visit,
+                            void *state)
+{
+    return access->start > 0
+               ? gpucoll_patches_between(access->blocks, access->start, access->bytes, visit, state)
+               : gpucoll_patches_of(access->blocks, access->bytes, visit, state);
+}
+
 static gpucoll_status_t each_patch(const void *source, gpucoll_patch_visitor_t visit, void *state)
 {
     const gpucoll_rma_access_t *access = source;
@@ -35,11 +49,11 @@ static gpucoll_status_t each_patch(const void *source, gpucoll_patch_visitor_t v
     const gpucoll_block_t *blocks = access->blocks;
 
     if (action->split || action->element_bytes != action->element_extent) {
-        return gpucoll_patches_of(blocks, access->bytes, relay_elements,
-                                  &(relay_t){action->element_bytes, visit, state});
+        return cut(access, relay_elements, &(relay_t){action->element_bytes, visit, state});
     }
-    if (blocks[0].layout != NULL || blocks[1].layout != NULL || blocks[2].layout != NULL) {
-        return gpucoll_patches_of(blocks, access->bytes, visit, state);
+    if (blocks[0].layout != NULL || blocks[1].layout != NULL || blocks[2].layout != NULL ||
+        access->start > 0) {
+        return cut(access, visit, state);
     }
     return visit(state,
                  &(gpucoll_patch_t){
@@ -48,17 +62,7 @@ static gpucoll_status_t each_patch(const void *source, gpucoll_patch_visitor_t v
                      {{blocks[0].address, 0}, {blocks[1].address, 0}, {blocks[2].address, 0}}});
 }
 
-static void borrow(gpucoll_window_t *window, gpucoll_context_t *context)
-{
-    if (window->context == NULL && context != NULL) {
-        window->borrows_context = true;
-        window->program.mover.context = context;
-        window->context = context;
-    }
-}
-
-/* The stream follows its own context's legacy stream. For any other the host waits. */
-static gpucoll_status_t locate(gpucoll_window_t *window, const gpucoll_block_t *block,
+static gpucoll_status_t locate(const gpucoll_window_t *window, const gpucoll_block_t *block,
                                gpucoll_whereabouts_t *where)
 {
     const gpucoll_area_t known = {window->program.mover.known.address,
@@ -66,43 +70,45 @@ static gpucoll_status_t locate(gpucoll_window_t *window, const gpucoll_block_t *
 
     if (block->bytes > 0 && gpucoll_area_holds(&known, gpucoll_block_span(block))) {
         where->residence = GPUCOLL_IN_DEVICE;
+        where->context = window->context;
         where->allocation.bytes = 0;
         return GPUCOLL_OK;
     }
-    GPUCOLL_TRY(gpucoll_block_locate(block, where));
-    borrow(window, where->context);
-    if (where->context != NULL && where->context != window->context) {
-        where->residence = GPUCOLL_IN_ELSEWHERE;
-        return gpucoll_legacy_await(where->context);
-    }
-    return where->residence == GPUCOLL_IN_PINNED ? gpucoll_legacy_await(window->context)
-                                                 : GPUCOLL_OK;
+    return gpucoll_block_locate(block, where);
 }
 
-static gpucoll_status_t follow_callers_context(gpucoll_window_t *window)
+/* The target's place holds the comparand's. */
+static gpucoll_status_t locate_buffers(work_t *work)
 {
-    gpucoll_context_t *current = NULL;
+    const gpucoll_rma_access_t *access = work->access;
+    const gpucoll_block_t comparand = {
+        access->comparand,
+        .bytes = access->action.verb == GPUCOLL_SWAP_IF_EQUAL ? access->bytes : 0};
 
-    if (gpucoll_driver.cuCtxGetCurrent != NULL) {
-        GPUCOLL_TRY(gpucoll_context_current(window->context, &current));
+    for (int role = 0; role < GPUCOLL_ROLES; role++) {
+        const gpucoll_block_t *block = role == GPUCOLL_TARGET ? &comparand : &access->blocks[role];
+
+        work->places[role].residence = GPUCOLL_IN_PAGEABLE;
+        work->places[role].context = NULL;
+        if (block->bytes > 0) {
+            GPUCOLL_TRY(locate(work->window, block, &work->places[role]));
+        }
+        work->has_gpu_buffer |= work->places[role].context != NULL;
     }
-    borrow(window, current);
-    window->program.mover.follows_legacy = true;
-    return current != window->context ? gpucoll_legacy_await(current) : GPUCOLL_OK;
+    return GPUCOLL_OK;
 }
 
-static gpucoll_status_t read_comparand(gpucoll_window_t *window, gpucoll_rma_access_t *access)
+static gpucoll_status_t read_comparand(const work_t *work)
 {
-    const gpucoll_block_t block = {.address = access->comparand, .bytes = access->bytes};
-    gpucoll_whereabouts_t where;
+    gpucoll_rma_access_t *access = work->access;
+    gpucoll_mover_t *mover = &work->origin->mover;
+    const gpucoll_residence_t residence = work->places[GPUCOLL_TARGET].residence;
 
-    GPUCOLL_TRY(locate(window, &block, &where));
     GPUCOLL_TRY(gpucoll_mover_copy(
-        &window->program.mover,
+        mover,
         (gpucoll_side_of_copy_t){{(uint64_t)access->action.expected, 0}, GPUCOLL_IN_PAGEABLE},
-        (gpucoll_side_of_copy_t){{block.address, 0}, where.residence}, block.bytes, 1));
-    return gpucoll_is_on_host(where.residence) ? GPUCOLL_OK
-                                               : gpucoll_mover_settle(&window->program.mover);
+        (gpucoll_side_of_copy_t){{access->comparand, 0}, residence}, access->bytes, 1));
+    return gpucoll_is_on_host(residence) ? GPUCOLL_OK : gpucoll_mover_settle(mover);
 }
 
 static void name_path(const work_t *work, gpucoll_path_t *path)
@@ -120,15 +126,15 @@ static void name_path(const work_t *work, gpucoll_path_t *path)
         path->algorithm = bounces ? "bounce" : "copy";
     } else if (gpucoll_action_needs_host(act->action, target)) {
         path->algorithm = "host";
-        path->note = gpucoll_is_on_host(target)    ? "the target is host memory"
-                     : target == GPUCOLL_IN_DEVICE ? "no kernel has this type"
-                                                   : "the target is in another context";
+        path->note = gpucoll_is_on_host(target)     ? "the target is host memory"
+                     : target == GPUCOLL_IN_DEVICE  ? "no kernel has this type"
+                     : target == GPUCOLL_IN_SEVERAL ? "the target is in several allocations"
+                                                    : "the target is in another context";
     } else {
         path->algorithm = act->action->verb == GPUCOLL_ATOMIC_COPY ? "copy" : "kernel";
     }
 }
 
-/* An accumulate holds up the target's others, so its stream must not wait for the program. */
 static gpucoll_status_t ready_passage(work_t *work)
 {
     gpucoll_window_t *window = work->window;
@@ -139,18 +145,19 @@ static gpucoll_status_t ready_passage(work_t *work)
     act->passage = &window->peers[rank].passage;
     GPUCOLL_TRY(gpucoll_passage_open(
         window, rank, on_host ? NULL : &window->sync_counters.pages[rank].on_gpu, act->passage));
-    window->program.mover.follows_legacy = false;
-    return gpucoll_legacy_await(window->context);
+    return work->has_gpu_buffer ? gpucoll_mover_await_legacy(act->mover) : GPUCOLL_OK;
 }
 
-static gpucoll_status_t act_on_mapping(work_t *work, const gpucoll_mapping_t *mapping,
-                                       gpucoll_path_t *path)
+static gpucoll_status_t act_on_mapping(work_t *work, gpucoll_path_t *path)
 {
+    const gpucoll_mapping_t *mapping = &work->mapping;
     gpucoll_rma_access_t *access = work->access;
     gpucoll_act_t *act = &work->act;
 
     access->blocks[GPUCOLL_TARGET].address += mapping->address - work->span.address;
     act->residences[GPUCOLL_TARGET] = mapping->residence;
+    act->residences[GPUCOLL_OPERAND] = work->places[GPUCOLL_OPERAND].residence;
+    act->residences[GPUCOLL_FETCHED] = work->places[GPUCOLL_FETCHED].residence;
     if (access->action.verb != GPUCOLL_COPY) {
         GPUCOLL_TRY(ready_passage(work));
     } else if (work->origin->mover.zero_sm && mapping->gpu != 0) {
@@ -180,18 +187,23 @@ gpucoll_status_t gpucoll_access_place(const gpucoll_window_t *window, gpucoll_rm
     return GPUCOLL_OK;
 }
 
+/* An earlier accumulate on a mapped area is in a parcel if it reached into other areas too. */
+static bool would_overtake(const work_t *work)
+{
+    const gpucoll_rma_access_t *access = work->access;
+
+    return access->action.verb != GPUCOLL_COPY &&
+           work->window->wish.flavor == GPUCOLL_WINDOW_DYNAMIC &&
+           access->rank != work->window->wish.group.rank &&
+           gpucoll_parcels_go_to(work->origin, access->rank);
+}
+
 static gpucoll_status_t carry(work_t *work, gpucoll_path_t *path)
 {
-    gpucoll_window_t *window = work->window;
     gpucoll_rma_access_t *access = work->access;
-    gpucoll_mapping_t mapping;
-    bool is_mapped;
 
-    GPUCOLL_TRY(work->origin == &window->program
-                    ? gpucoll_route_to(window, access->rank, work->span, &mapping, &is_mapped)
-                    : gpucoll_route_known(window, access->rank, work->span, &mapping, &is_mapped));
-    if (is_mapped) {
-        return act_on_mapping(work, &mapping, path);
+    if (work->is_mapped && !would_overtake(work)) {
+        return act_on_mapping(work, path);
     }
     gpucoll_consignment_t consignment = {
         .origin = work->origin, .access = access, .span = work->span, .places = work->places};
@@ -199,6 +211,31 @@ static gpucoll_status_t carry(work_t *work, gpucoll_path_t *path)
     GPUCOLL_TRY(gpucoll_consignment_open(&consignment, path));
     return gpucoll_consignment_close(&consignment,
                                      each_patch(access, gpucoll_consignment_add, &consignment));
+}
+
+/* The CPU gathers short rows at once, where each might take a copy, a launch or a command. */
+static gpucoll_status_t carry_packed(work_t *work, gpucoll_path_t *path)
+{
+    gpucoll_block_t *operand = &work->access->blocks[GPUCOLL_OPERAND];
+    gpucoll_residence_t *residence = &work->places[GPUCOLL_OPERAND].residence;
+
+    if (operand->layout == NULL || operand->layout->runs[0].bytes > SHORT_ROW_BYTES ||
+        !gpucoll_is_on_host(*residence) ||
+        (work->is_mapped && gpucoll_is_on_host(work->mapping.residence))) {
+        return carry(work, path);
+    }
+    char *packed = malloc(operand->bytes);
+
+    if (packed == NULL) {
+        return carry(work, path);
+    }
+    gpucoll_copy(&(gpucoll_copy_t){operand, 0, operand->bytes, (uint64_t)packed, true, true}, NULL);
+    *operand = (gpucoll_block_t){(uint64_t)packed, .bytes = operand->bytes};
+    *residence = GPUCOLL_IN_PAGEABLE;
+    const gpucoll_status_t status = carry(work, path);
+
+    free(packed);
+    return status;
 }
 
 static gpucoll_status_t carry_whole_elements(work_t *work, gpucoll_path_t *path)
@@ -211,12 +248,33 @@ static gpucoll_status_t carry_whole_elements(work_t *work, gpucoll_path_t *path)
         status = gpucoll_block_widen(&access->blocks[role], GPUCOLL_SPLIT_DATA_BYTES,
                                      GPUCOLL_SPLIT_BYTES, &widened[role]);
     }
+    access->start = access->start / GPUCOLL_SPLIT_DATA_BYTES * GPUCOLL_SPLIT_BYTES;
     access->bytes = access->bytes / GPUCOLL_SPLIT_DATA_BYTES * GPUCOLL_SPLIT_BYTES;
     status = status == GPUCOLL_OK ? carry(work, path) : status;
     for (int role = 0; role < GPUCOLL_ROLES; role++) {
         gpucoll_layout_destroy(&widened[role]);
     }
     return status;
+}
+
+/* A buffer's context may be the one that maps the target, so the order comes first if it can. */
+static gpucoll_status_t route_and_order(work_t *work)
+{
+    gpucoll_window_t *window = work->window;
+    const int rank = work->access->rank;
+
+    if (work->has_gpu_buffer) {
+        GPUCOLL_TRY(gpucoll_legacy_follow(window, work->places, GPUCOLL_ROLES));
+    }
+    GPUCOLL_TRY(gpucoll_route_to(window, rank,
+                                 &(gpucoll_target_t){work->span, each_patch, work->access},
+                                 &work->mapping, &work->is_mapped));
+    if (work->has_gpu_buffer || !work->is_mapped || gpucoll_is_on_host(work->mapping.residence) ||
+        (rank != window->wish.group.rank && !gpucoll_window_is_shared(window))) {
+        return GPUCOLL_OK;
+    }
+    work->has_gpu_buffer = true;
+    return gpucoll_legacy_follow(window, work->places, GPUCOLL_ROLES);
 }
 
 static gpucoll_status_t begin(gpucoll_window_t *window, gpucoll_rma_access_t *access,
@@ -227,22 +285,18 @@ static gpucoll_status_t begin(gpucoll_window_t *window, gpucoll_rma_access_t *ac
     work.window = window;
     work.origin = &window->program;
     work.access = access;
+    work.has_gpu_buffer = false;
     work.act = (gpucoll_act_t){.action = &access->action,
                                .mover = &window->program.mover,
                                .combine = window->wish.host->combine};
     GPUCOLL_TRY(gpucoll_access_place(window, access, &work.span));
-    for (int role = GPUCOLL_OPERAND; role < GPUCOLL_ROLES; role++) {
-        work.places[role].residence = GPUCOLL_IN_PAGEABLE;
-        work.places[role].context = window->context;
-        if (access->blocks[role].bytes > 0) {
-            GPUCOLL_TRY(locate(window, &access->blocks[role], &work.places[role]));
-        }
-        work.act.residences[role] = work.places[role].residence;
-    }
+    GPUCOLL_TRY(locate_buffers(&work));
+    GPUCOLL_TRY(route_and_order(&work));
     if (access->action.verb == GPUCOLL_SWAP_IF_EQUAL) {
-        GPUCOLL_TRY(read_comparand(window, access));
+        GPUCOLL_TRY(read_comparand(&work));
     }
-    GPUCOLL_TRY(access->action.split ? carry_whole_elements(&work, path) : carry(&work, path));
+    GPUCOLL_TRY(access->action.split ? carry_whole_elements(&work, path)
+                                     : carry_packed(&work, path));
     const gpucoll_whereabouts_t *local =
         &work.places[access->action.brings ? GPUCOLL_OPERAND : GPUCOLL_FETCHED];
 
@@ -254,26 +308,43 @@ static gpucoll_status_t begin(gpucoll_window_t *window, gpucoll_rma_access_t *ac
     return GPUCOLL_OK;
 }
 
+/* Accumulates are atomic by the element, so what a short operand leaves over is fetched apart. */
+static gpucoll_status_t begin_parts(gpucoll_window_t *window, gpucoll_rma_access_t *access,
+                                    gpucoll_path_t *path)
+{
+    const uint64_t brought = access->blocks[GPUCOLL_OPERAND].bytes;
+
+    if (access->action.brings && brought < access->bytes) {
+        gpucoll_rma_access_t rest = *access;
+
+        rest.action.verb = GPUCOLL_ATOMIC_COPY;
+        rest.action.brings = false;
+        rest.blocks[GPUCOLL_OPERAND] = (gpucoll_block_t){0};
+        rest.start = brought;
+        GPUCOLL_TRY(begin(window, &rest, path));
+        access->bytes = brought;
+    }
+    return access->bytes > 0 ? begin(window, access, path) : GPUCOLL_OK;
+}
+
 gpucoll_status_t gpucoll_window_access(gpucoll_window_t *window, gpucoll_rma_access_t *access,
                                        gpucoll_path_t *path)
 {
     *path = (gpucoll_path_t){.algorithm = "-", .protocol = "-", .transport = "-", .note = ""};
     pthread_mutex_lock(&window->lock);
     gpucoll_window_forget_dead_context(window);
-    /* Synchronization has waited for the program's work where that matters. */
-    const bool is_programs = access->bytes > 0 || access->signal >= 0;
-    gpucoll_status_t status = is_programs ? follow_callers_context(window) : GPUCOLL_OK;
+    /* A bare signal of the program's speaks of the window. Synchronization has waited already. */
+    gpucoll_status_t status =
+        access->bytes == 0 && access->signal >= 0 && gpucoll_window_is_on_gpu(window)
+            ? gpucoll_legacy_follow(window, &(gpucoll_whereabouts_t){0}, 0)
+            : begin_parts(window, access, path);
 
-    if (status == GPUCOLL_OK && access->bytes > 0) {
-        status = begin(window, access, path);
-    }
+    status = status == GPUCOLL_OK ? gpucoll_mover_follow_legacy(&window->program.mover) : status;
+    window->program.mover.follows_legacy = false;
     if (status == GPUCOLL_OK && access->signal != GPUCOLL_NO_SIGNAL) {
         path->protocol = "signal";
         status = gpucoll_signal_raise(&window->program, access->rank, access->signal, 1);
     }
-    /* Only a batch is ordered later than its call. */
-    window->program.mover.follows_legacy &= gpucoll_mover_has_batch(&window->program.mover) ||
-                                            !LIST_EMPTY(&window->program.open_parcels);
     gpucoll_mover_rest(&window->program.mover);
     pthread_mutex_unlock(&window->lock);
     return gpucoll_probe_cause(window, status);
@@ -282,17 +353,16 @@ gpucoll_status_t gpucoll_window_access(gpucoll_window_t *window, gpucoll_rma_acc
 gpucoll_status_t gpucoll_origin_access(gpucoll_origin_t *origin, gpucoll_rma_access_t *access,
                                        const gpucoll_whereabouts_t *local)
 {
-    work_t work = {
-        .window = origin->window,
-        .origin = origin,
-        .access = access,
-        .places = {[GPUCOLL_OPERAND] = *local, [GPUCOLL_FETCHED] = *local},
-        .act = {.action = &access->action,
-                .mover = &origin->mover,
-                .residences = {
-                    [GPUCOLL_OPERAND] = local->residence, [GPUCOLL_FETCHED] = local->residence}}};
+    work_t work = {.window = origin->window,
+                   .origin = origin,
+                   .access = access,
+                   .places = {[GPUCOLL_OPERAND] = *local, [GPUCOLL_FETCHED] = *local},
+                   .act = {.action = &access->action, .mover = &origin->mover}};
 
     GPUCOLL_TRY(gpucoll_access_place(origin->window, access, &work.span));
+    GPUCOLL_TRY(gpucoll_route_known(origin->window, access->rank,
+                                    &(gpucoll_target_t){work.span, each_patch, access},
+                                    &work.mapping, &work.is_mapped));
     return carry(&work, &(gpucoll_path_t){0});
 }
 

@@ -36,7 +36,7 @@ gpucoll_status_t gpucoll_action_copy(const gpucoll_rma_action_t *action, gpucoll
 static gpucoll_status_t copy(const gpucoll_act_t *act, gpucoll_side_of_copy_t to,
                              gpucoll_side_of_copy_t from, const gpucoll_patch_t *patch)
 {
-    if (act->bounces && !gpucoll_is_on_host(to.residence) && !gpucoll_is_on_host(from.residence)) {
+    if (act->bounces) {
         return gpucoll_mover_bounce(act->mover, to, from, patch->bytes, patch->rows);
     }
     return gpucoll_action_copy(act->action, act->mover, to, from, patch);
@@ -150,6 +150,18 @@ static gpucoll_status_t update_on_gpu(gpucoll_act_t *act, gpucoll_patch_source_t
 
 /* On the CPU, in aligned copies of the target and the operand. */
 
+static bool uses_stream(const gpucoll_act_t *act)
+{
+    return !gpucoll_is_on_host(act->residences[GPUCOLL_TARGET]) ||
+           !gpucoll_is_on_host(act->residences[GPUCOLL_OPERAND]) ||
+           !gpucoll_is_on_host(act->residences[GPUCOLL_FETCHED]);
+}
+
+static gpucoll_status_t settle(const gpucoll_act_t *act)
+{
+    return uses_stream(act) ? gpucoll_mover_settle(act->mover) : GPUCOLL_OK;
+}
+
 static gpucoll_status_t update_piece_on_host(void *state, const gpucoll_patch_t *piece)
 {
     const gpucoll_act_t *act = state;
@@ -165,10 +177,10 @@ static gpucoll_status_t update_piece_on_host(void *state, const gpucoll_patch_t 
     if (action->brings) {
         GPUCOLL_TRY(copy(act, operand_side, side_of(act, piece, GPUCOLL_OPERAND), piece));
     }
-    GPUCOLL_TRY(gpucoll_mover_settle(act->mover));
+    GPUCOLL_TRY(settle(act));
     if (action->fetches) {
         GPUCOLL_TRY(copy(act, side_of(act, piece, GPUCOLL_FETCHED), found_side, piece));
-        GPUCOLL_TRY(gpucoll_mover_settle(act->mover));
+        GPUCOLL_TRY(settle(act));
     }
     if (!action->brings || (action->verb == GPUCOLL_SWAP_IF_EQUAL &&
                             memcmp(found, action->expected, piece->bytes) != 0)) {
@@ -179,7 +191,7 @@ static gpucoll_status_t update_piece_on_host(void *state, const gpucoll_patch_t 
     }
     GPUCOLL_TRY(copy(act, side_of(act, piece, GPUCOLL_TARGET),
                      action->verb == GPUCOLL_COMBINE ? found_side : operand_side, piece));
-    return gpucoll_mover_settle(act->mover);
+    return settle(act);
 }
 
 static gpucoll_status_t update_patch_on_host(void *state, const gpucoll_patch_t *patch)
@@ -190,7 +202,7 @@ static gpucoll_status_t update_patch_on_host(void *state, const gpucoll_patch_t 
 static gpucoll_status_t update_on_host(gpucoll_act_t *act, gpucoll_patch_source_t patches,
                                        const void *source)
 {
-    GPUCOLL_TRY(gpucoll_mover_settle(act->mover));
+    GPUCOLL_TRY(settle(act));
     act->work = malloc(4 * HOST_WORK_BYTES);
     if (act->work == NULL) {
         return gpucoll_fail_no_memory();
@@ -204,21 +216,22 @@ static gpucoll_status_t update_on_host(gpucoll_act_t *act, gpucoll_patch_source_
 bool gpucoll_action_needs_host(const gpucoll_rma_action_t *action, gpucoll_residence_t target)
 {
     if (action->verb == GPUCOLL_ATOMIC_COPY) {
-        return gpucoll_is_on_host(target);
+        return gpucoll_is_on_host(target) || target == GPUCOLL_IN_SEVERAL;
     }
     return target != GPUCOLL_IN_DEVICE ||
            (action->verb == GPUCOLL_COMBINE && action->reduction.type == GPUCOLL_TYPE_NONE);
 }
 
 /* Those before it in line wait only for their own streams, so it need not drive progress. */
-static gpucoll_status_t enter_turnstile(const gpucoll_passage_t *passage, uint64_t *ticket)
+static gpucoll_status_t enter_turnstile(const gpucoll_act_t *act, uint64_t *ticket)
 {
+    const gpucoll_passage_t *passage = act->passage;
     gpucoll_turnstile_t *turnstile = passage->turnstile;
     gpucoll_vigil_t vigil = {GPUCOLL_AWAITS_TURNSTILE, .rank = passage->rank};
     gpucoll_status_t status = GPUCOLL_OK;
 
     *ticket = atomic_fetch_add(&turnstile->tickets, 1);
-    while (*ticket != passage->after_own && turnstile->served != *ticket &&
+    while (!(uses_stream(act) && *ticket == passage->after_own) && turnstile->served != *ticket &&
            (status = gpucoll_vigil_keep(passage->window, &vigil)) == GPUCOLL_OK) {
         sched_yield();
     }
@@ -230,11 +243,12 @@ static gpucoll_status_t leave_turnstile(const gpucoll_act_t *act, uint64_t ticke
 {
     gpucoll_passage_t *passage = act->passage;
     const gpucoll_word_t served = {&passage->turnstile->served, passage->served_on_device};
-    const gpucoll_status_t status = gpucoll_mover_store(act->mover, served, ticket + 1);
+    const gpucoll_status_t status =
+        uses_stream(act) ? gpucoll_mover_store(act->mover, served, ticket + 1) : GPUCOLL_OK;
 
     /* One rank's fault must not stop the others. */
-    if (status != GPUCOLL_OK) {
-        gpucoll_mover_settle(act->mover);
+    if (status != GPUCOLL_OK || !uses_stream(act)) {
+        settle(act);
         *served.host = ticket + 1;
     }
     passage->after_own = ticket + 1;
@@ -250,7 +264,9 @@ gpucoll_status_t gpucoll_act(gpucoll_act_t *act, gpucoll_patch_source_t patches,
     if (action->verb == GPUCOLL_COPY) {
         return patches(source, copy_patch, act);
     }
-    GPUCOLL_TRY(enter_turnstile(act->passage, &ticket));
+    /* With a ticket it holds up the target's others, so it must not wait for the program then. */
+    GPUCOLL_TRY(act->mover->is_behind_legacy ? settle(act) : GPUCOLL_OK);
+    GPUCOLL_TRY(enter_turnstile(act, &ticket));
     if (gpucoll_action_needs_host(action, act->residences[GPUCOLL_TARGET])) {
         status = update_on_host(act, patches, source);
     } else if (action->verb == GPUCOLL_ATOMIC_COPY) {

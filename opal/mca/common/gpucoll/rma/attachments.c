@@ -1,6 +1,6 @@
 /*
  * The memory of a dynamic window. Its rank keeps the whole list, and shows the node the areas that
- * can be mapped. An operation on any other address goes to that rank, which checks it.
+ * can be mapped. An operation that is not within one of those goes to that rank, which checks it.
  */
 #include "opal/mca/common/gpucoll/rma/window.h"
 
@@ -8,6 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+
+typedef struct coverage {
+    const gpucoll_window_t *window;
+    const gpucoll_attachment_t *latest;
+    uint64_t gpu;  /* of any of them; 0: all are host memory */
+    bool is_mixed; /* of allocations */
+} coverage_t;
 
 /* The number of attachments that start at or below the address. */
 static size_t count_up_to(const gpucoll_window_t *window, uint64_t address)
@@ -37,26 +44,76 @@ static const gpucoll_attachment_t *last_up_to(const gpucoll_window_t *window, ui
     return count > 0 ? &window->attachments[count - 1] : NULL;
 }
 
-gpucoll_status_t gpucoll_own_memory_find(const gpucoll_window_t *window, gpucoll_span_t span,
-                                         gpucoll_mapping_t *mapping)
+/* Notes the attachments that hold these bytes, which may be several adjacent ones. */
+static gpucoll_status_t cover(coverage_t *coverage, gpucoll_span_t span)
+{
+    for (uint64_t done = 0; done < span.bytes;) {
+        const uint64_t address = span.address + done;
+        const gpucoll_attachment_t *found = last_up_to(coverage->window, address);
+
+        if (found == NULL || address - found->area.start >= found->area.bytes) {
+            return gpucoll_fail(GPUCOLL_ERR_RANGE,
+                                "it reaches address %#" PRIx64 ", which rank %d has not attached",
+                                address, coverage->window->wish.group.rank);
+        }
+        coverage->is_mixed |=
+            coverage->latest != NULL && coverage->latest->allocation != found->allocation;
+        coverage->latest = found;
+        coverage->gpu = MAX(coverage->gpu, found->area.gpu);
+        done += found->area.start + found->area.bytes - address;
+    }
+    return GPUCOLL_OK;
+}
+
+static bool has_one_area(const gpucoll_window_t *window, gpucoll_span_t span)
 {
     const gpucoll_attachment_t *found = last_up_to(window, span.address);
+
+    return found != NULL && gpucoll_area_holds(&found->area, span);
+}
+
+static gpucoll_status_t cover_patch(void *state, const gpucoll_patch_t *patch)
+{
+    coverage_t *coverage = state;
+    gpucoll_rows_t at = patch->at[GPUCOLL_TARGET];
+    const gpucoll_span_t span = gpucoll_rows_span(at, patch->bytes, patch->rows);
+
+    if (has_one_area(coverage->window, span)) {
+        return cover(coverage, span);
+    }
+    for (uint64_t row = 0; row < patch->rows; row++, at.address += (uint64_t)at.pitch) {
+        GPUCOLL_TRY(cover(coverage, (gpucoll_span_t){at.address, patch->bytes}));
+    }
+    return GPUCOLL_OK;
+}
+
+gpucoll_status_t gpucoll_own_memory_find(const gpucoll_window_t *window,
+                                         const gpucoll_target_t *target, gpucoll_mapping_t *mapping)
+{
+    const gpucoll_span_t span = target->span;
+    coverage_t coverage = {.window = window};
 
     if (gpucoll_area_holds(&gpucoll_window_self(window)->card.area, span)) {
         *mapping = window->own;
         mapping->address += span.address;
         return GPUCOLL_OK;
     }
-    if (found == NULL || !gpucoll_area_holds(&found->area, span)) {
-        return gpucoll_fail(GPUCOLL_ERR_RANGE,
-                            "no memory that rank %d has attached holds all %" PRIu64
-                            " bytes from address %#" PRIx64,
-                            window->wish.group.rank, span.bytes, span.address);
+    if (has_one_area(window, span)) {
+        GPUCOLL_TRY(cover(&coverage, span));
+    } else {
+        /* Each part of an operation that runs over its memory's end must find so by itself. */
+        coverage_t ends = coverage;
+
+        GPUCOLL_TRY(cover(&ends, (gpucoll_span_t){span.address, 1}));
+        GPUCOLL_TRY(cover(&ends, (gpucoll_span_t){span.address + span.bytes - 1, 1}));
+        GPUCOLL_TRY(target->patches(target->source, cover_patch, &coverage));
     }
-    *mapping = (gpucoll_mapping_t){.address = span.address, .gpu = found->area.gpu};
-    if (found->context != NULL) {
+    *mapping = (gpucoll_mapping_t){.address = span.address, .gpu = coverage.gpu};
+    if (coverage.is_mixed) {
+        mapping->residence = GPUCOLL_IN_SEVERAL;
+    } else if (coverage.gpu != 0) {
         mapping->residence =
-            found->context == window->context ? GPUCOLL_IN_DEVICE : GPUCOLL_IN_ELSEWHERE;
+            coverage.latest->context == window->context ? GPUCOLL_IN_DEVICE : GPUCOLL_IN_ELSEWHERE;
     }
     return GPUCOLL_OK;
 }
@@ -121,6 +178,7 @@ static gpucoll_status_t insert(gpucoll_window_t *window, const gpucoll_attachmen
     all[place] = *added;
     window->attachments = all;
     window->attachment_count++;
+    window->gpu_attachments += added->context != NULL;
     list_area(gpucoll_own_control(window), area);
     return GPUCOLL_OK;
 }
@@ -128,12 +186,15 @@ static gpucoll_status_t insert(gpucoll_window_t *window, const gpucoll_attachmen
 gpucoll_status_t gpucoll_window_attach(gpucoll_window_t *window, uint64_t address, uint64_t bytes)
 {
     gpucoll_attachment_t added;
+    gpucoll_whereabouts_t where;
     gpucoll_status_t status = GPUCOLL_OK;
 
-    GPUCOLL_TRY(gpucoll_area_describe(window, (gpucoll_span_t){address, bytes}, &added.area,
-                                      &added.context));
-    GPUCOLL_TRY(gpucoll_legacy_await(added.context));
+    GPUCOLL_TRY(
+        gpucoll_area_describe(window, (gpucoll_span_t){address, bytes}, &added.area, &where));
+    GPUCOLL_TRY(gpucoll_legacy_await(where.context));
     added.area.start = address;
+    added.context = where.context;
+    added.allocation = where.allocation.id;
     pthread_mutex_lock(&window->lock);
     if (added.context != NULL) {
         gpucoll_window_forget_dead_context(window);
@@ -156,6 +217,7 @@ gpucoll_status_t gpucoll_window_detach(gpucoll_window_t *window, uint64_t addres
     const bool found = next > 0 && all[next - 1].area.start == address;
 
     if (found) {
+        window->gpu_attachments -= all[next - 1].context != NULL;
         unlist_area(gpucoll_own_control(window), &all[next - 1].area);
         memmove(&all[next - 1], &all[next], (window->attachment_count-- - next) * sizeof *all);
     }

@@ -3,13 +3,29 @@
 
 #include <inttypes.h>
 
+/* No array has gaps so many times larger than its data. */
+enum { SPARSE_SPAN_PER_BYTE = 4096 };
+
+/* The driver gives each registration of host memory an id, as it does an allocation. */
+static bool is_one_registration(gpucoll_span_t span)
+{
+    const uint64_t last = span.address + span.bytes - 1;
+    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+    uint64_t id = 0;
+
+    gpucoll_driver.cuPointerGetAttributes(1, &name, &(void *){&id}, span.address);
+    return !gpucoll_pointer_is_pageable(last) && gpucoll_allocation_lives(last, id);
+}
+
 /* Of a whole span, which must be in one place. */
 static gpucoll_status_t locate_span(gpucoll_span_t span, gpucoll_whereabouts_t *where)
 {
     const uint64_t existing = gpucoll_span_classify(span.address, span.bytes, &where->allocation);
 
     if (where->allocation.kind == GPUCOLL_MEMORY_HOST) {
-        where->residence = where->allocation.pinned ? GPUCOLL_IN_PINNED : GPUCOLL_IN_PAGEABLE;
+        where->residence = where->allocation.pinned && is_one_registration(span)
+                               ? GPUCOLL_IN_PINNED
+                               : GPUCOLL_IN_PAGEABLE;
         return GPUCOLL_OK;
     }
     if (existing < span.bytes) {
@@ -36,11 +52,15 @@ static gpucoll_status_t locate_rows(void *state, const gpucoll_patch_t *patch)
 static bool may_be_scattered(const gpucoll_block_t *block, gpucoll_span_t span,
                              gpucoll_status_t status, const gpucoll_whereabouts_t *first)
 {
-    return block->layout != NULL && status != GPUCOLL_ERR_NO_MEMORY &&
-           (status == GPUCOLL_ERR_BUFFER ||
-            (first->context == NULL &&
-             (block->address == 0 || gpucoll_pointer_is_pageable(span.address + span.bytes - 1) !=
-                                         (first->residence == GPUCOLL_IN_PAGEABLE))));
+    if (block->layout == NULL || status == GPUCOLL_ERR_NO_MEMORY) {
+        return false;
+    }
+    if (status == GPUCOLL_ERR_BUFFER || first->context != NULL) {
+        return status == GPUCOLL_ERR_BUFFER;
+    }
+    return block->address == 0 ||
+           (block->layout->run_count > 1 && span.bytes / block->bytes > SPARSE_SPAN_PER_BYTE) ||
+           !gpucoll_address_is_on_host(span.address + span.bytes - 1);
 }
 
 gpucoll_status_t gpucoll_block_locate(const gpucoll_block_t *block, gpucoll_whereabouts_t *where)
@@ -58,7 +78,7 @@ gpucoll_status_t gpucoll_block_locate(const gpucoll_block_t *block, gpucoll_wher
     }
     GPUCOLL_TRY(gpucoll_patches_of((gpucoll_block_t[GPUCOLL_ROLES]){*block}, block->bytes,
                                    locate_rows, where));
-    where->residence = where->context != NULL ? GPUCOLL_IN_ELSEWHERE : GPUCOLL_IN_PAGEABLE;
+    where->residence = where->context != NULL ? GPUCOLL_IN_SEVERAL : GPUCOLL_IN_PAGEABLE;
     where->allocation = (gpucoll_allocation_t){0};
     return GPUCOLL_OK;
 }

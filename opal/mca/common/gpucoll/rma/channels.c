@@ -22,7 +22,7 @@ static gpucoll_status_t make_own_bells(gpucoll_window_t *window, struct gpucoll_
 {
     const size_t bytes = (size_t)gpucoll_window_signal_count(window) *
                          (size_t)window->wish.group.size * sizeof(gpucoll_bell_t);
-    gpucoll_context_t *context;
+    gpucoll_whereabouts_t where;
     gpucoll_queue_t *queue;
     CUdeviceptr address = 0;
 
@@ -38,7 +38,7 @@ static gpucoll_status_t make_own_bells(gpucoll_window_t *window, struct gpucoll_
     gpucoll_queue_give_back(queue);
     own->mapping.address = address;
     GPUCOLL_TRY(status);
-    return gpucoll_area_describe(window, (gpucoll_span_t){address, bytes}, area, &context);
+    return gpucoll_area_describe(window, (gpucoll_span_t){address, bytes}, area, &where);
 }
 
 static gpucoll_status_t prepare(gpucoll_window_t *window, struct gpucoll_bells *own,

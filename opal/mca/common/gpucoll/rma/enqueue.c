@@ -218,7 +218,7 @@ static gpucoll_status_t check_buffers(const gpucoll_window_t *window, gpucoll_rm
         return gpucoll_fail(GPUCOLL_ERR_BUFFER,
                             "its buffer is host memory, but an enqueued call needs GPU memory");
     }
-    local->residence = local->context == window->context ? local->residence : GPUCOLL_IN_ELSEWHERE;
+    gpucoll_whereabouts_relate(local, window->context);
     return GPUCOLL_OK;
 }
 

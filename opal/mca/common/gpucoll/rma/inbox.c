@@ -181,16 +181,16 @@ static gpucoll_status_t obey(const job_t *job, const gpucoll_command_t *command,
 {
     gpucoll_window_t *window = job->window;
     const int64_t pitch = (int64_t)command->bytes;
+    gpucoll_patch_t patch = {command->bytes,
+                             command->rows,
+                             {[GPUCOLL_TARGET] = command->target,
+                              [GPUCOLL_OPERAND] = {(uint64_t)(command + 1), pitch},
+                              [GPUCOLL_FETCHED] = {(uint64_t)job->slot.memory + answer, pitch}}};
     gpucoll_mapping_t mapping;
 
-    GPUCOLL_TRY(gpucoll_own_memory_find(window, command->span, &mapping));
-    const uint64_t target = mapping.address + command->target.address - command->span.address;
-    const gpucoll_patch_t patch = {
-        command->bytes,
-        command->rows,
-        {[GPUCOLL_TARGET] = {target, command->target.pitch},
-         [GPUCOLL_OPERAND] = {(uint64_t)(command + 1), pitch},
-         [GPUCOLL_FETCHED] = {(uint64_t)job->slot.memory + answer, pitch}}};
+    GPUCOLL_TRY(gpucoll_own_memory_find(
+        window, &(gpucoll_target_t){command->span, only_patch, &patch}, &mapping));
+    patch.at[GPUCOLL_TARGET].address += mapping.address - command->span.address;
     gpucoll_act_t act = {
         .action = &command->action,
         .mover = &window->server,

@@ -14,14 +14,15 @@ enum {
     BATCH_COPIES = 1024,
     /* Any two pieces of one length make a rectangle, so irregular data is full of such. */
     FEW_ROWS = 3,
-    BOUNCE_BYTES = 1 << 20,
+    BOUNCE_BYTES = 128 << 10,
+    ZERO_SM_BOUNCE_BYTES = 1 << 20,
     SCRATCH_ALIGNMENT = 16,
 };
 
 typedef struct gpucoll_mover_memory {
     _Atomic(uint64_t) reached;
     _Alignas(128) char scratch[GPUCOLL_MOVER_SCRATCH_BYTES];
-    char bounce[]; /* only with zero_sm; the stream's order keeps its uses apart */
+    char bounce[]; /* the stream's order keeps its uses apart */
 } memory_t;
 
 typedef struct gpucoll_batch {
@@ -30,6 +31,19 @@ typedef struct gpucoll_batch {
     CUdeviceptr from[BATCH_COPIES];
     size_t bytes[BATCH_COPIES];
 } batch_t;
+
+/* A copy that passes through the mover's pinned memory. Its patches have it as target and operand.
+ */
+typedef struct staging {
+    gpucoll_mover_t *mover;
+    gpucoll_residence_t to;
+    gpucoll_residence_t from;
+} staging_t;
+
+static uint64_t bounce_bytes(const gpucoll_mover_t *mover)
+{
+    return mover->zero_sm ? ZERO_SM_BOUNCE_BYTES : BOUNCE_BYTES;
+}
 
 static void enter(gpucoll_mover_t *mover)
 {
@@ -61,8 +75,7 @@ gpucoll_status_t gpucoll_mover_open(gpucoll_mover_t *mover)
         GPUCOLL_TRY(gpucoll_queue_take(mover->context, &mover->queue));
     }
     enter(mover);
-    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemHostAlloc, &memory,
-                             sizeof(memory_t) + (mover->zero_sm ? BOUNCE_BYTES : 0),
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemHostAlloc, &memory, sizeof(memory_t) + bounce_bytes(mover),
                              CU_MEMHOSTALLOC_DEVICEMAP));
     ((memory_t *)memory)->reached = mover->marks;
     mover->memory = memory;
@@ -111,7 +124,13 @@ gpucoll_status_t gpucoll_legacy_await(const gpucoll_context_t *context)
     return status;
 }
 
-static gpucoll_status_t follow_legacy(gpucoll_mover_t *mover)
+gpucoll_status_t gpucoll_mover_await_legacy(gpucoll_mover_t *mover)
+{
+    mover->follows_legacy = mover->is_behind_legacy = false;
+    return gpucoll_legacy_await(mover->context);
+}
+
+gpucoll_status_t gpucoll_mover_follow_legacy(gpucoll_mover_t *mover)
 {
     if (!mover->follows_legacy || mover->context == NULL) {
         return GPUCOLL_OK;
@@ -121,15 +140,16 @@ static gpucoll_status_t follow_legacy(gpucoll_mover_t *mover)
     if (!gpucoll_legacy_is_usable()) {
         return GPUCOLL_OK;
     }
-    /* Asking costs more than an event, so it pays only if it may spare the stream altogether. */
-    const gpucoll_status_t status =
-        mover->unmarked ? GPUCOLL_BUSY : GPUCOLL_CUDA(cuStreamQuery, CU_STREAM_LEGACY);
+    /* Asking costs more than an event, so it pays only if it may spare the stream a call. */
+    const gpucoll_status_t status = mover->unmarked && !gpucoll_mover_has_batch(mover)
+                                        ? GPUCOLL_BUSY
+                                        : GPUCOLL_CUDA(cuStreamQuery, CU_STREAM_LEGACY);
 
     if (status != GPUCOLL_BUSY) {
         return status;
     }
     GPUCOLL_TRY(gpucoll_mover_open(mover));
-    mover->unmarked = true;
+    mover->unmarked = mover->is_behind_legacy = true;
     GPUCOLL_TRY(GPUCOLL_CUDA(cuEventRecord, mover->queue->event, CU_STREAM_LEGACY));
     return GPUCOLL_CUDA(cuStreamWaitEvent, mover->queue->stream, mover->queue->event, 0);
 }
@@ -140,7 +160,7 @@ static gpucoll_status_t prepare(gpucoll_mover_t *mover)
     GPUCOLL_TRY(gpucoll_mover_open(mover));
     enter(mover);
     mover->unmarked = true;
-    return follow_legacy(mover);
+    return gpucoll_mover_follow_legacy(mover);
 }
 
 static bool driver_batches(void)
@@ -177,7 +197,7 @@ bool gpucoll_mover_has_batch(const gpucoll_mover_t *mover)
 gpucoll_status_t gpucoll_mover_submit(gpucoll_mover_t *mover)
 {
     if (!gpucoll_mover_has_batch(mover)) {
-        return follow_legacy(mover);
+        return gpucoll_mover_follow_legacy(mover);
     }
     const size_t count = mover->batch->count;
 
@@ -236,6 +256,9 @@ static gpucoll_status_t copy_row(gpucoll_mover_t *mover, gpucoll_side_of_copy_t 
 static gpucoll_status_t copy_rows(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
                                   gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows)
 {
+    if (to.at.pitch == (int64_t)bytes && from.at.pitch == (int64_t)bytes) {
+        return copy_row(mover, to, from, bytes * rows);
+    }
     const bool is_batched =
         rows <= FEW_ROWS && driver_batches() && joins_batch(mover, to, from, bytes);
 
@@ -253,41 +276,82 @@ static gpucoll_status_t copy_rows(gpucoll_mover_t *mover, gpucoll_side_of_copy_t
     return GPUCOLL_OK;
 }
 
-/* The driver may wait for the stream before it copies from pageable memory. */
-gpucoll_status_t gpucoll_mover_copy(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
-                                    gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows)
+static gpucoll_status_t stage_piece(void *state, const gpucoll_patch_t *piece)
 {
-    if (from.residence == GPUCOLL_IN_PAGEABLE && !gpucoll_is_on_host(to.residence) &&
-        bytes * rows <= SMALL_COPY_BYTES) {
-        gpucoll_side_of_copy_t pinned = {{.pitch = (int64_t)bytes}, GPUCOLL_IN_MAPPED_HOST};
+    const staging_t *staging = state;
+    gpucoll_mover_t *mover = staging->mover;
+    const gpucoll_side_of_copy_t to = {piece->at[GPUCOLL_TARGET], staging->to};
+    const gpucoll_side_of_copy_t from = {piece->at[GPUCOLL_OPERAND], staging->from};
+    gpucoll_side_of_copy_t pinned = {{(uint64_t)mover->memory->bounce, (int64_t)piece->bytes},
+                                     GPUCOLL_IN_PINNED};
 
-        GPUCOLL_TRY(gpucoll_mover_scratch(mover, bytes * rows, &pinned.at.address));
-        GPUCOLL_TRY(copy_rows(mover, pinned, from, bytes, rows));
-        from = pinned;
+    if (gpucoll_is_on_host(from.residence)) {
+        GPUCOLL_TRY(gpucoll_mover_scratch(mover, piece->bytes * piece->rows, &pinned.at.address));
     }
-    return copy_rows(mover, to, from, bytes, rows);
-}
-
-static gpucoll_status_t bounce_piece(void *state, const gpucoll_patch_t *piece)
-{
-    gpucoll_mover_t *mover = state;
-    const gpucoll_side_of_copy_t to = {piece->at[GPUCOLL_TARGET], GPUCOLL_IN_DEVICE};
-    const gpucoll_side_of_copy_t from = {piece->at[GPUCOLL_OPERAND], GPUCOLL_IN_DEVICE};
-    const gpucoll_side_of_copy_t pinned = {{(uint64_t)mover->memory->bounce, (int64_t)piece->bytes},
-                                           GPUCOLL_IN_PINNED};
-
     GPUCOLL_TRY(copy_rows(mover, pinned, from, piece->bytes, piece->rows));
+    if (gpucoll_is_on_host(to.residence)) {
+        GPUCOLL_TRY(gpucoll_mover_settle(mover));
+    }
     return copy_rows(mover, to, pinned, piece->bytes, piece->rows);
 }
 
-gpucoll_status_t gpucoll_mover_bounce(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
-                                      gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows)
+static gpucoll_status_t stage(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
+                              gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows)
 {
     const gpucoll_patch_t whole = {
         bytes, rows, {[GPUCOLL_TARGET] = to.at, [GPUCOLL_OPERAND] = from.at}};
 
     GPUCOLL_TRY(gpucoll_mover_open(mover));
-    return gpucoll_patch_cut(&whole, BOUNCE_BYTES, bounce_piece, mover);
+    return gpucoll_patch_cut(&whole,
+                             gpucoll_is_on_host(from.residence) ? GPUCOLL_MOVER_SCRATCH_BYTES
+                                                                : bounce_bytes(mover),
+                             stage_piece, &(staging_t){mover, to.residence, from.residence});
+}
+
+/*
+ * With pageable memory the driver may wait for the stream, is slow at short rows, and refuses a
+ * range that is registered in part. Only that refusal shows such a range.
+ */
+static gpucoll_status_t copy_directly(void *state, gpucoll_side_of_copy_t to,
+                                      gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows)
+{
+    gpucoll_mover_t *mover = state;
+    const bool uploads = from.residence == GPUCOLL_IN_PAGEABLE && !gpucoll_is_on_host(to.residence);
+    const bool downloads =
+        to.residence == GPUCOLL_IN_PAGEABLE && !gpucoll_is_on_host(from.residence);
+
+    if (!uploads && !downloads) {
+        return copy_rows(mover, to, from, bytes, rows);
+    }
+    if (bytes > SMALL_COPY_BYTES || (downloads && rows == 1)) {
+        GPUCOLL_TRY(prepare(mover));
+        const gpucoll_status_t status = copy_rows(mover, to, from, bytes, rows);
+
+        if (status != GPUCOLL_ERR_CUDA) {
+            return status;
+        }
+    }
+    return stage(mover, to, from, bytes, rows);
+}
+
+static gpucoll_status_t bounce(void *mover, gpucoll_side_of_copy_t to, gpucoll_side_of_copy_t from,
+                               uint64_t bytes, uint64_t rows)
+{
+    return gpucoll_is_on_host(to.residence) || gpucoll_is_on_host(from.residence)
+               ? copy_directly(mover, to, from, bytes, rows)
+               : stage(mover, to, from, bytes, rows);
+}
+
+gpucoll_status_t gpucoll_mover_copy(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
+                                    gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows)
+{
+    return gpucoll_copy_by_allocation(to, from, bytes, rows, copy_directly, mover);
+}
+
+gpucoll_status_t gpucoll_mover_bounce(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
+                                      gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows)
+{
+    return gpucoll_copy_by_allocation(to, from, bytes, rows, bounce, mover);
 }
 
 gpucoll_status_t gpucoll_mover_launch(gpucoll_mover_t *mover, gpucoll_kernel_t kernel,
@@ -372,7 +436,7 @@ gpucoll_status_t gpucoll_mover_settle(gpucoll_mover_t *mover)
         enter(mover);
         GPUCOLL_TRY(GPUCOLL_CUDA(cuStreamSynchronize, mover->queue->stream));
     }
-    mover->unmarked = false;
+    mover->unmarked = mover->is_behind_legacy = false;
     mover->copies_since_idle = 0;
     return GPUCOLL_OK;
 }

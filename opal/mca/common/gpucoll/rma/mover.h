@@ -16,11 +16,12 @@
 enum { GPUCOLL_MOVER_SCRATCH_BYTES = 256 << 10 };
 
 typedef enum gpucoll_residence {
-    GPUCOLL_IN_PAGEABLE,
-    GPUCOLL_IN_PINNED,
+    GPUCOLL_IN_PAGEABLE,    /* or any other host memory, even one that is registered in part */
+    GPUCOLL_IN_PINNED,      /* all in one registration */
     GPUCOLL_IN_MAPPED_HOST, /* pinned, and kernels reach it at the same address */
     GPUCOLL_IN_DEVICE,      /* mapped in the mover's context */
-    GPUCOLL_IN_ELSEWHERE,   /* in another context, or in several places: only copies reach it */
+    GPUCOLL_IN_ELSEWHERE,   /* in another context: only copies reach it */
+    GPUCOLL_IN_SEVERAL,     /* allocations, one of them a GPU's: likewise */
 } gpucoll_residence_t;
 
 static inline bool gpucoll_is_on_host(gpucoll_residence_t residence)
@@ -34,6 +35,17 @@ typedef struct gpucoll_side_of_copy {
     gpucoll_residence_t residence;
 } gpucoll_side_of_copy_t;
 
+typedef gpucoll_status_t gpucoll_rows_copier_t(void *state, gpucoll_side_of_copy_t to,
+                                               gpucoll_side_of_copy_t from, uint64_t bytes,
+                                               uint64_t rows);
+
+/* Cuts a copy so that no side is GPUCOLL_IN_SEVERAL, since the driver takes one allocation a side.
+ */
+gpucoll_status_t gpucoll_copy_by_allocation(gpucoll_side_of_copy_t to, gpucoll_side_of_copy_t from,
+                                            uint64_t bytes, uint64_t rows,
+                                            gpucoll_rows_copier_t *copy, void *state);
+bool gpucoll_address_is_on_host(uint64_t address);
+
 /* A word of host memory, which a stream may write too. */
 typedef struct gpucoll_word {
     _Atomic(uint64_t) *host;
@@ -42,8 +54,9 @@ typedef struct gpucoll_word {
 
 typedef struct gpucoll_mover {
     gpucoll_context_t *context;
-    bool zero_sm;        /* copies are not batched, since the driver may batch in a kernel */
-    bool follows_legacy; /* its next work has to wait for the legacy default stream */
+    bool zero_sm;          /* copies are not batched, since the driver may batch in a kernel */
+    bool follows_legacy;   /* its next work has to wait for the legacy default stream */
+    bool is_behind_legacy; /* its stream may still be waiting so */
 
     gpucoll_queue_t *queue;
     struct gpucoll_mover_memory *memory; /* pinned */
@@ -71,7 +84,8 @@ void gpucoll_mover_rest(gpucoll_mover_t *mover);
 
 gpucoll_status_t gpucoll_mover_copy(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
                                     gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows);
-/* Between device memories, through pinned memory: within one GPU only that takes no SM. */
+/* The same, but between device memories through pinned memory: within one GPU only that takes no
+ * SM. */
 gpucoll_status_t gpucoll_mover_bounce(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
                                       gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows);
 gpucoll_status_t gpucoll_mover_submit(gpucoll_mover_t *mover);
@@ -98,6 +112,10 @@ gpucoll_status_t gpucoll_mover_check(const gpucoll_mover_t *mover);
 /* Mapped host memory for work that is enqueued next. With no room left, it settles first. */
 gpucoll_status_t gpucoll_mover_scratch(gpucoll_mover_t *mover, uint64_t bytes, uint64_t *address);
 bool gpucoll_mover_has_scratch(const gpucoll_mover_t *mover, uint64_t bytes);
+
+/* Two ways to meet `follows_legacy` now, so that later work in that stream holds nothing up. */
+gpucoll_status_t gpucoll_mover_follow_legacy(gpucoll_mover_t *mover);
+gpucoll_status_t gpucoll_mover_await_legacy(gpucoll_mover_t *mover);
 
 /* Waits on the host for the legacy default stream of a context, which may be NULL. */
 gpucoll_status_t gpucoll_legacy_await(const gpucoll_context_t *context);

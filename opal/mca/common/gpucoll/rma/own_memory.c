@@ -7,21 +7,19 @@
 #include "opal/mca/common/gpucoll/plan/shape.h"
 
 gpucoll_status_t gpucoll_area_describe(const gpucoll_window_t *window, gpucoll_span_t span,
-                                       gpucoll_area_t *area, gpucoll_context_t **context)
+                                       gpucoll_area_t *area, gpucoll_whereabouts_t *where)
 {
     const gpucoll_block_t block = {.address = span.address, .bytes = span.bytes};
-    gpucoll_whereabouts_t where;
 
-    GPUCOLL_TRY(gpucoll_block_locate(&block, &where));
-    const gpucoll_memory_kind_t kind = where.allocation.kind;
+    GPUCOLL_TRY(gpucoll_block_locate(&block, where));
+    const gpucoll_memory_kind_t kind = where->allocation.kind;
 
-    *context = where.context;
     *area = (gpucoll_area_t){.bytes = span.bytes,
-                             .gpu = where.context != NULL ? where.context->gpu : 0,
+                             .gpu = where->context != NULL ? where->context->gpu : 0,
                              .holder = gpucoll_wire_self};
     if ((kind == GPUCOLL_MEMORY_IPC || kind == GPUCOLL_MEMORY_VMM) &&
         (window->wish.maps || window->allocated.bytes > 0)) {
-        area->region = (gpucoll_region_t){where.allocation.id, span.address};
+        area->region = (gpucoll_region_t){where->allocation.id, span.address};
     }
     return GPUCOLL_OK;
 }
@@ -103,9 +101,11 @@ static gpucoll_status_t allocate_on_host(gpucoll_window_t *window, uint64_t byte
 static gpucoll_status_t take_memory(gpucoll_window_t *window, gpucoll_span_t span)
 {
     gpucoll_area_t *area = &gpucoll_window_self(window)->card.area;
-    gpucoll_context_t *context;
+    gpucoll_whereabouts_t where;
 
-    GPUCOLL_TRY(gpucoll_area_describe(window, span, area, &context));
+    GPUCOLL_TRY(gpucoll_area_describe(window, span, area, &where));
+    gpucoll_context_t *context = where.context;
+
     window->own =
         (gpucoll_mapping_t){.address = span.address,
                             .residence = context != NULL ? GPUCOLL_IN_DEVICE : GPUCOLL_IN_PAGEABLE,
@@ -147,14 +147,4 @@ void gpucoll_own_memory_close(gpucoll_window_t *window)
     if (window->allocated.bytes > 0) {
         gpucoll_view_unmap(window->allocated.address, window->allocated.bytes);
     }
-}
-
-gpucoll_status_t gpucoll_window_await_own_work(gpucoll_window_t *window)
-{
-    const gpucoll_context_t *context = window->context;
-
-    atomic_thread_fence(memory_order_seq_cst);
-    return context != NULL && (!window->borrows_context || gpucoll_context_lives(context))
-               ? gpucoll_legacy_await(context)
-               : GPUCOLL_OK;
 }

@@ -22,10 +22,8 @@ static gpucoll_status_t allocate(const gpucoll_window_t *window, gpucoll_counter
     if (counters->pages == NULL || counters->tallies == NULL || counters->baselines == NULL) {
         return gpucoll_fail_no_memory();
     }
-    gpucoll_page_t *own = &counters->pages[window->wish.group.rank];
-
-    GPUCOLL_TRY(gpucoll_segment_create(&own->segment, counters->page_bytes));
-    own->region = (gpucoll_region_t){own->segment.id, (uint64_t)own->segment.memory};
+    GPUCOLL_TRY(gpucoll_slice_take(&counters->own, counters->page_bytes));
+    counters->pages[window->wish.group.rank].memory = (char *)counters->own.name.region.address;
     return GPUCOLL_OK;
 }
 
@@ -43,24 +41,19 @@ gpucoll_status_t gpucoll_counters_open(gpucoll_window_t *window, gpucoll_counter
                                        int indices, gpucoll_status_t status)
 {
     const gpucoll_window_wish_t *wish = &window->wish;
-    gpucoll_region_t *regions = calloc((size_t)wish->group.size, sizeof *regions);
+    gpucoll_slice_name_t *names;
 
     *counters = (gpucoll_counters_t){
         .indices = indices,
         .page_bytes = control_offset(window, indices) +
                       (counters == &window->sync_counters ? sizeof(gpucoll_window_control_t) : 0)};
-    if (status == GPUCOLL_OK) {
-        status = regions != NULL ? allocate(window, counters) : gpucoll_fail_no_memory();
+    status = status == GPUCOLL_OK ? allocate(window, counters) : status;
+    status = gpucoll_group_gather(&wish->group, status, &counters->own.name, sizeof *names,
+                                  (void **)&names);
+    for (int rank = 0; status == GPUCOLL_OK && rank < wish->group.size; rank++) {
+        counters->pages[rank].name = names[rank];
     }
-    status = gpucoll_group_agree(&wish->group, status);
-    if (status == GPUCOLL_OK && regions != NULL) {
-        status = wish->group.gather(wish->group.state, &counters->pages[wish->group.rank].region,
-                                    regions, sizeof *regions);
-        for (int rank = 0; rank < wish->group.size; rank++) {
-            counters->pages[rank].region = regions[rank];
-        }
-    }
-    free(regions);
+    free(names);
     if (status == GPUCOLL_OK && gpucoll_window_connects_early(window)) {
         map_for_gpu(window, counters);
     }
@@ -84,7 +77,7 @@ void gpucoll_counters_leave_gpu(const gpucoll_window_t *window, const gpucoll_co
         if (page->on_gpu.import != NULL || rank == window->wish.group.rank) {
             page->is_connected = false;
             gpucoll_mapping_release(&page->on_gpu);
-            gpucoll_import_drop(window->peers[rank].card.process, page->region.id);
+            gpucoll_import_drop(window->peers[rank].card.process, page->name.region.id);
         }
     }
 }
@@ -95,6 +88,7 @@ void gpucoll_counters_close(const gpucoll_window_t *window, gpucoll_counters_t *
     for (int rank = 0; counters->pages != NULL && rank < window->wish.group.size; rank++) {
         gpucoll_segment_destroy(&counters->pages[rank].segment);
     }
+    gpucoll_slice_give_back(&counters->own);
     free(counters->pages);
     free(counters->tallies);
     free(counters->baselines);
@@ -106,11 +100,12 @@ gpucoll_status_t gpucoll_page_on_host(const gpucoll_window_t *window,
 {
     gpucoll_page_t *page = &counters->pages[rank];
 
-    if (page->segment.memory == NULL) {
+    if (page->memory == NULL) {
         GPUCOLL_TRY(gpucoll_segment_attach(&page->segment, window->peers[rank].card.process,
-                                           page->region.id));
+                                           page->name.region.id));
+        page->memory = (char *)page->segment.memory + page->name.offset;
     }
-    *memory = page->segment.memory;
+    *memory = page->memory;
     return GPUCOLL_OK;
 }
 
@@ -122,7 +117,7 @@ gpucoll_status_t gpucoll_page_on_gpu(const gpucoll_window_t *window,
         return GPUCOLL_OK;
     }
     return gpucoll_import_acquire(window->context, window->peers[rank].card.process,
-                                  counters->pages[rank].region, counters->page_bytes,
+                                  counters->pages[rank].name.region, counters->page_bytes,
                                   &mapping->import, &mapping->address);
 }
 
@@ -138,7 +133,7 @@ gpucoll_status_t gpucoll_control_of(const gpucoll_window_t *window, int rank,
 
 gpucoll_window_control_t *gpucoll_own_control(const gpucoll_window_t *window)
 {
-    char *memory = window->sync_counters.pages[window->wish.group.rank].segment.memory;
+    char *memory = window->sync_counters.pages[window->wish.group.rank].memory;
 
     return (void *)(memory + control_offset(window, GPUCOLL_SYNC_SIGNALS));
 }

@@ -53,15 +53,21 @@ static stretch_t stretch_from(const gpucoll_block_t *block, uint64_t packed)
     return (stretch_t){{address, run->pitch}, run->bytes, run->rows - row};
 }
 
-/* The shortest row sets the length, and a longer one is read as several. */
-static gpucoll_patch_t patch_from(const gpucoll_block_t *blocks, uint64_t packed, uint64_t left)
+static void find_stretches(const gpucoll_block_t *blocks, uint64_t packed, stretch_t *stretches)
 {
-    stretch_t stretches[GPUCOLL_ROLES] = {0};
+    for (int role = 0; role < GPUCOLL_ROLES; role++) {
+        stretches[role] =
+            blocks[role].bytes > 0 ? stretch_from(&blocks[role], packed) : (stretch_t){0};
+    }
+}
+
+/* The shortest row sets the length, and a longer one is read as several. */
+static gpucoll_patch_t patch_from(const stretch_t *stretches, uint64_t left)
+{
     gpucoll_patch_t patch = {.bytes = left};
 
     for (int role = 0; role < GPUCOLL_ROLES; role++) {
-        if (blocks[role].bytes > 0) {
-            stretches[role] = stretch_from(&blocks[role], packed);
+        if (stretches[role].bytes > 0) {
             patch.bytes = MIN(patch.bytes, stretches[role].bytes);
         }
     }
@@ -78,18 +84,6 @@ static gpucoll_patch_t patch_from(const gpucoll_block_t *blocks, uint64_t packed
         }
     }
     return patch;
-}
-
-static gpucoll_status_t visit_in_order(const gpucoll_block_t *blocks, uint64_t bytes,
-                                       gpucoll_patch_visitor_t visit, void *state)
-{
-    for (uint64_t packed = 0; packed < bytes;) {
-        const gpucoll_patch_t patch = patch_from(blocks, packed, bytes - packed);
-
-        GPUCOLL_TRY(visit(state, &patch));
-        packed += patch.bytes * patch.rows;
-    }
-    return GPUCOLL_OK;
 }
 
 typedef struct columns {
@@ -114,6 +108,90 @@ static gpucoll_status_t visit_columns(void *state, const gpucoll_patch_t *patch)
                 (gpucoll_rows_t){at->address + row * (uint64_t)at->pitch, columns->pitches[role]};
         }
         GPUCOLL_TRY(columns->visit(columns->state, &column));
+    }
+    return GPUCOLL_OK;
+}
+
+static gpucoll_status_t visit_in_order(const gpucoll_block_t *blocks, uint64_t start, uint64_t end,
+                                       columns_t *columns)
+{
+    for (uint64_t packed = start; packed < end;) {
+        stretch_t stretches[GPUCOLL_ROLES];
+
+        find_stretches(blocks, packed, stretches);
+        const gpucoll_patch_t patch = patch_from(stretches, end - packed);
+
+        GPUCOLL_TRY(visit_columns(columns, &patch));
+        packed += patch.bytes * patch.rows;
+    }
+    return GPUCOLL_OK;
+}
+
+static uint64_t greatest_common_divisor(uint64_t a, uint64_t b)
+{
+    while (b != 0) {
+        const uint64_t rest = a % b;
+
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+/*
+ * Rows of different lengths would make a patch each, but their ends meet again and again. Returns
+ * the bytes from one meeting to the next, if there are fewer columns in those than meetings.
+ */
+static uint64_t common_period(const stretch_t *stretches, uint64_t left, columns_t *columns)
+{
+    uint64_t shortest = UINT64_MAX;
+    uint64_t period = 1;
+
+    for (const stretch_t *each = stretches; each < stretches + GPUCOLL_ROLES; each++) {
+        left = each->rows > 0 ? MIN(left, each->bytes * each->rows) : left;
+        if (each->rows <= 1) {
+            continue;
+        }
+        shortest = MIN(shortest, each->bytes);
+        if (__builtin_mul_overflow(period / greatest_common_divisor(period, each->bytes),
+                                   each->bytes, &period)) {
+            return 0;
+        }
+    }
+    if (period <= shortest || left / period <= period / shortest) {
+        return 0;
+    }
+    columns->count = left / period;
+    for (int role = 0; role < GPUCOLL_ROLES; role++) {
+        const stretch_t *stretch = &stretches[role];
+
+        columns->pitches[role] = stretch->rows > 1
+                                     ? (int64_t)(period / stretch->bytes) * stretch->at.pitch
+                                     : (int64_t)period;
+    }
+    return period;
+}
+
+gpucoll_status_t gpucoll_patches_between(const gpucoll_block_t blocks[GPUCOLL_ROLES],
+                                         uint64_t start, uint64_t end,
+                                         gpucoll_patch_visitor_t visit, void *state)
+{
+    for (uint64_t packed = start; packed < end;) {
+        columns_t columns = {.visit = visit, .state = state};
+        stretch_t stretches[GPUCOLL_ROLES];
+
+        find_stretches(blocks, packed, stretches);
+        const uint64_t period = common_period(stretches, end - packed, &columns);
+
+        if (period > 0) {
+            GPUCOLL_TRY(visit_in_order(blocks, packed, packed + period, &columns));
+            packed += period * columns.count;
+        } else {
+            const gpucoll_patch_t patch = patch_from(stretches, end - packed);
+
+            GPUCOLL_TRY(visit(state, &patch));
+            packed += patch.bytes * patch.rows;
+        }
     }
     return GPUCOLL_OK;
 }
@@ -144,7 +222,7 @@ gpucoll_status_t gpucoll_patches_of(const gpucoll_block_t blocks[GPUCOLL_ROLES],
     const uint64_t period = period_of(blocks, bytes);
 
     if (period == 0) {
-        return visit_in_order(blocks, bytes, visit, state);
+        return gpucoll_patches_between(blocks, 0, bytes, visit, state);
     }
     columns_t columns = {.count = bytes / period, .visit = visit, .state = state};
 
@@ -153,7 +231,7 @@ gpucoll_status_t gpucoll_patches_of(const gpucoll_block_t blocks[GPUCOLL_ROLES],
 
         columns.pitches[role] = layout != NULL ? layout->extent : (int64_t)period;
     }
-    return visit_in_order(blocks, period, visit_columns, &columns);
+    return visit_in_order(blocks, 0, period, &columns);
 }
 
 gpucoll_status_t gpucoll_patch_cut(const gpucoll_patch_t *patch, uint64_t limit,

@@ -27,6 +27,11 @@ typedef gpucoll_status_t (*gpucoll_patch_visitor_t)(void *state, const gpucoll_p
 gpucoll_status_t gpucoll_patches_of(const gpucoll_block_t blocks[GPUCOLL_ROLES], uint64_t bytes,
                                     gpucoll_patch_visitor_t visit, void *state);
 
+/* The same for the bytes from `start` up to `end`. */
+gpucoll_status_t gpucoll_patches_between(const gpucoll_block_t blocks[GPUCOLL_ROLES],
+                                         uint64_t start, uint64_t end,
+                                         gpucoll_patch_visitor_t visit, void *state);
+
 /* Cuts it into patches of at most `limit` bytes. A longer row is cut at multiples of that. */
 gpucoll_status_t gpucoll_patch_cut(const gpucoll_patch_t *patch, uint64_t limit,
                                    gpucoll_patch_visitor_t visit, void *state);

@@ -2,6 +2,12 @@
 #include "opal/mca/common/gpucoll/memory/copy.h"
 #include "opal/mca/common/gpucoll/rma/window.h"
 
+typedef struct repack {
+    gpucoll_block_t blocks[GPUCOLL_ROLES]; /* the program's as target, its host copy as operand */
+    bool to_host;
+    const gpucoll_queue_t *queue;
+} repack_t;
+
 static gpucoll_status_t enqueue_patch(void *queue, const gpucoll_patch_t *patch)
 {
     return gpucoll_copy_rows(queue, patch->at[GPUCOLL_TARGET], patch->at[GPUCOLL_OPERAND],
@@ -17,19 +23,41 @@ gpucoll_status_t gpucoll_blocks_copy(const gpucoll_block_t *to, const gpucoll_bl
     return gpucoll_patches_of(blocks, bytes, enqueue_patch, &(gpucoll_queue_t){.stream = stream});
 }
 
-static gpucoll_status_t enqueue(const void *state, const gpucoll_queue_t *queue)
+/* The driver would refuse a host piece that is registered in part. */
+static gpucoll_status_t repack_piece(void *queue, gpucoll_side_of_copy_t to,
+                                     gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows)
 {
-    const gpucoll_block_t *blocks = state;
+    const bool on_host = gpucoll_is_on_host(to.residence) && gpucoll_is_on_host(from.residence);
 
-    return gpucoll_patches_of(blocks, blocks[GPUCOLL_TARGET].bytes, enqueue_patch, (void *)queue);
+    return gpucoll_copy_rows(on_host ? NULL : queue, to.at, from.at,
+                             &(gpucoll_run_t){.bytes = bytes, .rows = rows});
 }
 
-gpucoll_status_t gpucoll_block_repack(const gpucoll_block_t *to, const gpucoll_block_t *from,
-                                      gpucoll_context_t *context)
+static gpucoll_status_t repack_patch(void *state, const gpucoll_patch_t *patch)
 {
-    const gpucoll_block_t blocks[GPUCOLL_ROLES] = {
-        [GPUCOLL_TARGET] = *to, [GPUCOLL_OPERAND] = *from};
+    const repack_t *repack = state;
+    const gpucoll_side_of_copy_t block = {patch->at[GPUCOLL_TARGET], GPUCOLL_IN_SEVERAL};
+    const gpucoll_side_of_copy_t host = {patch->at[GPUCOLL_OPERAND], GPUCOLL_IN_PAGEABLE};
+
+    return gpucoll_copy_by_allocation(repack->to_host ? host : block,
+                                      repack->to_host ? block : host, patch->bytes, patch->rows,
+                                      repack_piece, (void *)repack->queue);
+}
+
+static gpucoll_status_t enqueue(const void *state, const gpucoll_queue_t *queue)
+{
+    repack_t repack = *(const repack_t *)state;
+
+    repack.queue = queue;
+    return gpucoll_patches_of(repack.blocks, repack.blocks[GPUCOLL_TARGET].bytes, repack_patch,
+                              &repack);
+}
+
+gpucoll_status_t gpucoll_block_repack(const gpucoll_block_t *block, const gpucoll_block_t *host,
+                                      bool to_host, gpucoll_context_t *context)
+{
+    const repack_t repack = {{[GPUCOLL_TARGET] = *block, [GPUCOLL_OPERAND] = *host}, to_host, NULL};
 
     GPUCOLL_TRY(gpucoll_legacy_await(context));
-    return gpucoll_copy_and_wait(context, enqueue, blocks);
+    return gpucoll_copy_and_wait(context, enqueue, &repack);
 }

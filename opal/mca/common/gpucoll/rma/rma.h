@@ -86,7 +86,7 @@ enum {
 };
 
 GPUCOLL_EXPORT int gpucoll_window_signal_count(const gpucoll_window_t *window);
-/* It is seen after all earlier operations on that rank, and after the legacy stream's work. */
+/* It is seen after all earlier operations on that rank. */
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_signal(gpucoll_window_t *window, int rank,
                                                       int index);
 /* From all origins since the last reset. A reset also counts them as waited for. */
@@ -111,7 +111,8 @@ typedef struct gpucoll_rma_access {
     int rank;
     int signal; /* to raise behind it */
     int64_t displacement;
-    uint64_t bytes;
+    uint64_t start; /* in the packed data: what lies before is left out */
+    uint64_t bytes; /* to its end. If it fetches too, the operand may have fewer. */
     /* The target's address counts from the displacement. A role with no part in it is empty. */
     gpucoll_block_t blocks[GPUCOLL_ROLES];
     uint64_t comparand; /* its address, for GPUCOLL_SWAP_IF_EQUAL */
@@ -162,7 +163,7 @@ GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_drain(gpucoll_window_t *window);
 /* Returns a failure of such work once, and that of an aborted window always. */
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_check(gpucoll_window_t *window);
 
-/* Waits for what the legacy default stream still does to this rank's memory. */
+/* Waits for the legacy default stream, if this rank has GPU memory in the window or a channel. */
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_await_own_work(gpucoll_window_t *window);
 
 /* One thread at a time for a target. Complete the operations before unlocking. */
@@ -176,9 +177,10 @@ GPUCOLL_EXPORT gpucoll_status_t gpucoll_window_unlock(gpucoll_window_t *window, 
 /* Whether any of it is in GPU memory, which is then `context`'s. */
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_block_context(const gpucoll_block_t *block,
                                                       gpucoll_context_t **context);
-/* Copies between blocks of as many bytes, whatever their layouts, and waits. */
-GPUCOLL_EXPORT gpucoll_status_t gpucoll_block_repack(const gpucoll_block_t *to,
-                                                     const gpucoll_block_t *from,
+/* Copies between such a block and as many bytes of host memory, whatever their layouts, and waits.
+ */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_block_repack(const gpucoll_block_t *block,
+                                                     const gpucoll_block_t *host, bool to_host,
                                                      gpucoll_context_t *context);
 
 #endif

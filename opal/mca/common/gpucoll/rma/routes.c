@@ -15,9 +15,12 @@ typedef struct gpucoll_held_area {
     gpucoll_mapping_t mapping;
 } held_area_t;
 
-static gpucoll_status_t import_area(const gpucoll_window_t *window, const gpucoll_area_t *area,
+static gpucoll_status_t import_area(gpucoll_window_t *window, const gpucoll_area_t *area,
                                     gpucoll_mapping_t *mapping)
 {
+    if (window->context == NULL && area->region.id != 0) {
+        GPUCOLL_TRY(gpucoll_window_borrow_current(window, &(gpucoll_context_t *){NULL}));
+    }
     if (window->context == NULL || area->region.id == 0) {
         return GPUCOLL_ERR_UNREACHABLE;
     }
@@ -119,8 +122,9 @@ gpucoll_status_t gpucoll_route_check(const gpucoll_window_t *window, int rank, g
                         span.bytes, (int64_t)span.address, rank, area->bytes);
 }
 
-gpucoll_status_t gpucoll_route_known(gpucoll_window_t *window, int rank, gpucoll_span_t span,
-                                     gpucoll_mapping_t *mapping, bool *is_mapped)
+gpucoll_status_t gpucoll_route_known(gpucoll_window_t *window, int rank,
+                                     const gpucoll_target_t *target, gpucoll_mapping_t *mapping,
+                                     bool *is_mapped)
 {
     const gpucoll_window_peer_t *peer = &window->peers[rank];
     gpucoll_status_t status = GPUCOLL_OK;
@@ -128,31 +132,32 @@ gpucoll_status_t gpucoll_route_known(gpucoll_window_t *window, int rank, gpucoll
     if (window->wish.flavor != GPUCOLL_WINDOW_DYNAMIC) {
         *is_mapped = peer->route == GPUCOLL_ROUTE_MAPPED;
         *mapping = peer->mapping;
-        mapping->address += span.address;
-        return gpucoll_route_check(window, rank, span);
+        mapping->address += target->span.address;
+        return gpucoll_route_check(window, rank, target->span);
     }
     *is_mapped = rank == window->wish.group.rank;
     if (*is_mapped) {
         gpucoll_windows_lock();
-        status = gpucoll_own_memory_find(window, span, mapping);
+        status = gpucoll_own_memory_find(window, target, mapping);
         gpucoll_windows_unlock();
     }
     return status;
 }
 
-gpucoll_status_t gpucoll_route_to(gpucoll_window_t *window, int rank, gpucoll_span_t span,
-                                  gpucoll_mapping_t *mapping, bool *is_mapped)
+gpucoll_status_t gpucoll_route_to(gpucoll_window_t *window, int rank,
+                                  const gpucoll_target_t *target, gpucoll_mapping_t *mapping,
+                                  bool *is_mapped)
 {
     const bool is_dynamic = window->wish.flavor == GPUCOLL_WINDOW_DYNAMIC;
 
     if (is_dynamic && rank != window->wish.group.rank) {
-        return route_to_attached(window, rank, span, mapping, is_mapped);
+        return route_to_attached(window, rank, target->span, mapping, is_mapped);
     }
     if (!is_dynamic && window->peers[rank].route == GPUCOLL_ROUTE_UNTRIED) {
-        GPUCOLL_TRY(gpucoll_route_check(window, rank, span));
+        GPUCOLL_TRY(gpucoll_route_check(window, rank, target->span));
         gpucoll_route_map(window, rank);
     }
-    return gpucoll_route_known(window, rank, span, mapping, is_mapped);
+    return gpucoll_route_known(window, rank, target, mapping, is_mapped);
 }
 
 static void unmap_all(gpucoll_window_t *window)

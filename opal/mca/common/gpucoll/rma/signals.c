@@ -28,7 +28,7 @@ gpucoll_tally_t *gpucoll_tally_of(const gpucoll_window_t *window, int index, int
 
 gpucoll_cells_t *gpucoll_cells_of(const gpucoll_window_t *window, int index, int origin)
 {
-    char *page = counters_of(window, index)->pages[window->wish.group.rank].segment.memory;
+    char *page = counters_of(window, index)->pages[window->wish.group.rank].memory;
 
     return (void *)(page + gpucoll_cells_offset(window->wish.group.size, place_of(index), origin));
 }

@@ -99,8 +99,7 @@ static gpucoll_status_t find_neighbours(gpucoll_window_t *window)
         window->crosses_nodes |= !window->peers[rank].near;
     }
     free(nodes);
-    if (window->crosses_nodes && (wish->flavor == GPUCOLL_WINDOW_SHARED ||
-                                  wish->flavor == GPUCOLL_WINDOW_SHARED_CONTIGUOUS)) {
+    if (window->crosses_nodes && gpucoll_window_is_shared(window)) {
         return gpucoll_fail(GPUCOLL_ERR_UNREACHABLE,
                             "the ranks of a shared window share no memory");
     }
@@ -266,12 +265,17 @@ static gpucoll_status_t prepare_transfers(gpucoll_window_t *window)
     return GPUCOLL_OK;
 }
 
+/* Host memory that we allocated is on offer only until the window is made. */
 static gpucoll_status_t connect_early(gpucoll_window_t *window)
 {
-    for (int rank = 0;
-         window->wish.flavor == GPUCOLL_WINDOW_SHARED && rank < window->wish.group.size; rank++) {
-        if (window->peers[rank].card.area.bytes > 0) {
+    for (int rank = 0; rank < window->wish.group.size; rank++) {
+        const gpucoll_window_peer_t *peer = &window->peers[rank];
+
+        if (window->wish.flavor == GPUCOLL_WINDOW_SHARED && peer->card.area.bytes > 0) {
             GPUCOLL_TRY(gpucoll_route_map(window, rank));
+        } else if (peer->route == GPUCOLL_ROUTE_UNTRIED &&
+                   gpucoll_region_is_segment(peer->card.area.region)) {
+            gpucoll_route_map(window, rank);
         }
     }
     return gpucoll_window_connects_early(window) ? prepare_transfers(window) : GPUCOLL_OK;
@@ -315,6 +319,7 @@ gpucoll_status_t gpucoll_window_create(const gpucoll_window_wish_t *wish,
         dismantle(window, true);
         return status;
     }
+    gpucoll_segment_withdraw(&gpucoll_window_self(window)->host_area);
     gpucoll_vigils_begin(window);
     *created = window;
     return GPUCOLL_OK;

@@ -16,7 +16,7 @@
 
 #include "opal/mca/common/gpucoll/memory/import.h"
 #include "opal/mca/common/gpucoll/memory/reserve.h"
-#include "opal/mca/common/gpucoll/memory/segment.h"
+#include "opal/mca/common/gpucoll/rma/slabs.h"
 #include "opal/mca/common/gpucoll/rma/vigil.h"
 #include "opal/mca/gpuproxy/base/network.h"
 
@@ -49,8 +49,9 @@ typedef struct gpucoll_mapping {
 
 /* A rank's shared host memory, mapped for the CPU and for the GPU as each needs it. */
 typedef struct gpucoll_page {
-    gpucoll_region_t region;
-    gpucoll_segment_t segment;
+    gpucoll_slice_name_t name;
+    char *memory;
+    gpucoll_segment_t segment; /* a peer's, which holds it */
     gpucoll_mapping_t on_gpu;
     atomic_bool is_connected; /* by gpucoll_proxy_connect */
 } gpucoll_page_t;
@@ -77,6 +78,7 @@ typedef struct gpucoll_tally {
 typedef struct gpucoll_counters {
     int indices;
     size_t page_bytes;
+    gpucoll_slice_t own;
     gpucoll_page_t *pages;    /* by rank */
     gpucoll_tally_t *tallies; /* by index and then rank */
     uint64_t *baselines;      /* by index */
@@ -136,10 +138,26 @@ typedef struct gpucoll_whereabouts {
     gpucoll_allocation_t allocation;
 } gpucoll_whereabouts_t;
 
+static inline void gpucoll_whereabouts_relate(gpucoll_whereabouts_t *where,
+                                              const gpucoll_context_t *movers)
+{
+    if (where->residence == GPUCOLL_IN_DEVICE && where->context != movers) {
+        where->residence = GPUCOLL_IN_ELSEWHERE;
+    }
+}
+
 typedef struct gpucoll_attachment {
     gpucoll_area_t area;
     gpucoll_context_t *context;
+    uint64_t allocation; /* its id, or 0 on the host */
 } gpucoll_attachment_t;
+
+/* What an operation reaches of a window. Only a dynamic one needs more than the span. */
+typedef struct gpucoll_target {
+    gpucoll_span_t span;
+    gpucoll_patch_source_t patches; /* of all the operation, or of some */
+    const void *source;
+} gpucoll_target_t;
 
 struct gpucoll_window {
     LIST_ENTRY(gpucoll_window) link;
@@ -176,6 +194,7 @@ struct gpucoll_window {
     gpucoll_mapping_t server_control;
     gpucoll_attachment_t *attachments; /* by address */
     size_t attachment_count;
+    atomic_size_t gpu_attachments;
     unsigned jobs;
     atomic_uint parcels;
     _Atomic(gpucoll_status_t) failure;
@@ -185,6 +204,12 @@ struct gpucoll_window {
 static inline gpucoll_window_peer_t *gpucoll_window_self(const gpucoll_window_t *window)
 {
     return &window->peers[window->wish.group.rank];
+}
+
+static inline bool gpucoll_window_is_shared(const gpucoll_window_t *window)
+{
+    return window->wish.flavor == GPUCOLL_WINDOW_SHARED ||
+           window->wish.flavor == GPUCOLL_WINDOW_SHARED_CONTIGUOUS;
 }
 
 static inline bool gpucoll_window_is_aborted(const gpucoll_window_t *window)
@@ -217,14 +242,24 @@ gpucoll_status_t gpucoll_completion_fix(gpucoll_origin_t *origin, gpucoll_comple
 gpucoll_status_t gpucoll_completion_poll(gpucoll_origin_t *origin,
                                          gpucoll_completion_t *completion);
 
+/* legacy.c: the first two need the window's lock. */
+
+/* Finds the calling thread's context, which a window without one then takes. */
+gpucoll_status_t gpucoll_window_borrow_current(gpucoll_window_t *window,
+                                               gpucoll_context_t **current);
+/* Orders the program's current call, and makes its buffers' residences those for its mover. */
+gpucoll_status_t gpucoll_legacy_follow(gpucoll_window_t *window, gpucoll_whereabouts_t *buffers,
+                                       int count);
+/* Whether this rank's kernels have memory of the window, or channels on it. */
+bool gpucoll_window_is_on_gpu(const gpucoll_window_t *window);
+
 /* own_memory.c */
 
 /* Allocates or classifies this rank's part, and fills in its area. */
 gpucoll_status_t gpucoll_own_memory_open(gpucoll_window_t *window, uint64_t bytes);
 void gpucoll_own_memory_close(gpucoll_window_t *window);
-/* The context is NULL for host memory. */
 gpucoll_status_t gpucoll_area_describe(const gpucoll_window_t *window, gpucoll_span_t span,
-                                       gpucoll_area_t *area, gpucoll_context_t **context);
+                                       gpucoll_area_t *area, gpucoll_whereabouts_t *where);
 /* A window without GPU memory here borrows the context of its stream, if it has one. */
 gpucoll_status_t gpucoll_window_adopt_stream(gpucoll_window_t *window);
 /* Makes it the window's if that has none of its own. Needs the window's lock. */
@@ -233,11 +268,13 @@ gpucoll_status_t gpucoll_window_adopt(gpucoll_window_t *window, gpucoll_context_
 /* routes.c: unless a comment says otherwise, they need the window's lock. */
 
 /* Finds a span of a rank's window. Without a mapping, parcels have to go there. */
-gpucoll_status_t gpucoll_route_to(gpucoll_window_t *window, int rank, gpucoll_span_t span,
-                                  gpucoll_mapping_t *mapping, bool *is_mapped);
+gpucoll_status_t gpucoll_route_to(gpucoll_window_t *window, int rank,
+                                  const gpucoll_target_t *target, gpucoll_mapping_t *mapping,
+                                  bool *is_mapped);
 /* The same for the proxy, with no lock: it takes only routes that were tried, and last. */
-gpucoll_status_t gpucoll_route_known(gpucoll_window_t *window, int rank, gpucoll_span_t span,
-                                     gpucoll_mapping_t *mapping, bool *is_mapped);
+gpucoll_status_t gpucoll_route_known(gpucoll_window_t *window, int rank,
+                                     const gpucoll_target_t *target, gpucoll_mapping_t *mapping,
+                                     bool *is_mapped);
 gpucoll_status_t gpucoll_route_check(const gpucoll_window_t *window, int rank, gpucoll_span_t span);
 const char *gpucoll_route_transport(const gpucoll_window_t *window, int rank);
 /* Maps a rank's whole part, for good. */
@@ -252,8 +289,12 @@ gpucoll_mover_t *gpucoll_window_server(gpucoll_window_t *window);
 
 /* attachments.c */
 
-/* Finds a span of this rank's window, at its start. Needs the progress lock. */
-gpucoll_status_t gpucoll_own_memory_find(const gpucoll_window_t *window, gpucoll_span_t span,
+/*
+ * Finds the start of the span in this rank's window. Its ends and its patches must be attached,
+ * but in any number of areas. Needs the progress lock.
+ */
+gpucoll_status_t gpucoll_own_memory_find(const gpucoll_window_t *window,
+                                         const gpucoll_target_t *target,
                                          gpucoll_mapping_t *mapping);
 /* Whether a rank lists an area that holds the span. */
 bool gpucoll_control_find(const gpucoll_window_control_t *control, gpucoll_span_t span,

@@ -1,0 +1,66 @@
+/*
+ * Which calls come after the work in the legacy default stream: those that touch GPU memory on this
+ * rank, and no others.
+ */
+#include "opal/mca/common/gpucoll/rma/window.h"
+
+static void borrow(gpucoll_window_t *window, gpucoll_context_t *context)
+{
+    if (window->context == NULL && context != NULL) {
+        window->borrows_context = true;
+        window->program.mover.context = context;
+        window->context = context;
+    }
+}
+
+gpucoll_status_t gpucoll_window_borrow_current(gpucoll_window_t *window,
+                                               gpucoll_context_t **current)
+{
+    *current = NULL;
+    if (gpucoll_driver.cuCtxGetCurrent != NULL) {
+        GPUCOLL_TRY(gpucoll_context_current(window->context, current));
+    }
+    borrow(window, *current);
+    return GPUCOLL_OK;
+}
+
+/* The stream follows its own context's legacy stream. For any other the host waits. */
+gpucoll_status_t gpucoll_legacy_follow(gpucoll_window_t *window, gpucoll_whereabouts_t *buffers,
+                                       int count)
+{
+    gpucoll_context_t *current;
+
+    GPUCOLL_TRY(gpucoll_window_borrow_current(window, &current));
+    window->program.mover.follows_legacy = true;
+    GPUCOLL_TRY(current != window->context ? gpucoll_legacy_await(current) : GPUCOLL_OK);
+    for (gpucoll_whereabouts_t *where = buffers; where < buffers + count; where++) {
+        borrow(window, where->context);
+        gpucoll_whereabouts_relate(where, window->context);
+        if (where->context != window->context) {
+            GPUCOLL_TRY(gpucoll_legacy_await(where->context));
+        }
+        /* The CPU may copy these at once. */
+        if (where->residence == GPUCOLL_IN_PINNED || where->residence == GPUCOLL_IN_SEVERAL) {
+            GPUCOLL_TRY(gpucoll_legacy_await(window->context));
+        }
+    }
+    return GPUCOLL_OK;
+}
+
+bool gpucoll_window_is_on_gpu(const gpucoll_window_t *window)
+{
+    return window->own.residence == GPUCOLL_IN_DEVICE || window->gpu_attachments > 0 ||
+           (gpucoll_window_is_shared(window) && window->wish.on_device) ||
+           window->vigils.has_kernels;
+}
+
+gpucoll_status_t gpucoll_window_await_own_work(gpucoll_window_t *window)
+{
+    const gpucoll_context_t *context = window->context;
+
+    atomic_thread_fence(memory_order_seq_cst);
+    return context != NULL && gpucoll_window_is_on_gpu(window) &&
+                   (!window->borrows_context || gpucoll_context_lives(context))
+               ? gpucoll_legacy_await(context)
+               : GPUCOLL_OK;
+}
