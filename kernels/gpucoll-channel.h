@@ -22,6 +22,7 @@ typedef struct gpucoll_channel_end {
     uint64_t cells;  /* ours, for its signals */
     uint64_t bell;   /* likewise; 0: none */
     uint64_t alerts; /* ours */
+    uint64_t failed; /* a word of GPU memory, not 0 once an operation of ours on it has failed */
     uint32_t rank;
     uint32_t index; /* of the counter */
 } gpucoll_channel_end_t;

@@ -88,7 +88,10 @@ GPUCOLL_DEVICE bool post(const MPIX_Port_channel &channel, uint32_t verbs, uint6
     const gpucoll_channel_end_t &peer = channel.peer;
 
     if (!fits(offset, bytes, peer.bytes)) {
-        return refuse(peer, GPUCOLL_FAULT_RANGE, peer.rank, offset);
+        return refuse_access(peer, offset);
+    }
+    if ((verbs & GPUCOLL_PORT_SIGNAL) != 0 && has_failed(peer)) {
+        verbs |= GPUCOLL_PORT_FAILURE;
     }
     const uint64_t ticket =
         draw_ticket(GPUCOLL_FIELD(channel.tickets, gpucoll_port_tickets_t, next));
@@ -106,10 +109,13 @@ GPUCOLL_DEVICE bool post(const MPIX_Port_channel &channel, uint32_t verbs, uint6
                bytes);
     release_fence();
     store(GPUCOLL_FIELD(entry, gpucoll_port_entry_t, stamp), ticket + 1);
-    return (verbs & GPUCOLL_PORT_FLUSH) == 0 ||
-           await_count(channel,
+    if ((verbs & GPUCOLL_PORT_FLUSH) == 0) {
+        return (verbs & GPUCOLL_PORT_FAILURE) == 0;
+    }
+    return await_count(channel,
                        GPUCOLL_FIELD(channel.tickets, gpucoll_port_tickets_t, seen_completed),
-                       ticket + 1);
+                       ticket + 1) &&
+           !has_failed(peer);
 }
 
 } // namespace detail

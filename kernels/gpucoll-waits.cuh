@@ -37,6 +37,33 @@ GPUCOLL_DEVICE bool refuse(const gpucoll_channel_end_t &peer, gpucoll_fault_t fa
     return false;
 }
 
+/* The same for an access to the peer, which no later signal may vouch for. */
+GPUCOLL_DEVICE bool refuse_access(const gpucoll_channel_end_t &peer, uint64_t offset)
+{
+    store(peer.failed, uint64_t{1});
+    return refuse(peer, GPUCOLL_FAULT_RANGE, peer.rank, offset);
+}
+
+GPUCOLL_DEVICE bool has_failed(const gpucoll_channel_end_t &peer)
+{
+    return load_word(peer.failed) != 0;
+}
+
+/* In place of a signal: a wait for it, or for any later one, fails. */
+GPUCOLL_DEVICE void withhold_signal(uint64_t cells)
+{
+    const uint64_t withheld = GPUCOLL_FIELD(cells, gpucoll_cells_t, withheld);
+    uint64_t goal = 1;
+
+    if (load_word(withheld) != 0) {
+        return;
+    }
+    for (int writer = 0; writer < GPUCOLL_WRITERS; writer++) {
+        goal += load_word(GPUCOLL_FIELD(cells, gpucoll_cells_t, sent[writer]));
+    }
+    store(withheld, goal);
+}
+
 GPUCOLL_DEVICE bool fits(uint64_t offset, uint64_t bytes, uint64_t room)
 {
     return offset <= room && bytes <= room - offset;

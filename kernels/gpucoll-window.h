@@ -68,7 +68,12 @@ typedef struct gpucoll_window_alerts {
 enum { GPUCOLL_PORT_ENTRIES = 4096, GPUCOLL_PORT_INLINE_BYTES = 32 };
 
 /* An entry may have several, which are done in this order. */
-enum { GPUCOLL_PORT_PUT = 1, GPUCOLL_PORT_SIGNAL = 2, GPUCOLL_PORT_FLUSH = 4 };
+enum {
+    GPUCOLL_PORT_FAILURE = 8, /* an earlier access to the rank was refused */
+    GPUCOLL_PORT_PUT = 1,
+    GPUCOLL_PORT_SIGNAL = 2,
+    GPUCOLL_PORT_FLUSH = 4,
+};
 
 typedef struct gpucoll_port_entry {
     uint64_t stamp; /* its ticket + 1, stored last and with release */

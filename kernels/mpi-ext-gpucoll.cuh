@@ -3,7 +3,8 @@
  *
  * Offsets count bytes from the start of a rank's part of the window. A verb returns false if it
  * has given up: on an access outside the window, which writes nothing, or on a wait that can never
- * end. The next MPI call on the window then says why.
+ * end. The next MPI call on the window then says why. Once an access to a rank has failed, signals
+ * to it are withheld: they return false, and so does a wait for one.
  */
 #ifndef MPI_EXT_GPUCOLL_CUH
 #define MPI_EXT_GPUCOLL_CUH
@@ -79,7 +80,7 @@ GPUCOLL_DEVICE bool put(const MPIX_Memory_channel &channel, uint64_t offset, con
                         uint64_t bytes)
 {
     if (!detail::fits(offset, bytes, channel.peer.bytes)) {
-        return detail::refuse(channel.peer, GPUCOLL_FAULT_RANGE, channel.peer.rank, offset);
+        return detail::refuse_access(channel.peer, offset);
     }
     detail::copy<Group, detail::ToWindow>(channel.peer_memory + offset,
                                           reinterpret_cast<uint64_t>(source), bytes);
@@ -91,7 +92,7 @@ GPUCOLL_DEVICE bool get(const MPIX_Memory_channel &channel, uint64_t offset, voi
                         uint64_t bytes)
 {
     if (!detail::fits(offset, bytes, channel.peer.bytes)) {
-        return detail::refuse(channel.peer, GPUCOLL_FAULT_RANGE, channel.peer.rank, offset);
+        return detail::refuse_access(channel.peer, offset);
     }
     detail::copy<Group, detail::FromWindow>(reinterpret_cast<uint64_t>(target),
                                             channel.peer_memory + offset, bytes);
@@ -105,16 +106,22 @@ GPUCOLL_DEVICE bool signal(const MPIX_Memory_channel &channel)
     if (channel.peer_cells == 0) {
         return detail::refuse(channel.peer, GPUCOLL_FAULT_RANGE, channel.peer.rank, 0);
     }
-    Group::agrees(true);
+    /* Whichever thread met a failure sees it. */
+    const bool holds = Group::agrees(!detail::has_failed(channel.peer));
+
     if (Group::place() == 0) {
         access::release_fence();
+        if (!holds) {
+            detail::withhold_signal(channel.peer_cells);
+            return false;
+        }
         access::count(
             GPUCOLL_FIELD(channel.peer_cells, gpucoll_cells_t, sent[GPUCOLL_WRITER_KERNEL]));
         if (channel.peer_bell != 0) {
             access::count(GPUCOLL_FIELD(channel.peer_bell, gpucoll_bell_t, rung));
         }
     }
-    return true;
+    return holds;
 }
 
 /*
@@ -130,6 +137,7 @@ GPUCOLL_DEVICE bool put_packets(const MPIX_Memory_channel &channel, uint64_t off
 
     if (!detail::check_packets(channel.peer, channel.peer.rank, channel.peer_memory,
                                channel.peer.bytes, offset, from, bytes)) {
+        access::store(channel.peer.failed, uint64_t{1});
         return false;
     }
     Group::agrees(true);

@@ -16,7 +16,7 @@ GPUCOLL_INLINE uint64_t sent_address(uint64_t cells, uint32_t writer)
 }
 
 /* Loads of pinned memory do not overlap, so it takes the four counts in two. */
-GPUCOLL_INLINE bool signals_reach(uint64_t cells, uint64_t goal)
+GPUCOLL_INLINE uint64_t signals_sent(uint64_t cells)
 {
     uint64_t sum = 0;
 
@@ -27,7 +27,12 @@ GPUCOLL_INLINE bool signals_reach(uint64_t cells, uint64_t goal)
         load_flagged(sent_address(cells, writer), first, second);
         sum += first + second;
     }
-    return static_cast<int64_t>(sum - goal) >= 0;
+    return sum;
+}
+
+GPUCOLL_INLINE bool signals_reach(uint64_t cells, uint64_t goal)
+{
+    return static_cast<int64_t>(signals_sent(cells) - goal) >= 0;
 }
 
 /* Whether to go on waiting. A long wait tells the watchdog of itself. */
@@ -50,7 +55,13 @@ GPUCOLL_INLINE bool signal_may_come(uint64_t alerts, uint64_t cells, uint32_t ra
 
 GPUCOLL_ENTRY(gpucoll_signal, gpucoll_signal_arguments_t, GPUCOLL_SIGNAL_THREADS, 1)
 {
-    add_to_counter(sent_address(arguments.cells, GPUCOLL_WRITER_KERNEL), 1);
+    const uint64_t withheld = arguments.cells + offsetof(gpucoll_cells_t, withheld);
+
+    if (load_long(arguments.failed) == 0) {
+        add_to_counter(sent_address(arguments.cells, GPUCOLL_WRITER_KERNEL), 1);
+    } else if (load_long(withheld) == 0) {
+        store_long(withheld, signals_sent(arguments.cells) + 1);
+    }
 }
 
 /* A thread for each origin. The kernel's end orders the stream's next work behind its loads. */

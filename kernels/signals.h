@@ -7,7 +7,8 @@
 enum { GPUCOLL_MAX_AWAITED = 32 };
 
 typedef struct gpucoll_signal_arguments {
-    uint64_t cells; /* the target's gpucoll_cells_t for this rank */
+    uint64_t cells;  /* the target's gpucoll_cells_t for this rank */
+    uint64_t failed; /* as in a channel */
 } gpucoll_signal_arguments_t;
 
 typedef struct gpucoll_awaited {

@@ -60,6 +60,9 @@ CASES = [
         ranks=2,
         shows=("until all its ranks have called MPIX_Win_open_channels", "a dynamic window has no"),
     ),
+    job(*suite("a_kernels_signals_after_a_refusal_are_withheld"), ranks=2),
+    job(*suite("a_memory_signal_after_a_failed_port_put_is_withheld"), ranks=2),
+    job(*suite("a_graphs_signal_after_a_failed_port_put_is_withheld"), ranks=2),
     job(*suite("a_timeout_ends_every_wait_of_a_kernel"), ranks=2, settings={"timeout": 1}),
     job("scopes", installed("scopes"), ranks=0),
     # NVRTC would load the simulator, and take it for a whole driver.

@@ -123,3 +123,81 @@ TEST(a_timeout_ends_every_wait_of_a_kernel, WITH_GPU)
     MPI_Win_unlock_all(circle.win);
     MPI_Win_free(&circle.win);
 }
+
+/* Rank 1 takes rank 0's one good signal, and then learns that no other will come. */
+static void expect_withheld(circle_t *circle)
+{
+    if (rank == 1) {
+        EXPECT(MPI_SUCCESS, MPIX_Win_wait_notify(1, &(int){0}, &(int){1}, COUNTER, circle->win));
+        EXPECT(MPI_ERR_OTHER, MPIX_Win_wait_notify(1, &(int){0}, &(int){1}, COUNTER, circle->win));
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    circle_destroy(circle);
+}
+
+static void signal_after(verb_t failing, verb_t signal)
+{
+    circle_t circle = circle_create(DEVICE, BYTES);
+
+    MPI_Win_set_errhandler(circle.win, MPI_ERRORS_RETURN);
+    if (rank == 0) {
+        CHECK(circle_run(&circle, BY_WARP,
+                         STEPS({signal, RIGHT}, {failing, RIGHT, BYTES, circle.spare.data, 8},
+                               {signal, RIGHT})) == 6);
+        EXPECT(MPI_ERR_RMA_RANGE, MPI_Win_flush_all(circle.win));
+    }
+    expect_withheld(&circle);
+}
+
+TEST(a_kernels_signals_after_a_refusal_are_withheld, WITH_GPU)
+{
+    signal_after(PUT, SIGNAL);
+    signal_after(GET, PORT_SIGNAL);
+    signal_after(PUT_PACKETS, SIGNAL);
+    signal_after(PORT_PUT, PORT_SIGNAL);
+}
+
+/* Only the host can see that the put's source is no memory of the GPU's. */
+static void fail_a_port_put(circle_t *circle, verb_t then)
+{
+    static char pageable[BYTES];
+
+    CHECK(circle_run(circle, BY_THREAD,
+                     STEPS({PORT_PUT, RIGHT, 0, pageable, BYTES}, {PORT_FLUSH, RIGHT},
+                           {then, RIGHT})) == (then == END ? 2 : 6));
+    EXPECT(MPI_ERR_BUFFER, MPI_Win_flush_all(circle->win));
+}
+
+TEST(a_memory_signal_after_a_failed_port_put_is_withheld, WITH_GPU)
+{
+    circle_t circle = circle_create(DEVICE, BYTES);
+
+    MPI_Win_set_errhandler(circle.win, MPI_ERRORS_RETURN);
+    if (rank == 0) {
+        CHECK(circle_run(&circle, BY_BLOCK, STEPS({SIGNAL, RIGHT})) == 0);
+        fail_a_port_put(&circle, SIGNAL);
+    }
+    expect_withheld(&circle);
+}
+
+TEST(a_graphs_signal_after_a_failed_port_put_is_withheld, WITH_GPU)
+{
+    circle_t circle = circle_create(DEVICE, BYTES);
+    CUgraphExec replay;
+    CUgraph graph;
+
+    MPI_Win_set_errhandler(circle.win, MPI_ERRORS_RETURN);
+    if (rank == 0) {
+        CUDA(cuStreamBeginCapture(circle.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        MPIX_Win_notify_enqueue(1, COUNTER, circle.win);
+        CUDA(cuStreamEndCapture(circle.stream, &graph));
+        CUDA(cuGraphInstantiateWithFlags(&replay, graph, 0));
+        CUDA(cuGraphLaunch(replay, circle.stream));
+        fail_a_port_put(&circle, END);
+        CUDA(cuGraphLaunch(replay, circle.stream));
+        CUDA(cuStreamSynchronize(circle.stream));
+        CUDA(cuGraphExecDestroy(replay));
+        CUDA(cuGraphDestroy(graph));
+    }
+    expect_withheld(&circle);
+}

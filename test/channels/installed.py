@@ -84,15 +84,15 @@ def scopes(folder, headers):
         r"fence\.acq_rel\.sys": "F",
         r"bar\..*": "|",
     }
-    # The store of a refusal may stand at either end.
+    # The stores of a refusal may stand at either end, and a withheld signal before or after a count.
     orders = {
-        "put": r"s?\|[os]+\|s?",
-        "get": r"s?\|[lo]+\|s?",
-        "signal": r"s?\|F\+\+s?",
+        "put": r"s*\|[os]+\|s*",
+        "get": r"s*\|[lo]+\|s*",
+        "signal": r"s?l\|F(l+s)?\+\+(l+s)?s?",
         "wait": r"\|lsA{3}[Asl]*\|",
         "put_packets": r"[os]+",
         "wait_packets": r"[los]+",
-        "post": r"s?\+A[AFlos+]*o[os]*Fs+",
+        "post": r"s*l\+A[AFlos+]*o[os]*Fs+",
         "flush": r"\+A[AFls+]*ssFsA[AFls+]*",
     }
     for name, order in orders.items():

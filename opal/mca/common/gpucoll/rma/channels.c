@@ -155,6 +155,7 @@ static gpucoll_status_t find(gpucoll_window_t *window, int rank, int index, bool
     *end = (gpucoll_channel_end_t){.bytes = gpucoll_window_part_of(window, rank).bytes,
                                    .cells = reach->incoming,
                                    .alerts = reach->alerts,
+                                   .failed = reach->failed,
                                    .rank = (uint32_t)rank,
                                    .index = (uint32_t)index};
     return GPUCOLL_OK;

@@ -115,7 +115,9 @@ static gpucoll_status_t send_signal(const call_t *call, int rank, int index)
     uint64_t *sent = &gpucoll_tally_of(window, index, rank)->sent[GPUCOLL_WRITER_STREAM];
 
     if (call->is_captured) {
-        return launch(call, GPUCOLL_KERNEL_SIGNAL, &(gpucoll_signal_arguments_t){cells});
+        return launch(
+            call, GPUCOLL_KERNEL_SIGNAL,
+            &(gpucoll_signal_arguments_t){cells, gpucoll_proxy_failed_word(call->proxy, rank)});
     }
     GPUCOLL_TRY(take_steps(
         call, write_word(cells + offsetof(gpucoll_cells_t, sent[GPUCOLL_WRITER_STREAM]), *sent + 1),

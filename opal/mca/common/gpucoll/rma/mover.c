@@ -354,6 +354,15 @@ gpucoll_status_t gpucoll_mover_bounce(gpucoll_mover_t *mover, gpucoll_side_of_co
     return gpucoll_copy_by_allocation(to, from, bytes, rows, bounce, mover);
 }
 
+gpucoll_status_t gpucoll_mover_upload(gpucoll_mover_t *mover, gpucoll_rows_t to, const void *data,
+                                      uint64_t bytes, uint64_t rows)
+{
+    GPUCOLL_TRY(stage(mover, (gpucoll_side_of_copy_t){to, GPUCOLL_IN_DEVICE},
+                      (gpucoll_side_of_copy_t){{(uint64_t)data, 0}, GPUCOLL_IN_PAGEABLE}, bytes,
+                      rows));
+    return gpucoll_mover_settle(mover);
+}
+
 gpucoll_status_t gpucoll_mover_launch(gpucoll_mover_t *mover, gpucoll_kernel_t kernel,
                                       unsigned blocks, void *arguments)
 {

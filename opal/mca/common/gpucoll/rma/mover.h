@@ -88,6 +88,9 @@ gpucoll_status_t gpucoll_mover_copy(gpucoll_mover_t *mover, gpucoll_side_of_copy
  * SM. */
 gpucoll_status_t gpucoll_mover_bounce(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
                                       gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows);
+/* Fills each row of device memory with the same bytes, and settles. */
+gpucoll_status_t gpucoll_mover_upload(gpucoll_mover_t *mover, gpucoll_rows_t to, const void *data,
+                                      uint64_t bytes, uint64_t rows);
 gpucoll_status_t gpucoll_mover_submit(gpucoll_mover_t *mover);
 bool gpucoll_mover_has_batch(const gpucoll_mover_t *mover);
 

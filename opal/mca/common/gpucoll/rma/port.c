@@ -73,30 +73,16 @@ gpucoll_status_t gpucoll_port_open(gpucoll_proxy_t *proxy)
     const gpucoll_port_tickets_t tickets = {
         .seen_taken = first_ticket, .seen_completed = first_ticket, .next = first_ticket};
     gpucoll_mover_t *mover = &proxy->origin->window->program.mover;
-    CUdeviceptr address = 0;
 
     if (proxy->port.tickets != 0) {
         return GPUCOLL_OK;
     }
-    const gpucoll_visit_t visit = gpucoll_context_enter(mover->context);
-    gpucoll_status_t status = GPUCOLL_CUDA(cuMemAlloc, &address, sizeof tickets);
+    const gpucoll_status_t status = gpucoll_mover_upload(
+        mover, (gpucoll_rows_t){proxy->gpu_words, 0}, &tickets, sizeof tickets, 1);
 
-    if (status == GPUCOLL_OK) {
-        status = gpucoll_mover_copy(
-            mover, (gpucoll_side_of_copy_t){{address, 0}, GPUCOLL_IN_DEVICE},
-            (gpucoll_side_of_copy_t){{(uint64_t)&tickets, 0}, GPUCOLL_IN_PAGEABLE}, sizeof tickets,
-            1);
-    }
-    status = status == GPUCOLL_OK ? gpucoll_mover_settle(mover) : status;
     gpucoll_mover_rest(mover);
-    if (status != GPUCOLL_OK && address != 0) {
-        gpucoll_driver.cuMemFree(address);
-    }
-    gpucoll_context_leave(visit);
-    GPUCOLL_TRY(status);
-
-    proxy->port.tickets = address;
-    return GPUCOLL_OK;
+    proxy->port.tickets = status == GPUCOLL_OK ? proxy->gpu_words : 0;
+    return status;
 }
 
 static bool is_posted(gpucoll_port_fifo_t *fifo, uint64_t ticket)
@@ -324,6 +310,10 @@ static void take(pass_t *pass, gpucoll_port_entry_t entry)
         gpucoll_window_keep(window, gpucoll_fail(GPUCOLL_ERR_ARGUMENT,
                                                  "a kernel has posted through a damaged channel"));
         return;
+    }
+    if ((entry.verbs & GPUCOLL_PORT_FAILURE) != 0 && !window->peers[entry.rank].outgoing_failed) {
+        submit(pass);
+        window->peers[entry.rank].outgoing_failed = true;
     }
     const gpucoll_status_t status = (entry.verbs & GPUCOLL_PORT_PUT) != 0 && entry.bytes > 0
                                         ? take_put(pass, &entry)

@@ -37,8 +37,8 @@ static void destroy(gpucoll_proxy_t *proxy)
         if (proxy->waited != NULL) {
             gpucoll_driver.cuEventDestroy(proxy->waited);
         }
-        if (proxy->port.tickets != 0) {
-            gpucoll_driver.cuMemFree(proxy->port.tickets);
+        if (proxy->gpu_words != 0) {
+            gpucoll_driver.cuMemFree(proxy->gpu_words);
         }
         gpucoll_context_leave(visit);
     }
@@ -66,12 +66,32 @@ static gpucoll_status_t share_words(gpucoll_proxy_t *proxy)
     return gpucoll_alerts_on_gpu(window, &proxy->alerts_on_gpu);
 }
 
+/* Kernels read these before each signal, which in pinned memory would take a microsecond. */
+static gpucoll_status_t write_failed_words(const gpucoll_proxy_t *proxy, gpucoll_mover_t *mover,
+                                           int first, int count, uint64_t value)
+{
+    const gpucoll_status_t status = gpucoll_mover_upload(
+        mover, (gpucoll_rows_t){gpucoll_proxy_failed_word(proxy, first), sizeof value}, &value,
+        sizeof value, (uint64_t)count);
+
+    gpucoll_mover_rest(mover);
+    return status;
+}
+
+static gpucoll_status_t make_gpu_words(gpucoll_proxy_t *proxy)
+{
+    const int ranks = proxy->origin->window->wish.group.size;
+
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuMemAlloc, &proxy->gpu_words,
+                             sizeof(gpucoll_port_tickets_t) + (size_t)ranks * sizeof(uint64_t)));
+    return write_failed_words(proxy, &proxy->origin->mover, 0, ranks, 0);
+}
+
 static gpucoll_status_t open_streams(gpucoll_proxy_t *proxy)
 {
     const gpucoll_visit_t visit = gpucoll_context_enter(proxy->origin->mover.context);
-    gpucoll_status_t status = gpucoll_mover_open(&proxy->origin->mover);
+    gpucoll_status_t status = make_gpu_words(proxy);
 
-    gpucoll_mover_rest(&proxy->origin->mover);
     if (status == GPUCOLL_OK) {
         status = GPUCOLL_CUDA(cuEventCreate, &proxy->moved, CU_EVENT_DISABLE_TIMING);
     }
@@ -180,12 +200,34 @@ void gpucoll_proxy_note(const gpucoll_proxy_t *proxy, int rank, gpucoll_status_t
     if (status == GPUCOLL_OK) {
         return;
     }
-    for (int each = 0; each < window->wish.group.size; each++) {
-        if (each == rank || rank == GPUCOLL_ALL_RANKS) {
-            window->peers[each].outgoing_failed = true;
-        }
+    const int first = rank == GPUCOLL_ALL_RANKS ? 0 : rank;
+    const int count = rank == GPUCOLL_ALL_RANKS ? window->wish.group.size : 1;
+
+    for (int each = first; each < first + count; each++) {
+        window->peers[each].outgoing_failed = true;
     }
     gpucoll_window_keep(window, status);
+    if (gpucoll_window_is_aborted(window)) {
+        return;
+    }
+    /* Kernels that cannot be told would go on signalling. */
+    const gpucoll_status_t told = write_failed_words(proxy, &proxy->origin->mover, first, count, 1);
+
+    if (told != GPUCOLL_OK && window->vigils.has_kernels) {
+        gpucoll_window_abort(window, told);
+    }
+}
+
+gpucoll_status_t gpucoll_proxy_forget_failures(gpucoll_window_t *window)
+{
+    pthread_mutex_lock(&window->lock);
+    const gpucoll_status_t status = window->proxy != NULL && gpucoll_context_lives(window->context)
+                                        ? write_failed_words(window->proxy, &window->program.mover,
+                                                             0, window->wish.group.size, 0)
+                                        : GPUCOLL_OK;
+    pthread_mutex_unlock(&window->lock);
+
+    return status;
 }
 
 void gpucoll_proxy_signal(const gpucoll_proxy_t *proxy, int rank, int index, uint64_t count)
@@ -253,6 +295,7 @@ gpucoll_status_t gpucoll_window_reach(gpucoll_window_t *window, int rank, int in
         .incoming = gpucoll_cells_on_gpu(window, index, self, rank),
         .outgoing = peer->near ? gpucoll_cells_on_gpu(window, index, rank, self) : 0,
         .alerts = proxy->alerts_on_gpu,
+        .failed = gpucoll_proxy_failed_word(proxy, rank),
         .fifo = with_port ? proxy->words_on_gpu.address + offsetof(gpucoll_proxy_words_t, fifo) : 0,
         .tickets = with_port ? proxy->port.tickets : 0};
     return GPUCOLL_OK;

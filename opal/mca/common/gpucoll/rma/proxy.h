@@ -64,6 +64,8 @@ typedef struct gpucoll_proxy {
     gpucoll_proxy_words_t *words;
     gpucoll_mapping_t words_on_gpu;
     uint64_t alerts_on_gpu;
+    CUdeviceptr
+        gpu_words; /* the port's tickets, and for each rank whether its signals are withheld */
 
     /* Keeps the orders in the order of the stream. It is taken before the window's lock. */
     pthread_mutex_t stream_lock;
@@ -90,6 +92,11 @@ typedef enum gpucoll_demand {
     GPUCOLL_DEMAND_SERVED,  /* the GPU has just depended on it, and may soon again */
 } gpucoll_demand_t;
 
+static inline uint64_t gpucoll_proxy_failed_word(const gpucoll_proxy_t *proxy, int rank)
+{
+    return proxy->gpu_words + sizeof(gpucoll_port_tickets_t) + (uint64_t)rank * sizeof(uint64_t);
+}
+
 /* proxy.c */
 
 /* Does nothing if it is open. Needs the window's lock, or a window that nobody else has yet. */
@@ -101,6 +108,8 @@ gpucoll_status_t gpucoll_proxy_finish(gpucoll_window_t *window);
 void gpucoll_proxy_close(gpucoll_window_t *window);
 /* Keeps a failure for the program's next call, and withholds later signals to that rank. */
 void gpucoll_proxy_note(const gpucoll_proxy_t *proxy, int rank, gpucoll_status_t status);
+/* With new counters, before any kernel has them. */
+gpucoll_status_t gpucoll_proxy_forget_failures(gpucoll_window_t *window);
 /* Its sender has gone on and cannot make up for it, so losing it aborts the window. */
 void gpucoll_proxy_signal(const gpucoll_proxy_t *proxy, int rank, int index, uint64_t count);
 

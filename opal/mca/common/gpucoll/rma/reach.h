@@ -12,6 +12,7 @@ typedef struct gpucoll_reach {
     uint64_t incoming;   /* gpucoll_cells_t: ours, for that rank */
     uint64_t outgoing;   /* that rank's for us; 0 on another node */
     uint64_t alerts;     /* gpucoll_window_alerts_t */
+    uint64_t failed;     /* see gpucoll_channel_end_t */
     uint64_t fifo;       /* gpucoll_port_fifo_t; 0 without a port */
     uint64_t tickets;    /* gpucoll_port_tickets_t; likewise */
 } gpucoll_reach_t;

@@ -161,6 +161,7 @@ gpucoll_status_t gpucoll_window_count_signals(gpucoll_window_t *window, int coun
                               "a channel or a graph holds the window's counters; set their number "
                               "before making those");
     }
+    status = status == GPUCOLL_OK ? gpucoll_proxy_forget_failures(window) : status;
     status = gpucoll_counters_open(window, &counters, count, status);
     if (status == GPUCOLL_OK) {
         const gpucoll_counters_t old = window->signal_counters;
