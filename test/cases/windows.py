@@ -39,6 +39,7 @@ MAPPED = (
     took("Rget", "copy", "self"),
     took("Accumulate", "kernel", "ipc"),
 )
+UNLOADED = took("Accumulate", "host", "self", "the kernels are not loaded")
 NO_PROXY = (took(ANY, "proxy", ANY),)
 ATOMICS = "a_contended_counter_is_exact a_lock_of_compare_and_swap_excludes"
 LOCKS = (
@@ -127,6 +128,18 @@ def on_a_node():
     yield here("host_windows_wait_for_no_stream", ranks=2)
     yield here("host_origins_wait_for_no_stream", environment=QUEUES, ranks=2)
     yield here("puts_wait_for_no_work_that_came_after_them", environment=QUEUES, ranks=2)
+    yield here(
+        "windows_wait_for_no_unrelated_gpu_work",
+        environment=QUEUES,
+        ranks=2,
+        shows=(UNLOADED, took("Accumulate", "kernel", "ipc")),
+    )
+    yield here(
+        "kernels_are_loaded_once_the_gpu_is_idle",
+        environment=QUEUES,
+        ranks=1,
+        shows=(UNLOADED, took("Fetch_and_op", "kernel", "self")),
+    )
     yield here("host_windows_take_no_gpu_resource", ranks=2, needs=SIMULATOR)
     yield here("host_windows_hold_no_descriptors", ranks=2)
     yield here("polling_a_window_moves_messages", ranks=2)
@@ -212,6 +225,7 @@ def between_nodes():
     yield across(f"{PARTS} many_small_operations_take_bounded_memory")
     yield across("windows_may_be_left_to_finalize_after_a_reset", ranks=2, nodes=PAIR)
     yield across(f"{AREAS} {SHORT} {IN_PART}", ranks=2, nodes=PAIR)
+    yield across("windows_wait_for_no_unrelated_gpu_work", QUEUES, ranks=2, nodes=PAIR)
     yield across(REFUSALS, shows=CAUSES)
     yield here(
         "a_dynamic_window_falls_back_to_stock",

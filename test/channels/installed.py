@@ -88,7 +88,7 @@ def scopes(folder, headers):
     orders = {
         "put": r"s*\|[os]+\|s*",
         "get": r"s*\|[lo]+\|s*",
-        "signal": r"s?l\|F(l+s)?\+\+(l+s)?s?",
+        "signal": r"s?l\|F(l+s)?\+\+s?(l+s)?s?",
         "wait": r"\|lsA{3}[Asl]*\|",
         "put_packets": r"[os]+",
         "wait_packets": r"[los]+",

@@ -1,6 +1,7 @@
 /* What calls on windows leave alone: the program's GPU work, and its descriptors. */
 #include <dirent.h>
 
+#include "ompi/mpiext/gpucoll/mpi-ext-gpucoll-channels.h"
 #include "test/windows/windows.h"
 
 /* Work in a stream that goes on until the test ends it. */
@@ -177,4 +178,96 @@ TEST(host_windows_hold_no_descriptors, WITH_GPU)
     for (int i = 0; i < WINDOWS; i++) {
         use_and_destroy(&windows[i], (int[2]){0});
     }
+}
+
+/* Rank 0 has no kernels, since its context is never idle. The others' kernels run beside its CPU.
+ */
+static void count_beside_a_blocker(flavor_t flavor, const buffer_t *memory)
+{
+    enum { ROUNDS = 20 };
+    MPI_Info info = info_of("gpucoll_memory=device");
+    MPI_Aint start = flavor == ATTACHED ? (MPI_Aint)memory->data : 0;
+    const int one = 1;
+    int found = 0;
+    MPI_Win win;
+
+    if (flavor == ALLOCATED) {
+        MPI_Win_allocate(sizeof(int), 1, info, MPI_COMM_WORLD, &(void *){NULL}, &win);
+    } else if (flavor == CREATED) {
+        MPI_Win_create(memory->data, sizeof(int), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    } else {
+        MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+        MPI_Win_attach(win, memory->data, sizeof(int));
+        MPI_Bcast(&start, 1, MPI_AINT, 0, MPI_COMM_WORLD);
+    }
+    MPI_Win_fence(0, win);
+    MPI_Put(&found, rank == 1, MPI_INT, 0, start, rank == 1, MPI_INT, win);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+    MPI_Win_lock_all(0, win);
+    for (int round = 0; round < ROUNDS; round++) {
+        MPI_Accumulate(&one, 1, MPI_INT, 0, start, 1, MPI_INT, MPI_SUM, win);
+    }
+    MPI_Win_flush(0, win);
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Compare_and_swap(&rank, &(int){-1}, &found, MPI_INT, 0, start, win);
+    MPI_Win_unlock_all(win);
+    CHECK(found == ROUNDS * size);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (flavor == ATTACHED) {
+        MPI_Win_detach(win, memory->data);
+    } else {
+        MPIX_Win_open_channels(win);
+        MPIX_Win_get_port_channel(0, 0, win, &(MPIX_Port_channel){0});
+    }
+    MPI_Win_free(&win);
+    MPI_Info_free(&info);
+}
+
+TEST(windows_wait_for_no_unrelated_gpu_work, WITHOUT_MPI)
+{
+    CUstream stream;
+
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    open_gpu();
+    CUDA(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    const blocker_t blocker = blocker_create(stream);
+    const buffer_t mapped = ints_create(DEVICE, 1);
+    const buffer_t unmapped = ints_create(POOL, 1);
+
+    if (rank == 0) {
+        blocker_start(&blocker);
+    }
+    for (flavor_t flavor = 0; flavor < FLAVORS; flavor++) {
+        count_beside_a_blocker(flavor, &mapped);
+    }
+    count_beside_a_blocker(CREATED, &unmapped);
+    MPI_Finalize();
+    blocker_end(&blocker);
+    buffer_destroy(&mapped);
+    buffer_destroy(&unmapped);
+    CUDA(cuStreamDestroy(stream));
+}
+
+TEST(kernels_are_loaded_once_the_gpu_is_idle, WITH_GPU)
+{
+    CUstream stream;
+
+    CUDA(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    const blocker_t blocker = blocker_create(stream);
+
+    blocker_start(&blocker);
+    window_t window = window_create(CREATED, DEVICE, sizeof(int), NULL);
+
+    window_write(&window, &(int){0});
+    MPI_Win_fence(0, window.handle);
+    MPI_Accumulate(&size, 1, MPI_INT, rank, 0, 1, MPI_INT, MPI_SUM, window.handle);
+    blocker_end(&blocker);
+    MPI_Win_fence(0, window.handle);
+    MPI_Fetch_and_op(&size, &(int){0}, MPI_INT, rank, 0, MPI_SUM, window.handle);
+    MPI_Win_fence(0, window.handle);
+    window_expect(&window, &(int){2 * size});
+    window_destroy(&window);
+    CUDA(cuStreamDestroy(stream));
 }

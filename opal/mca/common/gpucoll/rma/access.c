@@ -124,12 +124,9 @@ static void name_path(const work_t *work, gpucoll_path_t *path)
             act->bounces && !gpucoll_is_on_host(target) && !gpucoll_is_on_host(local);
 
         path->algorithm = bounces ? "bounce" : "copy";
-    } else if (gpucoll_action_needs_host(act->action, target)) {
+    } else if (act->why_on_host != NULL) {
         path->algorithm = "host";
-        path->note = gpucoll_is_on_host(target)     ? "the target is host memory"
-                     : target == GPUCOLL_IN_DEVICE  ? "no kernel has this type"
-                     : target == GPUCOLL_IN_SEVERAL ? "the target is in several allocations"
-                                                    : "the target is in another context";
+        path->note = act->why_on_host;
     } else {
         path->algorithm = act->action->verb == GPUCOLL_ATOMIC_COPY ? "copy" : "kernel";
     }
@@ -139,13 +136,11 @@ static gpucoll_status_t ready_passage(work_t *work)
 {
     gpucoll_window_t *window = work->window;
     const int rank = work->access->rank;
-    gpucoll_act_t *act = &work->act;
-    const bool on_host = gpucoll_action_needs_host(act->action, act->residences[GPUCOLL_TARGET]);
 
-    act->passage = &window->peers[rank].passage;
-    GPUCOLL_TRY(gpucoll_passage_open(
-        window, rank, on_host ? NULL : &window->sync_counters.pages[rank].on_gpu, act->passage));
-    return work->has_gpu_buffer ? gpucoll_mover_await_legacy(act->mover) : GPUCOLL_OK;
+    work->act.passage = &window->peers[rank].passage;
+    GPUCOLL_TRY(
+        gpucoll_passage_open(window, rank, &window->sync_counters.pages[rank].on_gpu, &work->act));
+    return work->has_gpu_buffer ? gpucoll_mover_await_legacy(work->act.mover) : GPUCOLL_OK;
 }
 
 static gpucoll_status_t act_on_mapping(work_t *work, gpucoll_path_t *path)
@@ -331,6 +326,9 @@ gpucoll_status_t gpucoll_window_access(gpucoll_window_t *window, gpucoll_rma_acc
                                        gpucoll_path_t *path)
 {
     *path = (gpucoll_path_t){.algorithm = "-", .protocol = "-", .transport = "-", .note = ""};
+    if (access->action.verb != GPUCOLL_COPY) {
+        gpucoll_window_use_idle_gpu(window);
+    }
     pthread_mutex_lock(&window->lock);
     gpucoll_window_forget_dead_context(window);
     /* A bare signal of the program's speaks of the window. Synchronization has waited already. */
@@ -428,7 +426,9 @@ gpucoll_status_t gpucoll_window_complete(gpucoll_window_t *window, int rank, boo
         gpucoll_mover_rest(&window->program.mover);
         pthread_mutex_unlock(&window->lock);
     }
-    return status == GPUCOLL_OK ? gpucoll_window_check(window) : status;
+    GPUCOLL_TRY(status);
+    gpucoll_window_use_idle_gpu(window);
+    return gpucoll_window_check(window);
 }
 
 gpucoll_status_t gpucoll_window_test(gpucoll_window_t *window, gpucoll_completion_t *completion)

@@ -213,13 +213,36 @@ static gpucoll_status_t update_on_host(gpucoll_act_t *act, gpucoll_patch_source_
     return status;
 }
 
-bool gpucoll_action_needs_host(const gpucoll_rma_action_t *action, gpucoll_residence_t target)
+static const char *why_no_gpu_can(const gpucoll_rma_action_t *action, gpucoll_residence_t target)
 {
-    if (action->verb == GPUCOLL_ATOMIC_COPY) {
-        return gpucoll_is_on_host(target) || target == GPUCOLL_IN_SEVERAL;
+    if (gpucoll_is_on_host(target)) {
+        return "the target is host memory";
     }
-    return target != GPUCOLL_IN_DEVICE ||
-           (action->verb == GPUCOLL_COMBINE && action->reduction.type == GPUCOLL_TYPE_NONE);
+    if (target == GPUCOLL_IN_SEVERAL) {
+        return "the target is in several allocations";
+    }
+    if (action->verb == GPUCOLL_ATOMIC_COPY) {
+        return NULL;
+    }
+    if (target != GPUCOLL_IN_DEVICE) {
+        return "the target is in another context";
+    }
+    return action->verb == GPUCOLL_COMBINE && action->reduction.type == GPUCOLL_TYPE_NONE
+               ? "no kernel has this type"
+               : NULL;
+}
+
+bool gpucoll_act_choose_processor(gpucoll_act_t *act)
+{
+    const gpucoll_context_t *context = act->mover->context;
+
+    act->why_on_host = why_no_gpu_can(act->action, act->residences[GPUCOLL_TARGET]);
+    if (act->why_on_host != NULL || act->action->verb == GPUCOLL_ATOMIC_COPY ||
+        (context != NULL && context->module_status == GPUCOLL_OK)) {
+        return true;
+    }
+    act->why_on_host = "the kernels are not loaded";
+    return false;
 }
 
 /* Those before it in line wait only for their own streams, so it need not drive progress. */
@@ -267,7 +290,7 @@ gpucoll_status_t gpucoll_act(gpucoll_act_t *act, gpucoll_patch_source_t patches,
     /* With a ticket it holds up the target's others, so it must not wait for the program then. */
     GPUCOLL_TRY(act->mover->is_behind_legacy ? settle(act) : GPUCOLL_OK);
     GPUCOLL_TRY(enter_turnstile(act, &ticket));
-    if (gpucoll_action_needs_host(action, act->residences[GPUCOLL_TARGET])) {
+    if (act->why_on_host != NULL) {
         status = update_on_host(act, patches, source);
     } else if (action->verb == GPUCOLL_ATOMIC_COPY) {
         status = patches(source, copy_patch, act);

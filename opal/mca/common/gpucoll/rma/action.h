@@ -62,6 +62,7 @@ typedef struct gpucoll_act {
     bool bounces;
     gpucoll_passage_t *passage; /* for all but GPUCOLL_COPY */
     gpucoll_combiner_t combine;
+    const char *why_on_host; /* for the report; NULL if the GPU does it */
 
     /* gpucoll_act sets these. */
     char *work;
@@ -76,8 +77,8 @@ typedef gpucoll_status_t (*gpucoll_patch_source_t)(const void *source,
 gpucoll_status_t gpucoll_act(gpucoll_act_t *act, gpucoll_patch_source_t patches,
                              const void *source);
 
-/* Whether an accumulate needs the CPU: for the target's memory, or for a type that no GPU has. */
-bool gpucoll_action_needs_host(const gpucoll_rma_action_t *action, gpucoll_residence_t target);
+/* Before an accumulate, sets `why_on_host`. False if that is only for want of the kernels. */
+bool gpucoll_act_choose_processor(gpucoll_act_t *act);
 
 /* Copies rows of a patch, and nothing in the hole of a split element. */
 gpucoll_status_t gpucoll_action_copy(const gpucoll_rma_action_t *action, gpucoll_mover_t *mover,

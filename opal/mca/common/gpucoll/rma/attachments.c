@@ -187,7 +187,6 @@ gpucoll_status_t gpucoll_window_attach(gpucoll_window_t *window, uint64_t addres
 {
     gpucoll_attachment_t added;
     gpucoll_whereabouts_t where;
-    gpucoll_status_t status = GPUCOLL_OK;
 
     GPUCOLL_TRY(
         gpucoll_area_describe(window, (gpucoll_span_t){address, bytes}, &added.area, &where));
@@ -198,14 +197,16 @@ gpucoll_status_t gpucoll_window_attach(gpucoll_window_t *window, uint64_t addres
     pthread_mutex_lock(&window->lock);
     if (added.context != NULL) {
         gpucoll_window_forget_dead_context(window);
-        status = gpucoll_window_adopt(window, added.context);
+        gpucoll_window_adopt(window, added.context);
     }
-    if (status == GPUCOLL_OK) {
-        gpucoll_windows_lock();
-        status = insert(window, &added);
-        gpucoll_windows_unlock();
-    }
+    gpucoll_windows_lock();
+    const gpucoll_status_t status = insert(window, &added);
+
+    gpucoll_windows_unlock();
     pthread_mutex_unlock(&window->lock);
+    if (status == GPUCOLL_OK && added.context != NULL) {
+        gpucoll_window_use_idle_gpu(window);
+    }
     return status;
 }
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "opal/mca/common/gpucoll/cuda/queue.h"
+#include "opal/mca/common/gpucoll/cuda/release.h"
 #include "opal/mca/common/gpucoll/rma/reach.h"
 #include "opal/mca/common/gpucoll/rma/window.h"
 
@@ -16,12 +17,17 @@ struct gpucoll_bells {
     gpucoll_mapping_t mapping; /* under the window's lock */
 };
 
+static size_t bell_bytes(const gpucoll_window_t *window)
+{
+    return (size_t)gpucoll_window_signal_count(window) * (size_t)window->wish.group.size *
+           sizeof(gpucoll_bell_t);
+}
+
 /* Only a rank whose part its peers may map is rung. */
 static gpucoll_status_t make_own_bells(gpucoll_window_t *window, struct gpucoll_bells *own,
                                        gpucoll_area_t *area)
 {
-    const size_t bytes = (size_t)gpucoll_window_signal_count(window) *
-                         (size_t)window->wish.group.size * sizeof(gpucoll_bell_t);
+    const size_t bytes = bell_bytes(window);
     gpucoll_whereabouts_t where;
     gpucoll_queue_t *queue;
     CUdeviceptr address = 0;
@@ -91,11 +97,8 @@ void gpucoll_channels_close(gpucoll_window_t *window)
     for (int rank = 0; rank < window->wish.group.size; rank++) {
         gpucoll_mapping_release(&window->bells[rank].mapping);
     }
-    if (own != 0 && window->context != NULL && gpucoll_context_lives(window->context)) {
-        const gpucoll_visit_t visit = gpucoll_context_enter(window->context);
-
-        gpucoll_driver.cuMemFree(own);
-        gpucoll_context_leave(visit);
+    if (window->context != NULL) {
+        gpucoll_release_gpu_memory(window->context, own, bell_bytes(window));
     }
     free(window->bells);
     window->bells = NULL;

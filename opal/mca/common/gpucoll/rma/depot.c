@@ -1,6 +1,8 @@
 /* The slots of parcels: host memory that the node can map, the GPU reach and the network read. */
 #include "opal/mca/common/gpucoll/rma/parcel.h"
 
+#include "opal/mca/common/gpucoll/cuda/release.h"
+
 enum { DEPOT_BYTES = (GPUCOLL_OUTGOING_SLOTS + GPUCOLL_INCOMING_SLOTS) * GPUCOLL_SLOT_BYTES };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -92,11 +94,10 @@ void gpucoll_depot_close(void)
     if (registration != NULL) {
         gpuproxy_registration_revoke(registration);
     }
-    if (residence != GPUCOLL_IN_PAGEABLE && gpucoll_context_lives(pinned_in)) {
-        const gpucoll_visit_t visit = gpucoll_context_enter(pinned_in);
-
-        gpucoll_driver.cuMemHostUnregister(segment.memory);
-        gpucoll_context_leave(visit);
+    gpucoll_segment_withdraw(&segment);
+    if (residence != GPUCOLL_IN_PAGEABLE) {
+        gpucoll_release_registered(pinned_in, segment.memory, DEPOT_BYTES);
+        segment.memory = NULL;
     }
     gpucoll_segment_destroy(&segment);
     registration = NULL;

@@ -199,10 +199,8 @@ static gpucoll_status_t obey(const job_t *job, const gpucoll_command_t *command,
         .combine = window->wish.host->combine};
 
     if (command->action.verb != GPUCOLL_COPY) {
-        const bool on_host = gpucoll_action_needs_host(act.action, mapping.residence);
-
-        GPUCOLL_TRY(gpucoll_passage_open(window, window->wish.group.rank,
-                                         on_host ? NULL : &window->server_control, act.passage));
+        GPUCOLL_TRY(
+            gpucoll_passage_open(window, window->wish.group.rank, &window->server_control, &act));
     }
     return gpucoll_act(&act, only_patch, &patch);
 }

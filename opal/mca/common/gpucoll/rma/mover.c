@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "opal/mca/common/gpucoll/cuda/release.h"
 #include "opal/mca/common/gpucoll/memory/copy.h"
 
 enum {
@@ -82,32 +83,21 @@ gpucoll_status_t gpucoll_mover_open(gpucoll_mover_t *mover)
     return GPUCOLL_OK;
 }
 
-gpucoll_mover_t gpucoll_mover_retire(gpucoll_mover_t *mover)
+void gpucoll_mover_close(gpucoll_mover_t *mover)
 {
     if (mover->memory != NULL && gpucoll_context_lives(mover->context)) {
         enter(mover);
         gpucoll_driver.cuStreamSynchronize(mover->queue->stream);
     }
     gpucoll_mover_rest(mover);
-    const gpucoll_mover_t remains = *mover;
+    const gpucoll_mover_t old = *mover;
 
     *mover = (gpucoll_mover_t){.zero_sm = mover->zero_sm, .marks = mover->marks};
-    return remains;
-}
-
-void gpucoll_mover_close(gpucoll_mover_t *mover)
-{
-    gpucoll_mover_t remains = gpucoll_mover_retire(mover);
-
-    if (remains.memory != NULL && gpucoll_context_lives(remains.context)) {
-        enter(&remains);
-        gpucoll_driver.cuMemFreeHost(remains.memory);
-        gpucoll_mover_rest(&remains);
+    gpucoll_release_pinned(old.context, old.memory, sizeof(memory_t) + bounce_bytes(mover));
+    if (old.queue != NULL) {
+        gpucoll_queue_give_back(old.queue);
     }
-    if (remains.queue != NULL) {
-        gpucoll_queue_give_back(remains.queue);
-    }
-    free(remains.batch);
+    free(old.batch);
 }
 
 gpucoll_status_t gpucoll_legacy_await(const gpucoll_context_t *context)
@@ -250,7 +240,8 @@ static gpucoll_status_t copy_row(gpucoll_mover_t *mover, gpucoll_side_of_copy_t 
         return add_to_batch(mover, to.at.address, from.at.address, bytes);
     }
     GPUCOLL_TRY(prepare_lone_copy(mover));
-    return GPUCOLL_CUDA(cuMemcpyAsync, to.at.address, from.at.address, bytes, mover->queue->stream);
+    return gpucoll_copy_rows(mover->queue, to.at, from.at,
+                             &(gpucoll_run_t){.bytes = bytes, .rows = 1});
 }
 
 static gpucoll_status_t copy_rows(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
@@ -308,10 +299,7 @@ static gpucoll_status_t stage(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
                              stage_piece, &(staging_t){mover, to.residence, from.residence});
 }
 
-/*
- * With pageable memory the driver may wait for the stream, is slow at short rows, and refuses a
- * range that is registered in part. Only that refusal shows such a range.
- */
+/* With pageable memory the driver may wait for the stream, and is slow at short rows. */
 static gpucoll_status_t copy_directly(void *state, gpucoll_side_of_copy_t to,
                                       gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows)
 {
@@ -320,18 +308,9 @@ static gpucoll_status_t copy_directly(void *state, gpucoll_side_of_copy_t to,
     const bool downloads =
         to.residence == GPUCOLL_IN_PAGEABLE && !gpucoll_is_on_host(from.residence);
 
-    if (!uploads && !downloads) {
-        return copy_rows(mover, to, from, bytes, rows);
-    }
-    if (bytes > SMALL_COPY_BYTES || (downloads && rows == 1)) {
-        GPUCOLL_TRY(prepare(mover));
-        const gpucoll_status_t status = copy_rows(mover, to, from, bytes, rows);
-
-        if (status != GPUCOLL_ERR_CUDA) {
-            return status;
-        }
-    }
-    return stage(mover, to, from, bytes, rows);
+    return bytes <= SMALL_COPY_BYTES && (uploads || (downloads && rows > 1))
+               ? stage(mover, to, from, bytes, rows)
+               : copy_rows(mover, to, from, bytes, rows);
 }
 
 static gpucoll_status_t bounce(void *mover, gpucoll_side_of_copy_t to, gpucoll_side_of_copy_t from,
@@ -368,9 +347,6 @@ gpucoll_status_t gpucoll_mover_launch(gpucoll_mover_t *mover, gpucoll_kernel_t k
 {
     GPUCOLL_TRY(gpucoll_mover_submit(mover));
     GPUCOLL_TRY(prepare(mover));
-    if (mover->context->module_status != GPUCOLL_OK) {
-        GPUCOLL_TRY(gpucoll_context_load_kernels(mover->context));
-    }
     return gpucoll_context_launch(mover->context, kernel, blocks, mover->queue->stream, arguments);
 }
 

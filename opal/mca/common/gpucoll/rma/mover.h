@@ -78,8 +78,6 @@ typedef struct gpucoll_mover {
 gpucoll_status_t gpucoll_mover_open(gpucoll_mover_t *mover);
 /* Waits for its work, and leaves it without a context. Its marks all count as reached. */
 void gpucoll_mover_close(gpucoll_mover_t *mover);
-/* The same, but it frees nothing, which waits for the whole GPU: close what it returns. */
-gpucoll_mover_t gpucoll_mover_retire(gpucoll_mover_t *mover);
 void gpucoll_mover_rest(gpucoll_mover_t *mover);
 
 gpucoll_status_t gpucoll_mover_copy(gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
@@ -94,7 +92,7 @@ gpucoll_status_t gpucoll_mover_upload(gpucoll_mover_t *mover, gpucoll_rows_t to,
 gpucoll_status_t gpucoll_mover_submit(gpucoll_mover_t *mover);
 bool gpucoll_mover_has_batch(const gpucoll_mover_t *mover);
 
-/* These come after all its earlier work. */
+/* These come after all its earlier work. The first needs the kernels loaded. */
 gpucoll_status_t gpucoll_mover_launch(gpucoll_mover_t *mover, gpucoll_kernel_t kernel,
                                       unsigned blocks, void *arguments);
 /* Needs the word's device address unless the mover is idle. */

@@ -3,6 +3,7 @@
 
 #include <sys/param.h>
 
+#include "opal/mca/common/gpucoll/cuda/release.h"
 #include "opal/mca/common/gpucoll/memory/view.h"
 #include "opal/mca/common/gpucoll/plan/shape.h"
 
@@ -24,21 +25,32 @@ gpucoll_status_t gpucoll_area_describe(const gpucoll_window_t *window, gpucoll_s
     return GPUCOLL_OK;
 }
 
-/* Loading kernels waits for the program's own, which may wait for us, so it is not left for later.
- */
-gpucoll_status_t gpucoll_window_adopt(gpucoll_window_t *window, gpucoll_context_t *context)
+void gpucoll_window_adopt(gpucoll_window_t *window, gpucoll_context_t *context)
 {
     if (window->context == NULL) {
         window->context = context;
         window->program.mover.context = context;
     }
     window->borrows_context = window->wish.flavor == GPUCOLL_WINDOW_DYNAMIC;
-    const gpucoll_visit_t visit = gpucoll_context_enter(context);
-    const gpucoll_status_t status = gpucoll_context_load_kernels(context);
+    window->wants_kernels = true;
+}
 
-    gpucoll_context_leave(visit);
-    /* Without a kernel for this GPU, all but accumulates still work. */
-    return status == GPUCOLL_ERR_NO_IMAGE ? GPUCOLL_OK : status;
+/* Whatever keeps the kernels from loading, accumulates still have the CPU. */
+void gpucoll_window_use_idle_gpu(gpucoll_window_t *window)
+{
+    gpucoll_context_t *context = window->context;
+
+    if (context == NULL) {
+        return;
+    }
+    gpucoll_releases_drain();
+    if (window->wants_kernels && atomic_exchange(&window->wants_kernels, false) &&
+        context->module_status == GPUCOLL_BUSY && gpucoll_context_lives(context)) {
+        const gpucoll_visit_t visit = gpucoll_context_enter(context);
+
+        gpucoll_context_try_load_kernels(context);
+        gpucoll_context_leave(visit);
+    }
 }
 
 gpucoll_status_t gpucoll_window_adopt_stream(gpucoll_window_t *window)
@@ -50,11 +62,12 @@ gpucoll_status_t gpucoll_window_adopt_stream(gpucoll_window_t *window)
     }
     GPUCOLL_TRY(GPUCOLL_CUDA(cuStreamGetCtx, window->wish.stream, &handle));
     GPUCOLL_TRY(GPUCOLL_CUDA(cuCtxPushCurrent, handle));
-    gpucoll_status_t status = gpucoll_context_current(window->context, &window->stream_context);
+    const gpucoll_status_t status =
+        gpucoll_context_current(window->context, &window->stream_context);
 
     gpucoll_driver.cuCtxPopCurrent(NULL);
     if (status == GPUCOLL_OK && window->context == NULL && window->stream_context != NULL) {
-        status = gpucoll_window_adopt(window, window->stream_context);
+        gpucoll_window_adopt(window, window->stream_context);
         window->borrows_context = true;
     }
     return status;
@@ -110,7 +123,10 @@ static gpucoll_status_t take_memory(gpucoll_window_t *window, gpucoll_span_t spa
         (gpucoll_mapping_t){.address = span.address,
                             .residence = context != NULL ? GPUCOLL_IN_DEVICE : GPUCOLL_IN_PAGEABLE,
                             .gpu = area->gpu};
-    return context != NULL ? gpucoll_window_adopt(window, context) : GPUCOLL_OK;
+    if (context != NULL) {
+        gpucoll_window_adopt(window, context);
+    }
+    return GPUCOLL_OK;
 }
 
 gpucoll_status_t gpucoll_own_memory_open(gpucoll_window_t *window, uint64_t bytes)
@@ -134,7 +150,7 @@ gpucoll_status_t gpucoll_own_memory_open(gpucoll_window_t *window, uint64_t byte
                                   "gpucoll_memory=device is set, but the calling thread has no "
                                   "current CUDA context");
     }
-    GPUCOLL_TRY(gpucoll_window_adopt(window, context));
+    gpucoll_window_adopt(window, context);
     if (bytes == 0) {
         return GPUCOLL_OK;
     }

@@ -150,15 +150,19 @@ gpucoll_status_t gpucoll_alerts_on_gpu(const gpucoll_window_t *window, uint64_t 
 }
 
 gpucoll_status_t gpucoll_passage_open(gpucoll_window_t *window, int rank, gpucoll_mapping_t *on_gpu,
-                                      gpucoll_passage_t *passage)
+                                      gpucoll_act_t *act)
 {
+    gpucoll_passage_t *passage = act->passage;
     gpucoll_window_control_t *control;
 
     GPUCOLL_TRY(gpucoll_control_of(window, rank, &control));
     passage->window = window;
     passage->rank = rank;
     passage->turnstile = &control->turnstile;
-    if (on_gpu != NULL) {
+    if (!gpucoll_act_choose_processor(act)) {
+        window->wants_kernels = true;
+    }
+    if (act->why_on_host == NULL) {
         GPUCOLL_TRY(gpucoll_page_on_gpu(window, &window->sync_counters, rank, on_gpu));
         passage->served_on_device = on_gpu->address + control_offset(window, GPUCOLL_SYNC_SIGNALS) +
                                     offsetof(gpucoll_window_control_t, turnstile.served);

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
+#include "opal/mca/common/gpucoll/cuda/release.h"
 #include "opal/mca/common/gpucoll/rma/parcel.h"
 #include "opal/mca/common/gpucoll/rma/reach.h"
 
@@ -37,11 +38,9 @@ static void destroy(gpucoll_proxy_t *proxy)
         if (proxy->waited != NULL) {
             gpucoll_driver.cuEventDestroy(proxy->waited);
         }
-        if (proxy->gpu_words != 0) {
-            gpucoll_driver.cuMemFree(proxy->gpu_words);
-        }
         gpucoll_context_leave(visit);
     }
+    gpucoll_release_gpu_memory(context, proxy->gpu_words, sizeof(gpucoll_port_tickets_t));
     gpucoll_orders_drop(proxy);
     gpucoll_mapping_release(&proxy->words_on_gpu);
     gpucoll_import_drop(gpucoll_wire_self, proxy->segment.id);
@@ -254,7 +253,7 @@ static gpucoll_status_t open_for_kernels(gpucoll_window_t *window, bool with_por
                                 "this rank has no GPU memory in the window, and the calling thread "
                                 "no current CUDA context");
         }
-        GPUCOLL_TRY(gpucoll_window_adopt(window, context));
+        gpucoll_window_adopt(window, context);
         window->borrows_context = true;
     }
     GPUCOLL_TRY(gpucoll_proxy_open(window));

@@ -23,7 +23,6 @@ gpucoll_status_t gpucoll_blocks_copy(const gpucoll_block_t *to, const gpucoll_bl
     return gpucoll_patches_of(blocks, bytes, enqueue_patch, &(gpucoll_queue_t){.stream = stream});
 }
 
-/* The driver would refuse a host piece that is registered in part. */
 static gpucoll_status_t repack_piece(void *queue, gpucoll_side_of_copy_t to,
                                      gpucoll_side_of_copy_t from, uint64_t bytes, uint64_t rows)
 {

@@ -7,8 +7,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { MOVERS = 3 };
-
 typedef struct gpucoll_held_area {
     SLIST_ENTRY(gpucoll_held_area) link;
     gpucoll_area_t area;
@@ -176,31 +174,15 @@ static void unmap_all(gpucoll_window_t *window)
     }
 }
 
-static void retire_movers(gpucoll_window_t *window, gpucoll_mover_t remains[MOVERS])
-{
-    remains[0] = gpucoll_mover_retire(&window->program.mover);
-    remains[1] = gpucoll_mover_retire(&window->proxy_origin.mover);
-    remains[2] = gpucoll_mover_retire(&window->server);
-    window->context = NULL;
-}
-
-static void release(gpucoll_window_t *window, gpucoll_mover_t remains[MOVERS])
-{
-    for (int i = 0; i < MOVERS; i++) {
-        gpucoll_mover_close(&remains[i]);
-    }
-    unmap_all(window);
-}
-
-/* Freeing waits for every stream, and those of other windows may wait for progress. */
 void gpucoll_routes_leave_gpu(gpucoll_window_t *window)
 {
-    gpucoll_mover_t remains[MOVERS];
-
     gpucoll_windows_lock();
-    retire_movers(window, remains);
+    gpucoll_mover_close(&window->program.mover);
+    gpucoll_mover_close(&window->proxy_origin.mover);
+    gpucoll_mover_close(&window->server);
+    window->context = NULL;
+    unmap_all(window);
     gpucoll_windows_unlock();
-    release(window, remains);
 }
 
 static bool has_dead_context(const gpucoll_window_t *window)
@@ -221,13 +203,8 @@ gpucoll_mover_t *gpucoll_window_server(gpucoll_window_t *window)
 
 void gpucoll_window_forget_dead_context(gpucoll_window_t *window)
 {
-    gpucoll_mover_t remains[MOVERS];
-
     if (has_dead_context(window)) {
         gpucoll_proxy_close(window);
-        gpucoll_windows_lock();
-        retire_movers(window, remains);
-        release(window, remains);
-        gpucoll_windows_unlock();
+        gpucoll_routes_leave_gpu(window);
     }
 }

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "opal/mca/common/gpucoll/cuda/release.h"
 #include "opal/mca/common/gpucoll/memory/service.h"
 
 void gpucoll_window_free_record(gpucoll_window_t *window)
@@ -143,6 +144,7 @@ static gpucoll_status_t fill_own_card(gpucoll_window_t *window, uint64_t bytes)
     GPUCOLL_TRY(gpucoll_own_memory_open(window, bytes));
     GPUCOLL_TRY(gpucoll_window_adopt_stream(window));
     GPUCOLL_TRY(gpucoll_window_await_own_work(window));
+    gpucoll_window_use_idle_gpu(window);
     card->unit = window->wish.unit;
     card->process = gpucoll_wire_self;
     card->window = window->id;
@@ -374,9 +376,13 @@ gpucoll_status_t gpucoll_window_destroy(gpucoll_window_t *window,
     const gpucoll_status_t met = gpucoll_window_is_aborted(window)
                                      ? gpucoll_window_abort_status(window)
                                      : gpucoll_window_wait(window, poll_meeting, &meeting, vigil);
+    const bool has_used_gpu = window->context != NULL;
 
     dismantle(window, met == GPUCOLL_OK || (gpucoll_window_is_aborted(window) &&
                                             meet_after_abort(window, &meeting)));
+    if (has_used_gpu) {
+        gpucoll_releases_drain();
+    }
     return status != GPUCOLL_OK ? status : met;
 }
 

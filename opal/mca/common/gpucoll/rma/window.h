@@ -177,6 +177,7 @@ struct gpucoll_window {
     /* That of its GPU memory, or else borrowed from the first operation that needs one. */
     _Atomic(gpucoll_context_t *) context;
     atomic_bool borrows_context;
+    atomic_bool wants_kernels; /* it has new GPU memory, or an accumulate has done without them */
     gpucoll_context_t *stream_context;
 
     pthread_mutex_t lock;
@@ -217,8 +218,7 @@ static inline bool gpucoll_window_is_aborted(const gpucoll_window_t *window)
     return window->vigils.aborted != GPUCOLL_OK;
 }
 
-/* Mapping and allocating may wait for running kernels and blocked streams, which may wait for us.
- */
+/* Kernels and streams may wait for these transfers, so nothing is left to set up then. */
 static inline bool gpucoll_window_connects_early(const gpucoll_window_t *window)
 {
     return (window->wish.zero_sm || window->wish.stream != NULL) && window->context != NULL;
@@ -263,7 +263,9 @@ gpucoll_status_t gpucoll_area_describe(const gpucoll_window_t *window, gpucoll_s
 /* A window without GPU memory here borrows the context of its stream, if it has one. */
 gpucoll_status_t gpucoll_window_adopt_stream(gpucoll_window_t *window);
 /* Makes it the window's if that has none of its own. Needs the window's lock. */
-gpucoll_status_t gpucoll_window_adopt(gpucoll_window_t *window, gpucoll_context_t *context);
+void gpucoll_window_adopt(gpucoll_window_t *window, gpucoll_context_t *context);
+/* Frees memory and loads kernels if that need not wait. On the program's thread, under no lock. */
+void gpucoll_window_use_idle_gpu(gpucoll_window_t *window);
 
 /* routes.c: unless a comment says otherwise, they need the window's lock. */
 
@@ -324,9 +326,9 @@ gpucoll_status_t gpucoll_control_of(const gpucoll_window_t *window, int rank,
 gpucoll_window_control_t *gpucoll_own_control(const gpucoll_window_t *window);
 /* The GPU's address of this rank's alerts. */
 gpucoll_status_t gpucoll_alerts_on_gpu(const gpucoll_window_t *window, uint64_t *address);
-/* Readies a passage through a near rank's turnstile; for the GPU too if a mapping is given. */
+/* Chooses an accumulate's processor, and readies its passage through a near rank's turnstile. */
 gpucoll_status_t gpucoll_passage_open(gpucoll_window_t *window, int rank, gpucoll_mapping_t *on_gpu,
-                                      gpucoll_passage_t *passage);
+                                      gpucoll_act_t *act);
 void gpucoll_mapping_release(gpucoll_mapping_t *mapping);
 
 /* signals.c */
