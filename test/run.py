@@ -93,7 +93,9 @@ class Guest:
 
     def boot(self):
         """A boot that hangs says nothing of gpucoll, so it is tried again."""
-        for _ in range(RETRIES):
+        for attempt in range(RETRIES):
+            if attempt > 0:
+                print("again booting the guest", flush=True)
             self.shell = subprocess.Popen(
                 [self.SCRIPT, "bash", "-c", f"echo {self.END}0; exec bash"],
                 cwd=self.folder,
@@ -268,9 +270,11 @@ class Runner:
         start = time.monotonic()
         status, output, faults = self.attempt(case)
         for _ in range(RETRIES):
-            lost_message = status == case.status and re.search(LOST_MESSAGE, output)
-            if lost_message or sanitizers.LOST_STACK in output:
-                status, output, faults = self.attempt(case)
+            reported = faults or re.search(sanitizers.FAULT, output)
+            if reported or status != case.status or not re.search(LOST_MESSAGE, output):
+                break
+            print(f"again {case.name} (mpirun garbled a help message)", flush=True)
+            status, output, faults = self.attempt(case)
         if status == 0 and (skipped := re.search(r"SKIPPED: (.*)", output)):
             print(f"skip  {case.name} ({skipped[1]})", flush=True)
             return "skipped"

@@ -6,8 +6,6 @@ from pathlib import Path
 
 RACE = "ThreadSanitizer"
 FAULT = rf"{RACE}|ERROR: AddressSanitizer|: runtime error: "
-# Without the other access's stack, no suppression can match it. Such a run is repeated.
-LOST_STACK = "[failed to restore the stack]"
 LOG = "sanitizer"
 FRAME = re.compile(r"^ +#\d+ 0x\w+ +\((\S+)\+(0x\w+)\).*", re.M)
 OURS = re.compile(
