@@ -52,6 +52,7 @@ engine_sources = \
     opal/mca/common/gpucoll/cuda/release.h \
     opal/mca/common/gpucoll/engine/nodes/mooring.c \
     opal/mca/common/gpucoll/engine/nodes/mooring.h \
+    opal/mca/common/gpucoll/engine/stream/completion.c \
     opal/mca/common/gpucoll/engine/stream/convoy.c \
     opal/mca/common/gpucoll/engine/stream/convoy.h \
     opal/mca/common/gpucoll/engine/stream/crossing.c \

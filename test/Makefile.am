@@ -5,6 +5,7 @@ sim_sources = \
     test/sim/driver.cpp \
     test/sim/fibers.cpp \
     test/sim/graph.cpp \
+    test/sim/green.cpp \
     test/sim/kernels.cpp \
     test/sim/kernels/device.cuh \
     test/sim/kernels/gpucoll-access.cuh \
@@ -18,6 +19,7 @@ sim_sources = \
     test/sim/stream.h \
     test/sim/thread.h \
     test/sim/values.cpp \
+    test/sim/waits.cpp \
     test/sim/wiring.h
 
 # The simulator is never installed; -rpath only makes libtool build it as a shared library.
@@ -37,10 +39,12 @@ support_sources = \
     contrib/bench/calls.c \
     test/support/buffers.c \
     test/support/calls.h \
+    test/support/contexts.c \
     test/support/groups.c \
     test/support/groups.h \
     test/support/out_of_sight.c \
     test/support/reference.c \
+    test/support/resident.c \
     test/support/sums.c \
     test/support/support.c \
     test/support/support.h \
@@ -80,9 +84,10 @@ test_preload_keep_loaded_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 
 EXTRA_DIST += test/mpi/after_a_kill.py test/sanitizers.py
 EXTRA_DIST += test/case.py test/cases test/fake-node test/guest test/run.py test/site.conf \
-    test/topologies test/tsan.supp test/unit/ptx_scopes.py test/unit/tools.py
+    test/topologies test/tsan.supp test/unit/ptx_scopes.py test/unit/repeats.py test/unit/tools.py
 
 include test/channels/Makefile.am
+include test/contexts/Makefile.am
 include test/faults/Makefile.am
 include test/fuzz/Makefile.am
 include test/host/Makefile.am

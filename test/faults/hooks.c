@@ -81,7 +81,7 @@ typedef struct hook {
 #define TRANSPORT_CALLS(X) MODULE_CALLS(X, ipc) MODULE_CALLS(X, ucx) MODULE_CALLS(X, verbs)
 #define DRIVER_CALLS(X)                                                                            \
     GPUCOLL_DRIVER_CALLS(X)                                                                        \
-    GPUCOLL_MULTICAST_CALLS(X) GPUCOLL_CONTEXT_EVENT_CALLS(X) GPUCOLL_BATCH_CALLS(X)
+    GPUCOLL_MULTICAST_CALLS(X) GPUCOLL_CONTEXT_CALLS(X) GPUCOLL_BATCH_CALLS(X)
 
 static const struct rule {
     const char *name;

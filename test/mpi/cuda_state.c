@@ -13,18 +13,6 @@ TEST(cuda_starts_late, WITHOUT_CUDA)
     check_sum(MPI_COMM_WORLD, DEVICE, 5000);
 }
 
-static CUcontext create_context(void)
-{
-    CUcontext created;
-
-#if CUDA_VERSION >= 13000
-    CUDA(cuCtxCreate(&created, NULL, 0, device));
-#else
-    CUDA(cuCtxCreate(&created, 0, device));
-#endif
-    return created;
-}
-
 static void sum_under(CUcontext current, const buffer_t *input, const buffer_t *output)
 {
     CUcontext after;

@@ -37,6 +37,19 @@ CUcontext sim::current()
     return stack.empty() ? nullptr : stack.back();
 }
 
+CUcontext sim::owner()
+{
+    return current()->primary != nullptr ? current()->primary : current();
+}
+
+CUcontext sim::create_context(CUdevice device)
+{
+    auto *context = new CUctx_st{};
+
+    bring_to_life(context, device);
+    return context;
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
     SIM_ENTER();
@@ -94,8 +107,7 @@ CUresult cuCtxCreate(CUcontext *context, unsigned /*flags*/, CUdevice device)
     if (!sim::is_device(device)) {
         return CUDA_ERROR_INVALID_DEVICE;
     }
-    *context = new CUctx_st{};
-    bring_to_life(*context, device);
+    *context = sim::create_context(device);
     stack.push_back(*context);
     return CUDA_SUCCESS;
 }
@@ -133,6 +145,9 @@ CUresult cuCtxSetCurrent(CUcontext context)
 CUresult cuCtxPushCurrent(CUcontext context)
 {
     SIM_ENTER();
+    if (context->primary != nullptr && context->id == 0) {
+        sim::fault("a green context is used after its end", reinterpret_cast<uint64_t>(context));
+    }
     stack.push_back(context);
     return CUDA_SUCCESS;
 }
@@ -163,7 +178,9 @@ CUresult cuCtxGetId(CUcontext context, unsigned long long *id)
 
 CUresult cuCtxGetDevice(CUdevice *device)
 {
-    SIM_ENTER_CONTEXT();
+    const bool is_green = sim::current() != nullptr && sim::current()->primary != nullptr;
+
+    SIM_TRY(sim::enter(__func__, !is_green)); /* even a destroyed one answers */
     *device = sim::current()->device;
     return CUDA_SUCCESS;
 }

@@ -1,7 +1,10 @@
 /* What gpucoll assumes of the driver. It runs on the simulator and on the real one alike. */
 #include "test/support/support.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
+
+#include "opal/mca/common/gpucoll/cuda/idle.h"
 
 typedef struct attributes {
     unsigned type;
@@ -131,6 +134,98 @@ static void check_reset(void)
     open_gpu();
     CUDA(cuCtxGetId(context, &ids[1]));
     CHECK(ids[0] != ids[1]);
+}
+
+typedef struct ending {
+    const resident_t *resident;
+    atomic_bool has_begun;
+} ending_t;
+
+static void *end_later(void *state)
+{
+    ending_t *ending = state;
+
+    sleep_ms(50);
+    ending->has_begun = true;
+    __atomic_store_n(ending->resident->flag, 1, __ATOMIC_RELEASE);
+    return NULL;
+}
+
+/* The work is in a non-blocking stream, and has nothing to do with the memory. */
+static void check_waits(const resident_t *resident)
+{
+    static _Alignas(4096) char page[4096];
+    const buffer_t buffers[] = {ints_create(DEVICE, 1), ints_create(PINNED, 1)};
+
+    CUDA(cuMemHostRegister(page, sizeof page, 0));
+    for (int i = 0; i <= COUNT(buffers); i++) {
+        ending_t ending = {resident, false};
+        pthread_t thread;
+
+        resident_start(resident);
+        pthread_create(&thread, NULL, end_later, &ending);
+        if (i < COUNT(buffers)) {
+            buffer_destroy(&buffers[i]);
+        } else {
+            CUDA(cuMemHostUnregister(page));
+        }
+        CHECK(ending.has_begun);
+        pthread_join(thread, NULL);
+        resident_end(resident);
+    }
+}
+
+/* The question is harmless until there is a capture, which the graphs' numbers give away. */
+static void check_idleness(const resident_t *resident)
+{
+    gpucoll_context_t *record;
+    CUgraph graph;
+
+    CUDA(cuCtxSynchronize());
+    CHECK(gpucoll_context_current(NULL, &record) == GPUCOLL_OK);
+    CHECK(gpucoll_context_idleness(record) == GPUCOLL_CONTEXT_IDLE);
+    resident_start(resident);
+    CHECK(gpucoll_context_idleness(record) == GPUCOLL_CONTEXT_BUSY);
+    resident_end(resident);
+    CHECK(gpucoll_context_idleness(record) == GPUCOLL_CONTEXT_IDLE);
+
+    CUDA(cuStreamBeginCapture(resident->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    CHECK(gpucoll_context_idleness(record) == GPUCOLL_CONTEXT_MAY_BE_BUSY);
+    CUDA(cuStreamEndCapture(resident->stream, &graph));
+    CUDA(cuStreamBeginCapture(resident->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    CHECK(gpucoll_driver.cuCtxRecordEvent(context, record->all_work) ==
+          CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    CHECK(cuStreamEndCapture(resident->stream, &graph) == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+}
+
+/* A green context's memory is the primary one's, and its legacy stream is its own. */
+static void check_green(void)
+{
+    const green_t green = green_create();
+    const buffer_t buffer = ints_create(DEVICE, 1);
+    atomic_bool released = false;
+    attributes_t attributes;
+
+    CUDA(cuLaunchHostFunc(CU_STREAM_LEGACY, hold, &released));
+    CUDA(cuCtxSetCurrent(context));
+    CUDA(cuStreamQuery(CU_STREAM_LEGACY));
+    released = true;
+    CUDA(cuCtxSynchronize());
+    green_destroy(green);
+    CUDA(ask(buffer.data, &attributes));
+    CHECK(attributes.context == context);
+}
+
+TEST(driver_contract_on_contexts, WITH_GPU)
+{
+    const resident_t resident = resident_create();
+
+    if (!gpucoll_driver_load() || gpucoll_driver.cuCtxRecordEvent == NULL) {
+        skip("the driver cannot tell whether a context is idle");
+    }
+    check_waits(&resident);
+    check_idleness(&resident);
+    check_green();
 }
 
 TEST(driver_contract, WITHOUT_CUDA)

@@ -22,16 +22,6 @@ std::mutex failures_lock;
 std::atomic<bool> any_failures;
 auto &failures = *new std::map<std::string, CUresult>;
 
-CUresult requested_failure(const char *call)
-{
-    if (!any_failures) {
-        return CUDA_SUCCESS;
-    }
-    const std::lock_guard guard(failures_lock);
-    const auto found = failures.find(std::string(call, strcspn(call, "_")));
-    return found != failures.end() ? found->second : CUDA_SUCCESS;
-}
-
 void find_gpus()
 {
     const int count = sim::gpu_count();
@@ -54,6 +44,16 @@ extern "C" __attribute__((visibility("default"))) void gpucoll_sim_fail(const ch
     const std::lock_guard guard(failures_lock);
     failures[call] = static_cast<CUresult>(error);
     any_failures = true;
+}
+
+CUresult sim::requested_failure(const char *call)
+{
+    if (!any_failures) {
+        return CUDA_SUCCESS;
+    }
+    const std::lock_guard guard(failures_lock);
+    const auto found = failures.find(std::string(call, strcspn(call, "_")));
+    return found != failures.end() ? found->second : CUDA_SUCCESS;
 }
 
 CUresult sim::enter(const char *call, bool needs_context)

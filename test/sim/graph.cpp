@@ -36,6 +36,7 @@ struct Contents {
 };
 
 std::atomic<uint64_t> last_id; /* of graphs, captured or not */
+std::atomic<bool> any_capture;
 thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 /* Like the driver, on a thread of its own. */
@@ -130,6 +131,11 @@ bool sim::is_capturing(CUstream stream)
     return resolve(stream)->capture.graph != nullptr;
 }
 
+bool sim::has_captured()
+{
+    return any_capture;
+}
+
 void sim::at_end_of_graph(CUstream stream, Work work)
 {
     const std::lock_guard guard(streams_lock);
@@ -162,6 +168,7 @@ CUresult sim::check_no_capture()
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 {
     SIM_ENTER();
+    sim::note_idle(nullptr); /* gpucoll enters or leaves a context */
     std::swap(*mode, thread_mode);
     return CUDA_SUCCESS;
 }
@@ -223,6 +230,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
     if (stream->capture.graph != nullptr) {
         return CUDA_ERROR_ILLEGAL_STATE;
     }
+    any_capture = true;
     stream->capture = {new CUgraph_st{++last_id, mode}, 0};
     return CUDA_SUCCESS;
 }

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstring>
 #include <map>
+#include <set>
 #include <string>
 #include <thread>
 
@@ -11,6 +12,7 @@
 
 struct CUmod_st {
     unsigned long long context_id;
+    std::set<const sim::Kernel *> loaded{};
 };
 
 struct CUfunc_st {
@@ -82,18 +84,18 @@ sim::Kernel::Kernel(const char *name, size_t bytes, unsigned threads,
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     SIM_ENTER_CONTEXT();
-    SIM_TRY(sim::check_no_capture());
     if (memcmp(image, &fatbin_magic, sizeof fatbin_magic) != 0) {
         return CUDA_ERROR_INVALID_IMAGE;
     }
-    sim::synchronize(sim::current());
-    *module = new CUmod_st{sim::current()->id};
+    SIM_TRY(sim::await_context(__func__));
+    *module = new CUmod_st{sim::owner()->id};
     return CUDA_SUCCESS;
 }
 
 CUresult cuModuleUnload(CUmodule module)
 {
     SIM_ENTER_CONTEXT();
+    SIM_TRY(sim::await_context(__func__, false));
     delete module;
     return CUDA_SUCCESS;
 }
@@ -105,6 +107,9 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     if (found == kernels().end()) {
         return CUDA_ERROR_NOT_FOUND;
     }
+    if (module->loaded.insert(found->second).second) {
+        SIM_TRY(sim::await_context(__func__));
+    }
     *function = new CUfunc_st{found->second, module->context_id};
     return CUDA_SUCCESS;
 }
@@ -115,11 +120,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
 {
     SIM_ENTER_CONTEXT();
     const sim::Kernel *kernel = function->kernel;
-    if (function->context_id != sim::current()->id) {
+    if (function->context_id != sim::owner()->id) {
         return CUDA_ERROR_INVALID_HANDLE;
     }
     if (blocks == 0 || threads > kernel->max_threads || grid_y * grid_z * block_y * block_z != 1) {
         return CUDA_ERROR_INVALID_VALUE;
+    }
+    while (sim::owner()->launches_held > 0) {
+        sim::pause();
     }
     const auto *first = static_cast<const char *>(parameters[0]);
     const std::vector<char> arguments(first, first + kernel->argument_bytes);

@@ -36,11 +36,9 @@ CUresult allocate_here(Kind kind, size_t bytes, CUdeviceptr *address)
     return sim::allocate(kind, bytes, sim::current()->device, address);
 }
 
-/* Like the real ones, these calls wait for running kernels. */
-CUresult free_when_idle(uint64_t base, std::initializer_list<Kind> kinds)
+CUresult free_when_idle(const char *call, uint64_t base, std::initializer_list<Kind> kinds)
 {
-    SIM_TRY(sim::check_no_capture());
-    sim::synchronize(sim::current());
+    SIM_TRY(sim::await_context(call));
     return sim::remove_allocation(base, kinds);
 }
 
@@ -145,7 +143,7 @@ uint64_t sim::reserve_addresses(size_t bytes)
 
 CUresult sim::allocate(Kind kind, size_t bytes, CUdevice device, CUdeviceptr *address)
 {
-    Allocation allocation{kind, 0, bytes, kind == Kind::pool ? nullptr : current(), device, {}};
+    Allocation allocation{kind, 0, bytes, kind == Kind::pool ? nullptr : owner(), device, {}};
 
     if (bytes == 0) {
         return CUDA_ERROR_INVALID_VALUE;
@@ -268,14 +266,15 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
 CUresult cuMemFree(CUdeviceptr address)
 {
     SIM_ENTER_CONTEXT();
-    return address == 0 ? CUDA_SUCCESS
-                        : free_when_idle(address, {Kind::device, Kind::managed, Kind::pool});
+    return address == 0
+               ? CUDA_SUCCESS
+               : free_when_idle(__func__, address, {Kind::device, Kind::managed, Kind::pool});
 }
 
 CUresult cuMemFreeHost(void *address)
 {
     SIM_ENTER_CONTEXT();
-    return free_when_idle(reinterpret_cast<uint64_t>(address), {Kind::pinned});
+    return free_when_idle(__func__, reinterpret_cast<uint64_t>(address), {Kind::pinned});
 }
 
 CUresult cuMemHostRegister(void *address, size_t bytes, unsigned /*flags*/)
@@ -287,15 +286,14 @@ CUresult cuMemHostRegister(void *address, size_t bytes, unsigned /*flags*/)
     if (sim::find_allocation(base)) {
         return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
     }
-    sim::add_allocation(
-        {Kind::registered, base, bytes, sim::current(), sim::current()->device, {}});
+    sim::add_allocation({Kind::registered, base, bytes, sim::owner(), sim::current()->device, {}});
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemHostUnregister(void *address)
 {
     SIM_ENTER_CONTEXT();
-    return free_when_idle(reinterpret_cast<uint64_t>(address), {Kind::registered});
+    return free_when_idle(__func__, reinterpret_cast<uint64_t>(address), {Kind::registered});
 }
 
 CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *host, unsigned /*flags*/)

@@ -126,7 +126,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigne
     if (contents.owner == getpid()) {
         return CUDA_ERROR_INVALID_CONTEXT;
     }
-    CUcontext context = sim::current();
+    CUcontext context = sim::owner();
     if (const auto opened = sim::find_allocation_if([&](const Allocation &a) {
             return a.kind == Kind::imported && a.context == context &&
                    status_of(a.backing->descriptor).st_ino == contents.file;
@@ -153,8 +153,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigne
 CUresult cuIpcCloseMemHandle(CUdeviceptr address)
 {
     SIM_ENTER_CONTEXT();
-    SIM_TRY(sim::check_no_capture());
-    sim::synchronize(sim::current());
+    SIM_TRY(sim::await_context(__func__));
     return sim::remove_allocation(address, {Kind::imported});
 }
 

@@ -30,6 +30,8 @@ struct CUctx_st {
     std::atomic<unsigned long long> id; /* 0 while it is not alive */
     int references;
     CUstream legacy;
+    CUcontext primary; /* of a green one */
+    std::atomic<int> launches_held;
 };
 
 namespace sim
@@ -41,6 +43,7 @@ constexpr size_t granularity = size_t{2} << 20;
 
 /* driver.cpp */
 CUresult enter(const char *call, bool needs_context);
+CUresult requested_failure(const char *call);
 
 bool is_device(CUdevice device);
 int physical_gpu(CUdevice device);
@@ -50,6 +53,12 @@ uint32_t random_below(uint32_t limit); /* always 0 without GPUCOLL_SIM_SEED */
 
 /* context.cpp */
 CUcontext current();
+CUcontext owner(); /* of memory and modules: the current one, or a green one's primary */
+CUcontext create_context(CUdevice device);
+
+/* waits.cpp */
+CUresult await_context(const char *call, bool holds_up_launches = true);
+void note_idle(CUcontext context); /* this thread has just seen it so; or none */
 
 /* Shareable bytes: what a driver would call physical memory. */
 struct Backing {
@@ -111,11 +120,14 @@ void find_copies(Multicast &object, uint64_t offset, std::vector<void *> *copies
 using Work = std::function<void()>;
 CUresult enqueue(CUstream stream, Work work);
 CUstream create_stream(CUcontext context, bool blocking);
+/* A primary context's work includes its green ones'. */
+bool is_busy(CUcontext context);
 void synchronize(CUcontext context);
 void destroy_streams_of(CUcontext context);
 
 /* graph.cpp */
 bool is_capturing(CUstream stream);
+bool has_captured();                              /* ever */
 void at_end_of_graph(CUstream stream, Work work); /* if the stream is capturing one */
 /* Spoils a capture in progress, unless this thread has asked to be let alone. */
 CUresult check_no_capture();

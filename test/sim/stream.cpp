@@ -18,6 +18,7 @@ std::set<CUstream> &sim::streams = *new std::set<CUstream>;
 
 struct CUevent_st {
     std::vector<Mark> marks;
+    CUcontext whole_context = nullptr; /* if it stands for all work in one */
     sim::CapturedPoint captured;
     std::shared_ptr<Clock::time_point> passed;
 };
@@ -73,18 +74,27 @@ CUresult end_of(CUstream stream, Mark *mark)
     return CUDA_SUCCESS;
 }
 
+/* Needs the lock. */
+bool all_reached(const std::vector<Mark> &marks)
+{
+    return std::all_of(marks.begin(), marks.end(), std::mem_fn(&Mark::reached));
+}
+
 CUresult test(const std::vector<Mark> &marks)
 {
     SIM_TRY(sim::check_no_capture());
     const std::lock_guard guard(streams_lock);
-    return std::all_of(marks.begin(), marks.end(), std::mem_fn(&Mark::reached))
-               ? CUDA_SUCCESS
-               : CUDA_ERROR_NOT_READY;
+    return all_reached(marks) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 void await(const std::vector<Mark> &marks)
 {
     std::for_each(marks.begin(), marks.end(), std::mem_fn(&Mark::await));
+}
+
+bool belongs_to(CUstream stream, CUcontext context)
+{
+    return stream->context == context || stream->context->primary == context;
 }
 
 /* Needs the lock. */
@@ -93,7 +103,7 @@ std::vector<Mark> ends_of(CUcontext context, bool with_events)
     std::vector<Mark> ends;
 
     for (CUstream stream : streams) {
-        if (stream->context == context) {
+        if (belongs_to(stream, context)) {
             ends.push_back(with_events ? stream->end()
                                        : Mark{stream->progress, stream->end_of_work});
         }
@@ -107,7 +117,7 @@ CUresult spoil_captures_in(CUcontext context)
     CUresult result = CUDA_SUCCESS;
 
     for (CUstream stream : streams) {
-        if (stream->context == context && stream->capture.graph != nullptr) {
+        if (belongs_to(stream, context) && stream->capture.graph != nullptr) {
             result = sim::spoil(stream->capture.graph, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
         }
     }
@@ -198,6 +208,7 @@ void sim::submit(CUstream stream, Work work)
         }
     }
     stream->push(std::move(work));
+    note_idle(nullptr);
 }
 
 CUresult sim::enqueue(CUstream stream, Work work)
@@ -212,6 +223,13 @@ CUresult sim::enqueue(CUstream stream, Work work)
         submit(stream, std::move(work));
     }
     return CUDA_SUCCESS;
+}
+
+bool sim::is_busy(CUcontext context)
+{
+    const std::lock_guard guard(streams_lock);
+
+    return !all_reached(ends_of(context, false));
 }
 
 void sim::synchronize(CUcontext context)
@@ -365,8 +383,8 @@ extern "C" __attribute__((visibility("default"))) CUresult cuCtxRecordEvent(CUco
     SIM_ENTER();
     const std::lock_guard guard(streams_lock);
     SIM_TRY(spoil_captures_in(context));
-    *event = {};
     event->marks = ends_of(context, false);
+    event->whole_context = context;
     return CUDA_SUCCESS;
 }
 
@@ -374,7 +392,12 @@ CUresult cuEventQuery(CUevent event)
 {
     SIM_ENTER();
     SIM_TRY(check_not_captured(event));
-    return test(event->marks);
+    SIM_TRY(sim::check_no_capture());
+    const std::lock_guard guard(streams_lock);
+    const bool reached = all_reached(event->marks);
+
+    sim::note_idle(reached ? event->whole_context : nullptr);
+    return reached ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuEventSynchronize(CUevent event)

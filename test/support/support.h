@@ -60,6 +60,30 @@ void skip_if_a_death_ends_the_job(void);
 /* The job cannot be finalized without the victim, so it ends with a status of its own. */
 _Noreturn void end_among(MPI_Comm survivors);
 
+/* contexts.c. A new context is current. */
+
+typedef struct green {
+    void *handle;
+    CUcontext context;
+} green_t;
+
+CUcontext create_context(void);
+green_t green_create(void); /* or skips the case */
+void green_destroy(green_t green);
+bool has_primary_context(void);
+
+/* resident.c */
+
+typedef struct resident {
+    CUstream stream; /* non-blocking */
+    CUfunction kernel;
+    unsigned *flag;
+} resident_t;
+
+resident_t resident_create(void); /* needs an idle context */
+void resident_start(const resident_t *resident);
+void resident_end(const resident_t *resident); /* also one that was not started */
+
 /* buffers.c */
 
 typedef enum { DEVICE, VMM, PRIVATE_VMM, SPLIT_VMM, POOL, MANAGED, PINNED, HOST, KINDS } kind_t;

@@ -178,8 +178,9 @@ int mca_common_gpucoll_conclude(const gpucoll_result_t *result, const char *oper
         }
         return errors[result->status].error_class;
     }
-    if (result->obstacle != GPUCOLL_OK && ompi_comm_rank(comm) == result->teller &&
-        !atomic_flag_test_and_set(&warned)) {
+    /* A busy context passes, so the report is enough. */
+    if (result->obstacle != GPUCOLL_OK && result->obstacle != GPUCOLL_ERR_CONTEXT_BUSY &&
+        ompi_comm_rank(comm) == result->teller && !atomic_flag_test_and_set(&warned)) {
         show(result->obstacle, "was staged through the host, which is slow", true, result,
              operation, comm);
     }

@@ -134,8 +134,8 @@ static gpucoll_status_t find_or_add(CUcontext handle, int ordinal, gpucoll_conte
     return status;
 }
 
-/* Retaining revives a primary context after a reset. A record keeps one reference to it. */
-static gpucoll_status_t find_primary(int ordinal, gpucoll_context_t **context)
+/* Retaining makes a primary context, or revives it after a reset. One that we made is kept. */
+static gpucoll_status_t find_primary(int ordinal, bool keeps, gpucoll_context_t **context)
 {
     CUdevice device;
     CUcontext handle;
@@ -144,7 +144,7 @@ static gpucoll_status_t find_primary(int ordinal, gpucoll_context_t **context)
     GPUCOLL_TRY(GPUCOLL_CUDA(cuDeviceGet, &device, ordinal));
     GPUCOLL_TRY(GPUCOLL_CUDA(cuDevicePrimaryCtxRetain, &handle, device));
     const gpucoll_status_t status = find_or_add(handle, ordinal, context);
-    if (status == GPUCOLL_OK) {
+    if (status == GPUCOLL_OK && keeps) {
         pthread_mutex_lock(&lock);
         spare_reference = (*context)->holds_primary;
         (*context)->holds_primary = true;
@@ -156,19 +156,26 @@ static gpucoll_status_t find_primary(int ordinal, gpucoll_context_t **context)
     return status;
 }
 
-gpucoll_status_t gpucoll_context_of(const gpucoll_allocation_t *allocation,
-                                    gpucoll_context_t **context)
+/* Asking about the legacy stream may ruin a capture. A green context has no per-thread stream. */
+static gpucoll_status_t ask_if_green(bool *is_green)
 {
-    GPUCOLL_TRY(gpucoll_driver_status(allocation->refusal, "cuPointerGetAttributes"));
-    return allocation->context != NULL
-               ? find_or_add(allocation->context, allocation->ordinal, context)
-               : find_primary(allocation->ordinal, context);
+    CUgreenCtx green = NULL;
+    const CUresult result =
+        gpucoll_driver.cuStreamGetGreenCtx != NULL
+            ? gpucoll_driver.cuStreamGetGreenCtx(
+                  gpucoll_legacy_is_usable() ? CU_STREAM_LEGACY : CU_STREAM_PER_THREAD, &green)
+            : CUDA_SUCCESS;
+
+    *is_green = green != NULL || result == CUDA_ERROR_INVALID_HANDLE;
+    return *is_green ? GPUCOLL_OK : gpucoll_driver_status(result, "cuStreamGetGreenCtx");
 }
 
 gpucoll_status_t gpucoll_context_current(gpucoll_context_t *likely, gpucoll_context_t **context)
 {
     CUcontext handle = NULL;
+    unsigned long long id;
     CUdevice device;
+    bool is_green;
 
     gpucoll_driver.cuCtxGetCurrent(&handle);
     *context = likely != NULL && likely->handle == handle ? likely : NULL;
@@ -177,7 +184,60 @@ gpucoll_status_t gpucoll_context_current(gpucoll_context_t *likely, gpucoll_cont
         gpucoll_driver.cuCtxGetDevice(&device) != CUDA_SUCCESS) {
         return GPUCOLL_OK;
     }
-    return find_or_add(handle, device, context);
+    const CUresult result = gpucoll_driver.cuCtxGetId(handle, &id);
+
+    if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED) {
+        return GPUCOLL_OK;
+    }
+    GPUCOLL_TRY(gpucoll_driver_status(result, "cuCtxGetId"));
+    *context = find(id);
+    if (*context != NULL) {
+        return GPUCOLL_OK;
+    }
+    GPUCOLL_TRY(ask_if_green(&is_green));
+    return is_green ? find_primary(device, false, context) : find_or_add(handle, device, context);
+}
+
+bool gpucoll_context_is_current(const gpucoll_context_t *context)
+{
+    CUcontext handle = NULL;
+
+    gpucoll_driver.cuCtxGetCurrent(&handle);
+    return handle == context->handle;
+}
+
+static gpucoll_context_t *find_living(CUdevice device)
+{
+    gpucoll_context_t *context = contexts;
+
+    while (context != NULL && (context->device != device || !gpucoll_context_lives(context))) {
+        context = context->next;
+    }
+    return context;
+}
+
+/* A context takes hundreds of MiB, so one is made only if we know of none on that GPU. */
+static gpucoll_status_t find_any(int ordinal, gpucoll_context_t **context)
+{
+    unsigned flags;
+    int has_primary = 0;
+
+    GPUCOLL_TRY(gpucoll_context_current(NULL, context));
+    if (*context != NULL && (*context)->device == ordinal) {
+        return GPUCOLL_OK;
+    }
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuDevicePrimaryCtxGetState, ordinal, &flags, &has_primary));
+    *context = has_primary != 0 ? NULL : find_living(ordinal);
+    return *context != NULL ? GPUCOLL_OK : find_primary(ordinal, has_primary == 0, context);
+}
+
+gpucoll_status_t gpucoll_context_of(const gpucoll_allocation_t *allocation,
+                                    gpucoll_context_t **context)
+{
+    GPUCOLL_TRY(gpucoll_driver_status(allocation->refusal, "cuPointerGetAttributes"));
+    return allocation->context != NULL
+               ? find_or_add(allocation->context, allocation->ordinal, context)
+               : find_any(allocation->ordinal, context);
 }
 
 bool gpucoll_legacy_is_usable(void)

@@ -40,11 +40,21 @@ typedef struct gpucoll_visit {
     bool pushed;
 } gpucoll_visit_t;
 
-/* The allocation's context, or its device's primary one. Valid until gpucoll_contexts_close. */
+/*
+ * The allocation's context. For VMM and pool memory, which has none, the caller's if that is on the
+ * same GPU, else any other there. Valid until gpucoll_contexts_close.
+ */
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_context_of(const gpucoll_allocation_t *allocation,
                                                    gpucoll_context_t **context);
-/* The calling thread's, or NULL. Passing a likely one saves the search. */
-gpucoll_status_t gpucoll_context_current(gpucoll_context_t *likely, gpucoll_context_t **context);
+/*
+ * The calling thread's, or NULL. Passing a likely one saves the search. For a green context it is
+ * the primary one, which owns its memory: nothing would tell us that a green one was destroyed.
+ */
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_context_current(gpucoll_context_t *likely,
+                                                        gpucoll_context_t **context);
+/* If the result of that is not, the caller is in a green context, which has its own legacy stream.
+ */
+bool gpucoll_context_is_current(const gpucoll_context_t *context);
 GPUCOLL_EXPORT bool gpucoll_context_lives(const gpucoll_context_t *context);
 /* True if MPS is off, but only the first time that the process asks. */
 bool gpucoll_context_warns_of_mps(const gpucoll_context_t *context);
@@ -52,6 +62,15 @@ bool gpucoll_context_warns_of_mps(const gpucoll_context_t *context);
 /* Makes it current, and keeps our calls from breaking a graph capture on another thread. */
 GPUCOLL_EXPORT gpucoll_visit_t gpucoll_context_enter(const gpucoll_context_t *context);
 GPUCOLL_EXPORT void gpucoll_context_leave(gpucoll_visit_t visit);
+
+/* Whether its kernels have yet to be loaded. */
+static inline bool gpucoll_context_awaits_kernels(const gpucoll_context_t *record)
+{
+    return record->module_status == GPUCOLL_BUSY;
+}
+
+/* Loads them if the context is known to be idle. A failure shows when they are needed. */
+void gpucoll_context_load_kernels_early(gpucoll_context_t *context);
 
 /* These need the context entered. */
 /* While a blocking stream is being captured, any use of the legacy one would ruin the capture. */

@@ -26,6 +26,7 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *statu
     X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceGetCount)                                                                            \
     X(cuDeviceGetUuid)                                                                             \
+    X(cuDevicePrimaryCtxGetState)                                                                  \
     X(cuDevicePrimaryCtxRelease)                                                                   \
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuDriverGetVersion)                                                                          \
@@ -97,11 +98,15 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *statu
     X(cuMulticastGetGranularity)                                                                   \
     X(cuMulticastUnbind)
 
-/* From 12.5 on. */
+/* From 12.4 and 12.5 on. */
+#if CUDA_VERSION < 12040
+typedef struct CUgreenCtx_st *CUgreenCtx;
+CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx *green);
+#endif
 #if CUDA_VERSION < 12050
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
 #endif
-#define GPUCOLL_CONTEXT_EVENT_CALLS(X) X(cuCtxRecordEvent)
+#define GPUCOLL_CONTEXT_CALLS(X) X(cuStreamGetGreenCtx) X(cuCtxRecordEvent)
 
 /* From 13.0 on, in this form. */
 #define GPUCOLL_HAS_BATCHED_COPIES (CUDA_VERSION >= 13000)
@@ -115,7 +120,7 @@ typedef struct gpucoll_driver {
 #define GPUCOLL_DRIVER_FIELD(name) __typeof__(name) *(name);
     GPUCOLL_DRIVER_CALLS(GPUCOLL_DRIVER_FIELD)
     GPUCOLL_MULTICAST_CALLS(GPUCOLL_DRIVER_FIELD)
-    GPUCOLL_CONTEXT_EVENT_CALLS(GPUCOLL_DRIVER_FIELD)
+    GPUCOLL_CONTEXT_CALLS(GPUCOLL_DRIVER_FIELD)
     GPUCOLL_BATCH_CALLS(GPUCOLL_DRIVER_FIELD)
 #undef GPUCOLL_DRIVER_FIELD
 } gpucoll_driver_t;

@@ -17,7 +17,7 @@ typedef enum gpucoll_idleness {
  * It cannot tell with a driver before 12.5, and once the program has made a graph: the question
  * ruins every capture in the context, and the driver does not say whether one is under way.
  */
-gpucoll_idleness_t gpucoll_context_idleness(const gpucoll_context_t *context);
+GPUCOLL_EXPORT gpucoll_idleness_t gpucoll_context_idleness(const gpucoll_context_t *context);
 
 /* For MPI_Finalize, by when a program has ended its captures. */
 gpucoll_idleness_t gpucoll_context_final_idleness(const gpucoll_context_t *context);

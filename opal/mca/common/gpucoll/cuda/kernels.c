@@ -53,7 +53,7 @@ static gpucoll_status_t load(gpucoll_context_t *context)
     const gpucoll_status_t status = load_module(&module);
 
     pthread_mutex_lock(&lock);
-    const bool is_first = context->module_status == GPUCOLL_BUSY;
+    const bool is_first = gpucoll_context_awaits_kernels(context);
 
     if (is_first && status == GPUCOLL_OK) {
         context->module = module;
@@ -93,13 +93,23 @@ gpucoll_status_t gpucoll_context_load_kernels(gpucoll_context_t *context)
 gpucoll_status_t gpucoll_context_try_load_kernels(gpucoll_context_t *context)
 {
     /* The work may be that of a thread which has just loaded them. */
-    if (context->module_status == GPUCOLL_BUSY &&
+    if (gpucoll_context_awaits_kernels(context) &&
         gpucoll_context_idleness(context) == GPUCOLL_CONTEXT_BUSY &&
-        context->module_status == GPUCOLL_BUSY) {
+        gpucoll_context_awaits_kernels(context)) {
         return gpucoll_fail(GPUCOLL_ERR_CONTEXT_BUSY,
                             "gpucoll's kernels cannot be loaded while other work runs on the GPU");
     }
     return gpucoll_context_load_kernels(context);
+}
+
+void gpucoll_context_load_kernels_early(gpucoll_context_t *context)
+{
+    const gpucoll_visit_t visit = gpucoll_context_enter(context);
+
+    if (gpucoll_context_idleness(context) == GPUCOLL_CONTEXT_IDLE) {
+        gpucoll_context_load_kernels(context);
+    }
+    gpucoll_context_leave(visit);
 }
 
 gpucoll_status_t gpucoll_context_launch(const gpucoll_context_t *context, gpucoll_kernel_t kernel,

@@ -105,7 +105,7 @@ gpucoll_status_t gpucoll_queue_equip(gpucoll_queue_t *queue)
     if (queue->mailbox != NULL) {
         return GPUCOLL_OK;
     }
-    GPUCOLL_TRY(gpucoll_context_load_kernels(queue->context));
+    GPUCOLL_TRY(gpucoll_context_try_load_kernels(queue->context));
     if (queue->control == 0) {
         GPUCOLL_TRY(GPUCOLL_CUDA(cuMemAlloc, &queue->control, sizeof(gpucoll_control_t)));
     }

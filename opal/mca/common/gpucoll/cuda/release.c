@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "opal/mca/common/gpucoll/cuda/idle.h"
@@ -55,7 +56,7 @@ static bool is_idle_or_overdue(const gpucoll_context_t *context)
     const gpucoll_idleness_t idleness = gpucoll_context_idleness(context);
 
     return idleness == GPUCOLL_CONTEXT_MAY_BE_BUSY
-               ? count >= MOST_RESOURCES || total_bytes >= MOST_BYTES
+               ? count >= MOST_RESOURCES || total_bytes >= MIN(MOST_BYTES, context->mapping_budget)
                : idleness == GPUCOLL_CONTEXT_IDLE;
 }
 

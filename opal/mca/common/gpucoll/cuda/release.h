@@ -28,8 +28,8 @@ void gpucoll_release_module(const gpucoll_context_t *context, CUmodule module);
 /*
  * Gives back what it can. It is for the program's threads, inside an MPI call that uses the GPU and
  * under no lock, and costs one load unless there is news. Where the driver cannot tell whether a
- * context is idle (idle.h), it does nothing until the list holds 256 resources or 256 MiB, and then
- * waits.
+ * context is idle (idle.h), it does nothing until the list holds 256 resources, 256 MiB or the
+ * mapping budget, and then waits.
  */
 GPUCOLL_EXPORT void gpucoll_releases_drain(void);
 

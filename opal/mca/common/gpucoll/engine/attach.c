@@ -1,6 +1,8 @@
 /* Gives the places of a schedule their addresses in this rank's context. */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
+#include "opal/mca/common/gpucoll/cuda/release.h"
+
 static bool is_own(const gpucoll_op_t *op, gpucoll_place_t place)
 {
     return place.rank == op->track->team.roster.rank;
@@ -20,6 +22,10 @@ static gpucoll_status_t map(gpucoll_op_t *op, gpucoll_place_t place)
     gpucoll_peer_t *peer = &op->track->peers[place.rank];
     gpuproxy_remote_t *remote = &peer->remotes[place.space];
 
+    /* A context that is never idle can close no mapping, so in the end it opens no more. */
+    if (place.space != GPUCOLL_LANE && gpucoll_releases_bytes() > op->context->mapping_budget) {
+        return gpucoll_fail(GPUCOLL_ERR_UNREACHABLE, "too many mappings wait to be closed");
+    }
     if (peer->endpoint == NULL) {
         GPUCOLL_TRY(gpuproxy_base_connect(
             gpucoll_board_seat(&op->track->team.board, place.rank)->process, &peer->endpoint));

@@ -210,8 +210,7 @@ static void take_step(const gpucoll_op_t *op, const struct step *step)
         if (op->new_names[i] != 0 && op->objects[i] != NULL) {
             const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
 
-            status = gpucoll_queue_equip(op->queue);
-            status = status == GPUCOLL_OK ? step->take(op, i) : status;
+            status = step->take(op, i);
             /* The object is about to be unmapped, with part of the step still on the stream. */
             if (status != GPUCOLL_OK) {
                 gpucoll_driver.cuStreamSynchronize(op->queue->stream);

@@ -36,7 +36,7 @@ static gpucoll_status_t lease(gpucoll_op_t *op)
         gpucoll_plan_lane(&track->shape, &track->choice, track->team.roster.rank);
 
     if (gpucoll_choice_multicasts(&track->choice)) {
-        GPUCOLL_TRY(gpucoll_op_take_queue(op));
+        GPUCOLL_TRY(gpucoll_op_equip_queue(op));
         return gpucoll_joining_lease(op);
     }
     if (need == GPUCOLL_LANE_NONE) {

@@ -71,7 +71,7 @@ static gpucoll_state_t post_confirmation(gpucoll_op_t *op, gpucoll_status_t stat
     return GPUCOLL_STATE_CONFIRMING;
 }
 
-gpucoll_state_t gpucoll_prepare_after_ordering(gpucoll_op_t *op)
+static gpucoll_state_t confirm_once_ordered(gpucoll_op_t *op)
 {
     return gpucoll_order_is_reached(op) ? post_confirmation(op, GPUCOLL_OK)
                                         : GPUCOLL_STATE_ORDERING;
@@ -79,6 +79,11 @@ gpucoll_state_t gpucoll_prepare_after_ordering(gpucoll_op_t *op)
 
 static gpucoll_state_t confirm(gpucoll_op_t *op)
 {
+    /* Loading the kernels takes an idle context, so the work that comes first has to be over. */
+    if (op->context != NULL && gpucoll_context_awaits_kernels(op->context) &&
+        !gpucoll_order_is_reached(op)) {
+        return GPUCOLL_STATE_ORDERING;
+    }
     const gpucoll_status_t status = get_ready(op);
 
     if (status != GPUCOLL_OK) {
@@ -86,7 +91,7 @@ static gpucoll_state_t confirm(gpucoll_op_t *op)
     }
     if (op->track->choice.workers != 1 || op->queue == NULL || op->lane != NULL ||
         op->track->choice.uses_lanes) {
-        return gpucoll_prepare_after_ordering(op);
+        return confirm_once_ordered(op);
     }
     /* A sole worker. Passing the gate costs about as much as waiting for one rank's query. */
     gpucoll_board_t *board = &op->track->team.board;
@@ -99,6 +104,14 @@ static gpucoll_state_t confirm(gpucoll_op_t *op)
         gpucoll_execute_ahead(op);
     }
     return GPUCOLL_STATE_CONFIRMING;
+}
+
+gpucoll_state_t gpucoll_prepare_after_ordering(gpucoll_op_t *op)
+{
+    if (!gpucoll_order_is_reached(op)) {
+        return GPUCOLL_STATE_ORDERING;
+    }
+    return op->queue != NULL ? post_confirmation(op, GPUCOLL_OK) : confirm(op);
 }
 
 gpucoll_status_t gpucoll_fail_unmet(const gpucoll_preferences_t *forced, const char *why)

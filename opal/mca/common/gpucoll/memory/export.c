@@ -28,6 +28,19 @@ static gpucoll_status_t remember(gpucoll_process_t importer, gpucoll_region_t re
     return GPUCOLL_OK;
 }
 
+static gpucoll_status_t export_ipc(const gpucoll_allocation_t *allocation, CUipcMemHandle *handle)
+{
+    gpucoll_context_t *context;
+
+    GPUCOLL_TRY(gpucoll_context_of(allocation, &context));
+    const gpucoll_visit_t visit = gpucoll_context_enter(context);
+    const gpucoll_status_t status = GPUCOLL_CUDA(cuIpcGetMemHandle, handle, allocation->base);
+
+    gpucoll_context_leave(visit);
+    return status;
+}
+
+/* It needs no context. */
 static gpucoll_status_t export_vmm(uint64_t base, int *descriptor)
 {
     CUmemGenericAllocationHandle handle;
@@ -43,25 +56,17 @@ gpucoll_status_t gpucoll_export_grant(gpucoll_process_t importer, gpucoll_region
                                       gpucoll_grant_t *grant, int *descriptor)
 {
     gpucoll_allocation_t allocation;
-    gpucoll_context_t *context;
 
     gpucoll_pointer_classify(region.address, &allocation);
     if (allocation.id != region.id ||
         (allocation.kind != GPUCOLL_MEMORY_IPC && allocation.kind != GPUCOLL_MEMORY_VMM)) {
         return gpucoll_fail(GPUCOLL_ERR_UNREACHABLE, "it was freed, or is of a private kind");
     }
-    GPUCOLL_TRY(gpucoll_context_of(&allocation, &context));
     GPUCOLL_TRY(remember(importer, region));
     *grant = (gpucoll_grant_t){
         .kind = allocation.kind, .base = allocation.base, .bytes = allocation.bytes};
-
-    const gpucoll_visit_t visit = gpucoll_context_enter(context);
-    const gpucoll_status_t status =
-        allocation.kind == GPUCOLL_MEMORY_IPC
-            ? GPUCOLL_CUDA(cuIpcGetMemHandle, &grant->handle, allocation.base)
-            : export_vmm(allocation.base, descriptor);
-    gpucoll_context_leave(visit);
-    return status;
+    return allocation.kind == GPUCOLL_MEMORY_IPC ? export_ipc(&allocation, &grant->handle)
+                                                 : export_vmm(allocation.base, descriptor);
 }
 
 bool gpucoll_exports_exist(void)

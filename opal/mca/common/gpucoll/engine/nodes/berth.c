@@ -60,7 +60,6 @@ static gpucoll_status_t equip_for_kernels(gpucoll_berth_t *berth)
 {
     CUdeviceptr mapped;
 
-    GPUCOLL_TRY(gpucoll_context_load_kernels(berth->wish.context));
     gpucoll_locality_place_memory(berth->wish.context->device, berth->counters, host_bytes(berth));
     GPUCOLL_TRY(GPUCOLL_CUDA(cuMemHostRegister, berth->counters, host_bytes(berth),
                              CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP));

@@ -116,7 +116,8 @@ static gpucoll_status_t add(gpucoll_packer_t *packer, const gpucoll_parcel_t *pa
         copy.bytes = parcel->bytes / op->vote.element_extent * op->vote.element_bytes;
         copy.host -= parcel->start;
         copy.packed = false;
-    } else if (parcel->scratch_on_gpu != 0 && kernels_reach(op, packer->side)) {
+    } else if (parcel->scratch_on_gpu != 0 && kernels_reach(op, packer->side) &&
+               op->context->module_status == GPUCOLL_OK) {
         return add_repack(packer, parcel);
     }
     return gpucoll_copy(&copy, packer->queue);

@@ -158,8 +158,30 @@ static gpucoll_status_t start_network(const gpucoll_op_t *op)
     return GPUCOLL_OK;
 }
 
+/*
+ * An exchange can do without kernels, and copies instead. A call that has skipped the ballot can no
+ * longer step down with the others.
+ */
+static gpucoll_status_t load_kernels(gpucoll_op_t *op)
+{
+    if (op->context == NULL || !gpucoll_context_awaits_kernels(op->context)) {
+        return GPUCOLL_OK;
+    }
+    if (!gpucoll_order_is_reached(op)) {
+        return GPUCOLL_BUSY;
+    }
+    const gpucoll_visit_t visit = gpucoll_context_enter(op->context);
+    const gpucoll_status_t status = op->skips_ballot
+                                        ? gpucoll_context_load_kernels(op->context)
+                                        : gpucoll_context_try_load_kernels(op->context);
+
+    gpucoll_context_leave(visit);
+    return op->way == GPUCOLL_WAY_EXCHANGE ? GPUCOLL_OK : status;
+}
+
 gpucoll_status_t gpucoll_op_take_berth(gpucoll_op_t *op, gpucoll_berth_wish_t wish)
 {
+    GPUCOLL_TRY(load_kernels(op));
     op->berth = op->berth != NULL ? op->berth : gpucoll_berth_find(wish);
     if (op->berth == NULL) {
         GPUCOLL_TRY(start_network(op));

@@ -132,6 +132,8 @@ static gpucoll_status_t equip(gpucoll_convoy_t *convoy)
     convoy->notes_on_gpu = address;
     GPUCOLL_TRY(GPUCOLL_CUDA(cuMemAlloc, &address, sizeof(gpucoll_ledger_t)));
     convoy->ledger = address;
+    /* It may still stand for what the queue's last user waited for. */
+    GPUCOLL_TRY(GPUCOLL_CUDA(cuEventRecord, convoy->queue->event, convoy->queue->stream));
     return gpucoll_queue_clear(convoy->queue, address, sizeof(gpucoll_ledger_t));
 }
 
@@ -239,19 +241,6 @@ gpucoll_status_t gpucoll_convoy_create(const gpucoll_convoy_wish_t *wish, gpucol
     return status;
 }
 
-gpucoll_status_t gpucoll_convoy_await_kernels(const gpucoll_context_t *context)
-{
-    if (!gpucoll_context_lives(context)) {
-        return GPUCOLL_OK;
-    }
-    const gpucoll_visit_t visit = gpucoll_context_enter(context);
-    const gpucoll_status_t status =
-        gpucoll_driver_status(gpucoll_driver.cuCtxSynchronize(), "cuCtxSynchronize");
-
-    gpucoll_context_leave(visit);
-    return status;
-}
-
 /* Not for ever, since a peer may be stopped. */
 static void tell_peers_at_last(gpucoll_convoy_t *convoy)
 {
@@ -264,7 +253,7 @@ static void tell_peers_at_last(gpucoll_convoy_t *convoy)
 
 gpucoll_status_t gpucoll_convoy_destroy(gpucoll_convoy_t *convoy)
 {
-    gpucoll_convoy_fail(convoy, gpucoll_convoy_await_kernels(convoy->context));
+    gpucoll_convoy_fail(convoy, gpucoll_convoy_await_calls(convoy));
     if (convoy->ferry != NULL) {
         gpucoll_ferry_drain(convoy->ferry);
     }

@@ -28,7 +28,7 @@ GPUCOLL_EXPORT gpucoll_status_t gpucoll_stream_check(CUstream stream);
 /* Collective. If one rank fails, all do; if one has no stream, the convoy is NULL. */
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_convoy_create(const gpucoll_convoy_wish_t *wish,
                                                       gpucoll_convoy_t **convoy);
-/* Local. Waits for the GPU, and returns a failure that no call has returned yet. */
+/* Local. Waits for its calls, and returns a failure that no call has returned yet. */
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_convoy_destroy(gpucoll_convoy_t *convoy);
 /* Likewise for those that the program never freed. Before the engine closes. */
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_convoys_close(void);
@@ -53,10 +53,10 @@ GPUCOLL_EXPORT void gpucoll_convoy_share(gpucoll_convoy_t *convoy, gpucoll_span_
                                          gpucoll_convoy_share_t **share);
 /* These two are local, and the ranks meet between them. The convoy may be gone. */
 GPUCOLL_EXPORT void
-gpucoll_convoy_withdraw(gpucoll_convoy_share_t *share); /* may wait for the GPU */
+gpucoll_convoy_withdraw(gpucoll_convoy_share_t *share); /* may wait for its calls */
 GPUCOLL_EXPORT void gpucoll_convoy_unshare(gpucoll_convoy_share_t *share);
 
-/* How many relays have used windows, once the GPU is idle. Only their kernels know. */
-GPUCOLL_EXPORT uint64_t gpucoll_convoy_relays_in_windows(const gpucoll_convoy_t *convoy);
+/* How many relays have used windows, once they are over. Only their kernels know. */
+GPUCOLL_EXPORT uint64_t gpucoll_convoy_relays_in_windows(gpucoll_convoy_t *convoy);
 
 #endif

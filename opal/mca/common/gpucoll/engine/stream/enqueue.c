@@ -192,6 +192,10 @@ static gpucoll_status_t launch(gpucoll_errand_t *errand, const gpucoll_call_t *c
         const gpucoll_visit_t visit = gpucoll_context_enter(convoy->context);
 
         status = needs_packing(call) ? run_packed(errand, call) : run(errand);
+        if (status == GPUCOLL_OK) {
+            status =
+                gpucoll_convoy_note_call(convoy, convoy->ferry == NULL && !needs_packing(call));
+        }
         gpucoll_context_leave(visit);
         /* Some of its kernels may be missing, so that later ones would be out of step. */
         gpucoll_convoy_fail(convoy, status);

@@ -56,6 +56,7 @@ gpucoll_status_t gpucoll_errand_relay(const gpucoll_errand_t *errand, const gpuc
         errand->path->protocol =
             gpucoll_protocol_name(is_short ? GPUCOLL_PROTOCOL_LL : GPUCOLL_PROTOCOL_SIMPLE);
     }
+    convoy->relay_blocks += arguments.cut.blocks;
     return launch(convoy, is_short ? GPUCOLL_KERNEL_SHORT_RELAY : GPUCOLL_KERNEL_RELAY,
                   arguments.cut.blocks, &arguments);
 }

@@ -67,6 +67,9 @@ struct gpucoll_convoy {
     gpucoll_process_t processes[GPUCOLL_MAX_FAN];
     gpucoll_convoy_share_t *shares[GPUCOLL_RELAY_WINDOWS];
     atomic_bool makes_offers; /* of windows: a relay in chunks was enqueued */
+    atomic_bool captured;
+    _Atomic uint64_t relay_blocks; /* launched so far */
+    atomic_uint withdrawals;       /* of windows, which wait for its calls */
     gpucoll_ferry_t *ferry;
 
     pthread_mutex_t failure_lock;
@@ -98,8 +101,12 @@ typedef struct gpucoll_errand {
     gpucoll_path_t *path;
 } gpucoll_errand_t;
 
-/* convoy.c: graphs may run its calls on any stream, so this waits for all. */
-gpucoll_status_t gpucoll_convoy_await_kernels(const gpucoll_context_t *context);
+/* completion.c */
+
+/* After each call's launches, with the context entered. `by_relay`: it is one relay and no more. */
+gpucoll_status_t gpucoll_convoy_note_call(gpucoll_convoy_t *convoy, bool by_relay);
+/* Waits for the calls enqueued so far. Graphs may run them on any stream, so then for all work. */
+gpucoll_status_t gpucoll_convoy_await_calls(gpucoll_convoy_t *convoy);
 
 /* lanes.c: the first two are collective. */
 

@@ -4,6 +4,7 @@
  */
 #include "opal/mca/common/gpucoll/engine/stream/parts.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 #include "opal/mca/common/gpucoll/engine/op.h"
@@ -116,16 +117,20 @@ static void detach(gpucoll_convoy_share_t *share)
 /* A relay that is under way may have offered it, even for buffers that another window holds too. */
 void gpucoll_convoy_withdraw(gpucoll_convoy_share_t *share)
 {
-    const gpucoll_context_t *busy = NULL;
+    gpucoll_convoy_t *busy = NULL;
 
     pthread_mutex_lock(&lock);
     if (share != NULL && share->convoy != NULL && gpucoll_context_lives(share->convoy->context)) {
         gpucoll_convoy_fail(share->convoy, write_length(share, 0));
-        busy = share->convoy->makes_offers ? share->convoy->context : NULL;
+        busy = share->convoy->makes_offers ? share->convoy : NULL;
+    }
+    if (busy != NULL) {
+        busy->withdrawals++;
     }
     pthread_mutex_unlock(&lock);
     if (busy != NULL) {
-        gpucoll_convoy_await_kernels(busy);
+        gpucoll_convoy_await_calls(busy);
+        busy->withdrawals--;
     }
 }
 
@@ -139,14 +144,14 @@ void gpucoll_convoy_unshare(gpucoll_convoy_share_t *share)
     free(share);
 }
 
-uint64_t gpucoll_convoy_relays_in_windows(const gpucoll_convoy_t *convoy)
+uint64_t gpucoll_convoy_relays_in_windows(gpucoll_convoy_t *convoy)
 {
     const gpucoll_block_t word = {convoy->ledger + offsetof(gpucoll_ledger_t, in_windows),
                                   sizeof(uint64_t), NULL};
     uint64_t count = 0;
 
     if (gpucoll_context_lives(convoy->context) && convoy->makes_offers &&
-        gpucoll_convoy_await_kernels(convoy->context) == GPUCOLL_OK) {
+        gpucoll_convoy_await_calls(convoy) == GPUCOLL_OK) {
         gpucoll_copy_now(convoy->context,
                          &(gpucoll_copy_t){&word, 0, word.bytes, (uint64_t)&count, true, true});
     }
@@ -162,4 +167,7 @@ void gpucoll_shares_close(gpucoll_convoy_t *convoy)
         }
     }
     pthread_mutex_unlock(&lock);
+    while (convoy->withdrawals > 0) {
+        sched_yield();
+    }
 }

@@ -1,0 +1,86 @@
+"""The program's contexts: busy ones, captures in them, its own, and green ones."""
+
+from case import PAIR, QUIET, SIMULATOR, STRICT, TCP, TWO_NODES, Case, engine, row
+
+BUSY = "the GPU was too busy to load kernels"
+NO_WARNING = ("which is slow", "without NVLS")
+
+
+def here(name, suffix="", **options):
+    return Case(f"context_{name}{suffix}", f"test/contexts/suite {name}", **{"ranks": 2, **options})
+
+
+def across(name, nodes=PAIR, settings=(), never=(), **options):
+    return here(
+        name,
+        "_across_nodes",
+        nodes=nodes,
+        ranks=2 if nodes == PAIR else 4,
+        environment=TCP,
+        needs=("ucx",),
+        settings={"algorithm": "ring", **dict(settings)},
+        never=(*QUIET, *never),
+        **options,
+    )
+
+
+def calls(count, algorithm, note="", operation="allreduce"):
+    return rf" {operation} +{count} +\d+ +{algorithm} +\S+ +\S+ +{note}"
+
+
+def first_calls():
+    for name in ("the_first_call_follows_the_default_stream",):
+        yield here(name, settings=STRICT, shows=(row("direct", operation="i?allreduce"),))
+        yield across(name, settings=STRICT, shows=(row("ring", operation="i?allreduce"),))
+    yield across(
+        "an_exchange_does_without_kernels",
+        settings=STRICT,
+        shows=(row("pairwise", transport="ucx", operation="alltoallv"),),
+    )
+
+
+def releases():
+    name = "a_datatypes_table_grows_beside_a_resident_kernel"
+    yield here(name, shows=(calls(2, "direct", operation="alltoallv"),))
+    yield across(name, shows=(calls(2, "pairwise", operation="alltoallv"),))
+    yield here(
+        "peers_free_their_buffers_beside_a_resident_kernel",
+        shows=(calls(4, "direct"),),
+        needs=("alone",),
+        threads=True,
+    )
+    yield here(
+        "a_context_that_is_never_idle_stops_mapping",
+        shows=(row("direct", note="bounced"),),
+        needs=SIMULATOR,
+    )
+    yield here(
+        "the_driver_cannot_tell_what_is_idle",
+        shows=(row("direct"),),
+        never=(row("host"),),
+        needs=SIMULATOR,
+    )
+    yield here("mpi_ends_beside_a_resident_kernel", shows=(row("direct"),))
+    yield across("mpi_ends_beside_a_resident_kernel", shows=(row("ring"),))
+    name = "a_stream_communicator_waits_only_for_its_calls"
+    yield here(name, settings={"channels": 4})
+    yield across(name, settings={"channels": 4})
+
+
+def captures():
+    yield here("the_first_call_spares_a_capture", shows=(calls(1, "direct"),))
+    yield here("a_peers_free_spares_a_capture", shows=(calls(2, "direct"),))
+
+
+def own_contexts():
+    for name in (
+        "an_own_context_is_the_only_one",
+        "a_green_context_takes_the_primary_one_along",
+        "a_green_context_may_be_destroyed",
+    ):
+        yield here(name, shows=(row("direct"),), never=(row("host"),))
+
+
+RUNNER = Case("the_runner_repeats_no_report", "{python} -B {source}/test/unit/repeats.py", ranks=0)
+CONTRACT = engine("driver_contract_on_contexts", ranks=1)
+CASES = [*first_calls(), *releases(), *captures(), *own_contexts(), CONTRACT, RUNNER]

@@ -1,0 +1,100 @@
+/*
+ * The calls that wait for all work in their context. gpucoll may make them only in an idle one, so
+ * any test in which it does otherwise ends here.
+ */
+#include "test/sim/sim.h"
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <pthread.h>
+#include <string_view>
+#include <unistd.h>
+
+namespace
+{
+
+/* What starts after such a look is the program's bad luck, and no fault of gpucoll's. */
+thread_local CUcontext seen_idle;
+
+bool starts_with(std::string_view text, std::string_view start)
+{
+    return text.substr(0, start.size()) == start;
+}
+
+/* The stream and device APIs wait as long as the user asks. */
+bool may_wait(std::string_view library, std::string_view function)
+{
+    return starts_with(library, "libmpi_ext_gpucoll") || function == "gpucoll_convoy_create";
+}
+
+/* TEMPORARY: delete this function once rma/ uses cuda/release.h. */
+bool is_rma(std::string_view library, std::string_view function)
+{
+    std::array<char, 16> thread{};
+
+    pthread_getname_np(pthread_self(), thread.data(), thread.size());
+    return starts_with(library, "mca_osc_gpucoll") || starts_with(function, "gpucoll_window") ||
+           starts_with(thread.data(), "gpucoll-streams") ||
+           starts_with(thread.data(), "gpucoll-win");
+}
+
+void forbid_to_gpucoll(const char *call)
+{
+    std::array<void *, 64> frames{};
+    const int count = backtrace(frames.data(), frames.size());
+    bool by_gpucoll = false;
+
+    for (int i = 0; i < count; i++) {
+        Dl_info place{};
+
+        if (dladdr(frames[i], &place) == 0) {
+            continue;
+        }
+        const std::string_view path = place.dli_fname;
+        const std::string_view library = path.substr(path.rfind('/') + 1);
+        const std::string_view function = place.dli_sname != nullptr ? place.dli_sname : "";
+
+        if (may_wait(library, function) || is_rma(library, function)) {
+            return;
+        }
+        by_gpucoll |= starts_with(library, "libgpucoll");
+    }
+    if (by_gpucoll) {
+        fprintf(stderr, "simulated GPU: gpucoll calls %s in a busy context\n", call);
+        backtrace_symbols_fd(frames.data(), count, STDERR_FILENO);
+        abort();
+    }
+}
+
+/* See cuda/idle.h. */
+bool idleness_can_be_told()
+{
+    return !sim::has_captured() && sim::requested_failure("cuCtxRecordEvent") == CUDA_SUCCESS;
+}
+
+} // namespace
+
+void sim::note_idle(CUcontext context)
+{
+    seen_idle = context;
+}
+
+CUresult sim::await_context(const char *call, bool holds_up_launches)
+{
+    CUcontext context = owner();
+
+    SIM_TRY(check_no_capture());
+    if (seen_idle == context || !is_busy(context)) {
+        return CUDA_SUCCESS;
+    }
+    if (idleness_can_be_told()) {
+        forbid_to_gpucoll(call);
+    }
+    context->launches_held += static_cast<int>(holds_up_launches);
+    synchronize(context);
+    context->launches_held -= static_cast<int>(holds_up_launches);
+    return CUDA_SUCCESS;
+}
