@@ -15,7 +15,8 @@ SEGMENTED = {
 
 
 def random_calls():
-    for seed, name in enumerate(("staged_calls", "staged_calls_beside_host_ranks")):
+    names = ("staged_calls", "staged_blocks_that_meet", "staged_calls_beside_host_ranks")
+    for seed, name in enumerate(names):
         yield suite(
             name, "_forced", settings=FORCED, environment={"TEST_SEED": seed + 1}, shows=STAGED
         )
@@ -46,6 +47,7 @@ def buffers():
         "staged_arguments_never_meet_each_other",
         "staged_arguments_never_meet_the_programs",
         "many_types_over_host_and_gpu",
+        "rows_from_host_memory_to_a_gpu",
     ):
         yield suite(name, settings=FORCED, shows=STAGED)
     yield suite("serial_reductions_grow_with_the_data", settings={**FORCED, "reproducible": 1})

@@ -12,7 +12,8 @@ typedef struct range {
     bool between_groups;
     int scale; /* of the longest counts */
     bool all_long;
-    bool exact; /* blocks, gaps and the buffers' addresses meet exactly; ops' types have gaps */
+    bool exact;   /* blocks, gaps and the buffers' addresses meet exactly; ops' types have gaps */
+    bool aligned; /* buffers, and the lengths of blocks */
     bool host_ranks;  /* every other rank has only host memory */
     bool equal_sizes; /* of all ranks' datatypes, which coll/tuned needs */
 } range_t;
@@ -371,7 +372,8 @@ static void run(trial_t *trial)
             draw_below(&trial->own, 2) == 0 ? DEVICE : draw_below(&trial->own, kinds);
         const kind_t kind =
             trial->range.host_ranks && rank % 2 == 1 && !stock_is_wrong ? HOST : drawn;
-        const int offset = draw_below(&trial->own, 2) * draw_below(&trial->own, 16);
+        const int offset =
+            trial->range.aligned ? 0 : draw_below(&trial->own, 2) * draw_below(&trial->own, 16);
 
         buffers[which] = buffer_create(kind, bytes, (size_t)(kind >= PINNED ? offset & 8 : offset));
         copies[which] = buffer_create(HOST, bytes, 0);
@@ -420,7 +422,7 @@ static void draw_and_run(range_t range, collective_t collective, form_t form, ui
     trial.call.collective = collective;
     trial.in_place = draw_below(&shared, 3) == 0 && !neighbors && !inter && collective != BCAST;
     trial.unit = unit_types[draw_below(&shared, COUNT(unit_types))];
-    trial.granule = (int[]){1, 4, 12}[draw_below(&shared, 3)];
+    trial.granule = range.aligned ? 16 : (int[]){1, 4, 12}[draw_below(&shared, 3)];
     trial.limit = 1 + (range.all_long ? range.scale : limits[draw_below(&shared, COUNT(limits))]) /
                           trial.granule;
     for (int i = 0; i < MOST_PEERS; i++) {
@@ -489,12 +491,26 @@ static range_t exact_range(void)
 
 TEST(staged_calls, WITH_GPU)
 {
-    range_t range = exact_range();
+    run_random(exact_range());
+}
 
-    run_random(range);
-    range.derived = false;
-    range.kinds = PINNED;
-    run_random(range);
+/* Addresses meet most often where the blocks are short, aligned and contiguous. */
+TEST(staged_blocks_that_meet, WITH_GPU)
+{
+    static const collective_t listed[] = {GATHERV,
+                                          SCATTERV,
+                                          ALLGATHERV,
+                                          ALLTOALLV,
+                                          ALLTOALLW,
+                                          NEIGHBOR_ALLGATHERV,
+                                          NEIGHBOR_ALLTOALLV,
+                                          NEIGHBOR_ALLTOALLW};
+    const range_t range = {.kinds = VMM, .scale = 30, .exact = true, .aligned = true};
+    uint64_t shared = seed_of_the_case();
+
+    for (int i = 0; i < 3 * COUNT(listed) * FORMS; i++) {
+        draw_and_run(range, listed[i % COUNT(listed)], i % FORMS, draw(&shared) % 1000000000);
+    }
 }
 
 TEST(staged_calls_beside_host_ranks, WITH_GPU)

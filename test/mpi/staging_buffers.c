@@ -353,6 +353,30 @@ TEST(host_memory_registered_in_part, WITH_GPU)
     }
 }
 
+/* Two pieces of one length are the rows of a 2D block, if the second is not too far on. */
+TEST(rows_from_host_memory_to_a_gpu, WITH_GPU)
+{
+    enum { TRIES = 1000 };
+    const buffer_t on_gpu = ints_create(DEVICE, INTS);
+    char *on_host = MAP_FAILED;
+
+    for (size_t i = 1; on_host == MAP_FAILED; i++) {
+        /* In the end any place will do. */
+        on_host = mmap((void *)(on_gpu.base / GRANULE * GRANULE - i * GRANULE), PIECE,
+                       PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | (i < TRIES ? MAP_FIXED_NOREPLACE : 0), -1, 0);
+    }
+    MPI_Datatype type =
+        ints_at(2, (int[]){INTS, INTS}, (MPI_Aint[]){(MPI_Aint)on_host, (MPI_Aint)on_gpu.data});
+
+    on_host[PIECE - 1] = (char)(rank + 1);
+    ints_fill(&on_gpu, 0, rank);
+    MPI_Bcast(MPI_BOTTOM, 1, type, 0, MPI_COMM_WORLD);
+    CHECK(on_host[PIECE - 1] == 1);
+    ints_expect_sum(&on_gpu, 1, 0);
+    MPI_Type_free(&type);
+}
+
 /* Rank 2's block lies behind one of 2 GiB, where no int reaches. */
 static void check_displacement_past_an_int(collective_t collective, const buffer_t *input,
                                            const buffer_t *output)
