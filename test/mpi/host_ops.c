@@ -127,7 +127,8 @@ static void accumulate_on_the_host(const trial_t *trial)
 {
     const buffer_t result = buffer_create(HOST, trial->bytes, 0);
 
-    memcpy(window_memory, trial->operands[1].data, trial->bytes);
+    buffer_write(&(buffer_t){.data = window_memory, .bytes = trial->bytes, .kind = HOST},
+                 trial->operands[1].data);
     MPI_Win_fence(0, window);
     MPI_Accumulate(trial->operands[0].data, trial->count, trial->element->type, 1 - rank, 0,
                    trial->count, trial->element->type, trial->op, window);
@@ -261,6 +262,9 @@ static void reduce_by_the_table(const trial_t *trial)
 
 TEST(host_ops_in_each_session, WITHOUT_MPI)
 {
+    /* Open MPI's own UCX components crash in a second session. */
+    setenv("OMPI_MCA_pml", "ob1", 1);
+    setenv("OMPI_MCA_osc", "^ucx", 1);
     for (int i = 0; i < 2; i++) {
         MPI_Session session;
 

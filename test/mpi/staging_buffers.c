@@ -163,6 +163,17 @@ static void check_far_apart(char *const *pieces, collective_t collective, spacin
     }
 }
 
+/* The first call makes threads and streams, which take addresses too. */
+static void warm_up(void)
+{
+    const buffer_t buffer = ints_create(DEVICE, INTS);
+    const call_t call = {.collective = BCAST, .receive = {buffer.data, {INTS}, .types = {MPI_INT}}};
+
+    CHECK(size == RANKS);
+    CHECK(call_make(&call, PERSISTENT, MPI_COMM_WORLD) == MPI_SUCCESS);
+    buffer_destroy(&buffer);
+}
+
 static void check_far_apart_reductions(char *const *pieces)
 {
     for (spacing_t spacing = 0; spacing < BY_DISPLACEMENTS; spacing++) {
@@ -178,8 +189,7 @@ TEST(staging_grows_with_the_data, WITH_GPU)
 {
     char *const pieces[] = {reserve_pieces(true), reserve_pieces(true)};
 
-    CHECK(size == RANKS);
-    check_sum(MPI_COMM_WORLD, DEVICE, 1);
+    warm_up();
     check_far_apart(pieces, BCAST, BY_VECTOR);
     for (spacing_t spacing = BY_EXTENT; spacing <= BY_NEGATIVE_EXTENT; spacing++) {
         check_far_apart(pieces, BCAST, spacing);
@@ -197,8 +207,7 @@ TEST(serial_reductions_grow_with_the_data, WITH_GPU)
 {
     char *const pieces[] = {reserve_pieces(rank == 1), reserve_pieces(rank == 1)};
 
-    CHECK(size == RANKS);
-    check_sum(MPI_COMM_WORLD, DEVICE, 1);
+    warm_up();
     check_far_apart_reductions(pieces);
 }
 
