@@ -46,7 +46,6 @@ typedef struct mca_coll_gpucoll_module {
     ompi_communicator_t *comm;
     gpucoll_roster_t roster;
     gpucoll_fate_t fate;
-    bool goes_ahead; /* on this node, in short calls on host memory */
     atomic_bool is_retired;
     mca_coll_gpucoll_sequence_t blocking;
     mca_coll_gpucoll_sequence_t nonblocking;

@@ -83,7 +83,7 @@ static bool goes_alone(const mca_coll_gpucoll_module_t *module,
         return sequence->track != NULL && mca_coll_gpucoll_has_common_size(collective) &&
                sizes.larger_side < gpucoll_track_threshold(sequence->track);
     }
-    if (!module->goes_ahead || sizes.longest_block >= GPUCOLL_SHORT_BYTES) {
+    if (!roster->shares_positions || sizes.longest_block >= GPUCOLL_SHORT_BYTES) {
         return false;
     }
     gpucoll_position_advance(&sequence->position);

@@ -88,9 +88,9 @@ mca_coll_base_module_t *mca_coll_gpucoll_comm_query(ompi_communicator_t *comm, i
     module->roster.fate = &module->fate;
     mca_common_gpucoll_fate_init(&module->fate, comm);
     /* Strict mode would rather have a host rank wait than the others stage. */
-    module->goes_ahead = roster.size > 1 && !mca_coll_gpucoll_parameters.settings.strict &&
-                         mca_common_gpucoll_shares_positions(comm, &roster);
-    if (module->goes_ahead) {
+    module->roster.shares_positions &=
+        roster.size > 1 && !mca_coll_gpucoll_parameters.settings.strict;
+    if (module->roster.shares_positions) {
         gpucoll_position_init(&module->blocking.position, &module->nonblocking.position,
                               module->fate.name);
     }

@@ -79,8 +79,6 @@ uint64_t mca_common_gpucoll_own_node(void);
 bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *roster,
                                bool reproducible);
 
-/* Whether the ranks that share our board can see how far each other has gone. */
-bool mca_common_gpucoll_shares_positions(ompi_communicator_t *comm, const gpucoll_roster_t *roster);
 /* For a roster whose messenger is the one below. */
 gpucoll_process_t mca_common_gpucoll_process_of(void *messenger, int rank);
 

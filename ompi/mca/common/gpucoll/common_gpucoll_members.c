@@ -112,17 +112,6 @@ gpucoll_process_t mca_common_gpucoll_process_of(void *messenger, int rank)
                    rank);
 }
 
-bool mca_common_gpucoll_shares_positions(ompi_communicator_t *comm, const gpucoll_roster_t *roster)
-{
-    for (int rank = 0; roster->ballot == GPUCOLL_BALLOT_BOARD && rank < roster->size; rank++) {
-        if (fact_of(&cards, comm->c_local_group, rank) != cards.own) {
-            return false;
-        }
-    }
-    return (cards.own & (HAS_DRIVER | HIDES_POSITIONS)) == HAS_DRIVER &&
-           (roster->ballot == GPUCOLL_BALLOT_BOARD || roster->courier != NULL);
-}
-
 uint64_t mca_common_gpucoll_node_key(ompi_communicator_t *comm, int rank)
 {
     return (fact_of(&cards, comm->c_local_group, rank) & HAS_DRIVER) != 0
@@ -147,15 +136,15 @@ static bool without_ballot(gpucoll_roster_t *roster, const char *why)
     return (cards.own & HAS_DRIVER) != 0;
 }
 
-/* Returns whether all are like us, and adds their cards to `all_cards`. */
-static bool survey_group(ompi_group_t *group, uint64_t *all_cards)
+/* Returns whether all are like us, and counts those that have a driver. */
+static bool survey_group(ompi_group_t *group, int *drivers)
 {
     for (int rank = 0; rank < ompi_group_size(group); rank++) {
         const uint64_t card = fact_of(&cards, group, rank);
         if ((card | HAS_DRIVER) != (cards.own | HAS_DRIVER)) {
             return false;
         }
-        *all_cards |= card;
+        *drivers += (card & HAS_DRIVER) != 0;
     }
     return true;
 }
@@ -167,7 +156,7 @@ bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *rost
     const bool is_far = ompi_group_have_remote_peers(comm->c_local_group) ||
                         (inter && ompi_group_have_remote_peers(comm->c_remote_group));
     char preference[MPI_MAX_INFO_VAL + 1];
-    uint64_t all_cards = 0;
+    int drivers = 0;
 
     /* coll/han marks its own sub-communicators so, and they see only what we handed over. */
     if (mca_common_gpucoll_info_get(comm, "ompi_comm_coll_preference", preference) &&
@@ -183,16 +172,18 @@ bool mca_common_gpucoll_survey(ompi_communicator_t *comm, gpucoll_roster_t *rost
     if (is_far && !reproducible && !mca_common_gpucoll_modex_is_complete()) {
         return without_ballot(roster, roster->why_no_board);
     }
-    if (!survey_group(comm->c_local_group, &all_cards) ||
-        (inter && !survey_group(comm->c_remote_group, &all_cards))) {
+    if (!survey_group(comm->c_local_group, &drivers) ||
+        (inter && !survey_group(comm->c_remote_group, &drivers))) {
         return without_ballot(roster, "a rank lacks gpucoll or differs") || reproducible;
     }
     if (!inter && !leaves_node(comm->c_local_group)) {
         roster->ballot = GPUCOLL_BALLOT_BOARD;
-    } else if (!inter && (all_cards & HAS_DRIVER) != 0) {
+    } else if (!inter && drivers > 0) {
         roster->courier = &mca_common_gpucoll_courier;
     }
-    return (all_cards & HAS_DRIVER) != 0 || reproducible;
+    roster->shares_positions = (cards.own & (HAS_DRIVER | HIDES_POSITIONS)) == HAS_DRIVER &&
+                               (roster->courier != NULL || (!inter && drivers == roster->size));
+    return drivers > 0 || reproducible;
 }
 
 static bool is_host_kind(const char *kind)

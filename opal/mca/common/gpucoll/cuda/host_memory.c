@@ -12,7 +12,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 /* The main stack has no fixed lower end, but nothing else is ever mapped this near to its top. */
 enum { MOST_STACK_BYTES = 64 << 20, FIELD_OF_THE_HEAP = 47, STAT_BYTES = 2048 };
@@ -22,12 +21,20 @@ typedef struct range {
     uint64_t bytes;
 } range_t;
 
+/* What sbrk(0) returns, without the system call that UCX's hooks make of that. */
+extern void *__curbrk; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
 static range_t static_data;
 static uint64_t heap_start = UINT64_MAX;
 
 static bool holds(range_t range, uint64_t address)
 {
     return address - range.start < range.bytes;
+}
+
+static uint64_t heap_end(void)
+{
+    return (uint64_t)__atomic_load_n(&__curbrk, __ATOMIC_RELAXED);
 }
 
 /* The program comes first, and its last segment holds its variables. */
@@ -63,8 +70,8 @@ static void find_heap(void)
     const uint64_t start = field != NULL ? strtoumax(field, NULL, 10) : 0;
 
     /* An emulator or a sandbox may tell of another heap than the one that we have. */
-    if (start != 0 && start <= (uint64_t)sbrk(0) &&
-        msync((void *)start, (uint64_t)sbrk(0) - start, MS_ASYNC) == 0) {
+    if (start != 0 && start <= heap_end() &&
+        msync((void *)start, heap_end() - start, MS_ASYNC) == 0) {
         heap_start = start;
     }
 }
@@ -102,6 +109,6 @@ static bool is_on_stack(uint64_t address)
 
 bool gpucoll_is_host_memory(uint64_t address)
 {
-    return (address >= heap_start && address < (uint64_t)sbrk(0)) || holds(static_data, address) ||
+    return (address >= heap_start && address < heap_end()) || holds(static_data, address) ||
            is_on_stack(address) || gpucoll_pointer_is_host(address);
 }
