@@ -70,7 +70,8 @@ static void dawdle(void *unused)
 }
 
 /* The late copy is in the stream of the context that is current, which need not be the buffer's. */
-static void sum_after_a_late_copy(const buffer_t *source, const buffer_t *buffer)
+static void sum_after_a_late_copy(const buffer_t *source, const buffer_t *buffer,
+                                  const buffer_t *sum)
 {
     for (int late = 0; late < size; late++) {
         ints_fill(source, rank, late);
@@ -79,9 +80,9 @@ static void sum_after_a_late_copy(const buffer_t *source, const buffer_t *buffer
         }
         CUDA(cuMemcpyAsync((CUdeviceptr)buffer->data, (CUdeviceptr)source->data, source->bytes,
                            CU_STREAM_LEGACY));
-        MPI_Allreduce(MPI_IN_PLACE, buffer->data, (int)(buffer->bytes / sizeof(int)), MPI_INT,
-                      MPI_SUM, MPI_COMM_WORLD);
-        ints_expect_sum(buffer, size, late);
+        MPI_Allreduce(buffer == sum ? MPI_IN_PLACE : buffer->data, sum->data,
+                      (int)(buffer->bytes / sizeof(int)), MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+        ints_expect_sum(sum, size, late);
     }
 }
 
@@ -91,18 +92,18 @@ TEST(after_the_default_stream, WITH_GPU)
     const buffer_t buffer = ints_create(DEVICE, 5000);
     const buffer_t pinned = ints_create(PINNED, 5000);
 
-    sum_after_a_late_copy(&source, &buffer);
-    sum_after_a_late_copy(&source, &pinned);
+    sum_after_a_late_copy(&source, &buffer, &buffer);
+    sum_after_a_late_copy(&source, &pinned, &buffer);
     /* Their kernels pause at the gate: one with many blocks, and one whose blocks draw tickets. */
     for (int count = 40000; count < 1000000; count = 17 * count + 1) {
         const buffer_t longer[] = {ints_create(DEVICE, count), ints_create(DEVICE, count)};
 
-        sum_after_a_late_copy(&longer[0], &longer[1]);
+        sum_after_a_late_copy(&longer[0], &longer[1], &longer[1]);
         buffer_destroy(&longer[0]);
         buffer_destroy(&longer[1]);
     }
     CUcontext other = create_context();
-    sum_after_a_late_copy(&source, &buffer);
+    sum_after_a_late_copy(&source, &buffer, &buffer);
     CUDA(cuCtxDestroy(other));
 }
 
