@@ -518,6 +518,7 @@ def cuda_state():
     ):
         yield suite(name, settings=STRICT, threads=name == "many_threads")
         yield suite(name, "_ring", settings={**STRICT, "algorithm": "ring", "share_gpu": 0})
+    yield suite("pinned_input_after_the_default_stream", settings=STRICT)
     yield suite("inside_finalize", shows=(row("direct"),))
     # Open MPI's own UCX components crash in a second session.
     yield suite(

@@ -137,7 +137,7 @@ def ballot():
             row(ANY, transport="ucx"),
         ),
     )
-    yield across("after_the_default_stream", "short")
+    yield across("after_the_default_stream pinned_input_after_the_default_stream", "short")
     yield across("one_sum", "short_and_strict", TWO_NODES, settings=STRICT)
     yield across(
         "all_assert_device_memory",

@@ -90,10 +90,8 @@ TEST(after_the_default_stream, WITH_GPU)
 {
     const buffer_t source = ints_create(DEVICE, 5000);
     const buffer_t buffer = ints_create(DEVICE, 5000);
-    const buffer_t pinned = ints_create(PINNED, 5000);
 
     sum_after_a_late_copy(&source, &buffer, &buffer);
-    sum_after_a_late_copy(&source, &pinned, &buffer);
     /* Their kernels pause at the gate: one with many blocks, and one whose blocks draw tickets. */
     for (int count = 40000; count < 1000000; count = 17 * count + 1) {
         const buffer_t longer[] = {ints_create(DEVICE, count), ints_create(DEVICE, count)};
@@ -105,6 +103,15 @@ TEST(after_the_default_stream, WITH_GPU)
     CUcontext other = create_context();
     sum_after_a_late_copy(&source, &buffer, &buffer);
     CUDA(cuCtxDestroy(other));
+}
+
+/* The call has a GPU buffer, so all that it reads comes after that stream. */
+TEST(pinned_input_after_the_default_stream, WITH_GPU)
+{
+    const buffer_t buffers[] = {ints_create(DEVICE, 5000), ints_create(PINNED, 5000),
+                                ints_create(DEVICE, 5000)};
+
+    sum_after_a_late_copy(&buffers[0], &buffers[1], &buffers[2]);
 }
 
 /* At once, and on a stream that waits for nothing of ours. */
