@@ -100,6 +100,15 @@ def on_a_node():
         ranks=4,
         shows=(took("Put", "proxy", "ipc", UNMAPPED), took(ANY, "host", "self", "the target is")),
     )
+    yield here(
+        "origins_reach_attached_host_memory_themselves",
+        shows=(
+            took("R?[Pp]ut", "copy", "ipc"),
+            took("R?[Gg]et", "copy", "ipc"),
+            took("R?[Aa]ccumulate", "host", "ipc"),
+            took("R?[Aa]ccumulate", "proxy", "ipc"),
+        ),
+    )
     yield here("window_epochs_beside_a_rank_without_cuda", environment=seed(5))
     yield here("stock_window_takes_gpu_buffers", shows=(took("Get", "host", "stock"),))
     yield here(

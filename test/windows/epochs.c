@@ -3,6 +3,9 @@
  * applies all to host copies of the windows. Each stripe of a window has one use in an epoch, so
  * the outcome is defined.
  */
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include "test/support/calls.h"
 #include "test/windows/windows.h"
 
@@ -323,6 +326,26 @@ TEST(window_epochs_on_mixed_memory, WITH_GPU)
 TEST(window_epochs_on_host_memory, WITH_GPU)
 {
     run_epochs(CREATED, HOST, "gpucoll_signal=true");
+}
+
+/* Operations with a GPU buffer take the proxy, beside those that do not. */
+TEST(origins_reach_attached_host_memory_themselves, WITH_GPU)
+{
+    struct {
+        pid_t pid;
+        struct iovec vector;
+    } peer = {getpid(), {&size, sizeof size}};
+    int reads;
+
+    MPI_Sendrecv_replace(&peer, sizeof peer, MPI_BYTE, (rank + 1) % size, 0, MPI_ANY_SOURCE, 0,
+                         MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    reads = process_vm_readv(peer.pid, &(struct iovec){&reads, sizeof reads}, 1, &peer.vector, 1,
+                             0) > 0;
+    MPI_Allreduce(MPI_IN_PLACE, &reads, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
+    if (!reads) {
+        skip("processes cannot read each other's memory");
+    }
+    run_epochs(ATTACHED, HOST, NULL);
 }
 
 /* The case leaves only components that refuse it. */

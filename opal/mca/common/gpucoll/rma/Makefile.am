@@ -5,6 +5,8 @@ opal_libgpucoll_la_SOURCES += \
     opal/mca/common/gpucoll/rma/attachments.c \
     opal/mca/common/gpucoll/rma/awaited.h \
     opal/mca/common/gpucoll/rma/buffer.c \
+    opal/mca/common/gpucoll/rma/cma.c \
+    opal/mca/common/gpucoll/rma/cma.h \
     opal/mca/common/gpucoll/rma/counters.h \
     opal/mca/common/gpucoll/rma/depot.c \
     opal/mca/common/gpucoll/rma/enqueue.c \

@@ -7,7 +7,7 @@
 
 #include "opal/mca/common/gpucoll/memory/copy.h"
 
-enum { POLLS_BETWEEN_CHECKS = 4096, SHORT_ROW_BYTES = 8 << 10 };
+enum { POLLS_BETWEEN_CHECKS = 4096, SHORT_ROW_BYTES = 8 << 10, MOST_SHORT_CMA_ROWS = 64 };
 
 typedef struct work {
     gpucoll_window_t *window;
@@ -150,6 +150,7 @@ static gpucoll_status_t act_on_mapping(work_t *work, gpucoll_path_t *path)
     gpucoll_act_t *act = &work->act;
 
     access->blocks[GPUCOLL_TARGET].address += mapping->address - work->span.address;
+    act->peer = (pid_t)work->window->peers[access->rank].card.cma.pid;
     act->residences[GPUCOLL_TARGET] = mapping->residence;
     act->residences[GPUCOLL_OPERAND] = work->places[GPUCOLL_OPERAND].residence;
     act->residences[GPUCOLL_FETCHED] = work->places[GPUCOLL_FETCHED].residence;
@@ -182,7 +183,7 @@ gpucoll_status_t gpucoll_access_place(const gpucoll_window_t *window, gpucoll_rm
     return GPUCOLL_OK;
 }
 
-/* An earlier accumulate on a mapped area is in a parcel if it reached into other areas too. */
+/* An earlier accumulate on an attached area may be in a parcel, even if this one need not. */
 static bool would_overtake(const work_t *work)
 {
     const gpucoll_rma_access_t *access = work->access;
@@ -216,7 +217,7 @@ static gpucoll_status_t carry_packed(work_t *work, gpucoll_path_t *path)
 
     if (operand->layout == NULL || operand->layout->runs[0].bytes > SHORT_ROW_BYTES ||
         !gpucoll_is_on_host(*residence) ||
-        (work->is_mapped && gpucoll_is_on_host(work->mapping.residence))) {
+        (work->is_mapped && work->mapping.residence == GPUCOLL_IN_PAGEABLE)) {
         return carry(work, path);
     }
     char *packed = malloc(operand->bytes);
@@ -252,6 +253,17 @@ static gpucoll_status_t carry_whole_elements(work_t *work, gpucoll_path_t *path)
     return status;
 }
 
+/* The kernel takes each row of a peer's memory apart, which a parcel does quicker. */
+static bool suits_cma(const work_t *work)
+{
+    const gpucoll_rma_access_t *access = work->access;
+    const gpucoll_layout_t *layout = access->blocks[GPUCOLL_TARGET].layout;
+
+    return !work->has_gpu_buffer && !access->action.split &&
+           (layout == NULL || layout->runs[0].bytes > SHORT_ROW_BYTES ||
+            access->bytes / layout->runs[0].bytes <= MOST_SHORT_CMA_ROWS);
+}
+
 /* A buffer's context may be the one that maps the target, so the order comes first if it can. */
 static gpucoll_status_t route_and_order(work_t *work)
 {
@@ -264,6 +276,7 @@ static gpucoll_status_t route_and_order(work_t *work)
     GPUCOLL_TRY(gpucoll_route_to(window, rank,
                                  &(gpucoll_target_t){work->span, each_patch, work->access},
                                  &work->mapping, &work->is_mapped));
+    work->is_mapped &= work->mapping.residence != GPUCOLL_IN_PEER || suits_cma(work);
     if (work->has_gpu_buffer || !work->is_mapped || gpucoll_is_on_host(work->mapping.residence) ||
         (rank != window->wish.group.rank && !gpucoll_window_is_shared(window))) {
         return GPUCOLL_OK;

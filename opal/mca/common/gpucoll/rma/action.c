@@ -36,6 +36,12 @@ gpucoll_status_t gpucoll_action_copy(const gpucoll_rma_action_t *action, gpucoll
 static gpucoll_status_t copy(const gpucoll_act_t *act, gpucoll_side_of_copy_t to,
                              gpucoll_side_of_copy_t from, const gpucoll_patch_t *patch)
 {
+    if (to.residence == GPUCOLL_IN_PEER) {
+        return gpucoll_cma_copy(act->peer, true, to.at, from.at, patch->bytes, patch->rows);
+    }
+    if (from.residence == GPUCOLL_IN_PEER) {
+        return gpucoll_cma_copy(act->peer, false, from.at, to.at, patch->bytes, patch->rows);
+    }
     if (act->bounces) {
         return gpucoll_mover_bounce(act->mover, to, from, patch->bytes, patch->rows);
     }

@@ -8,6 +8,7 @@
 #ifndef GPUCOLL_RMA_ACTION_H
 #define GPUCOLL_RMA_ACTION_H
 
+#include "opal/mca/common/gpucoll/rma/cma.h"
 #include "opal/mca/common/gpucoll/rma/mover.h"
 
 typedef enum gpucoll_verb {
@@ -60,6 +61,7 @@ typedef struct gpucoll_act {
     gpucoll_mover_t *mover;
     gpucoll_residence_t residences[GPUCOLL_ROLES];
     bool bounces;
+    pid_t peer; /* for a target that is GPUCOLL_IN_PEER; the other roles are host memory then */
     gpucoll_passage_t *passage; /* for all but GPUCOLL_COPY */
     gpucoll_combiner_t combine;
     const char *why_on_host; /* for the report; NULL if the GPU does it */

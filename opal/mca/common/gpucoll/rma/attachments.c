@@ -1,6 +1,6 @@
 /*
  * The memory of a dynamic window. Its rank keeps the whole list, and shows the node the areas that
- * can be mapped. An operation that is not within one of those goes to that rank, which checks it.
+ * peers can reach. An operation that is not within one of those goes to that rank, which checks it.
  */
 #include "opal/mca/common/gpucoll/rma/window.h"
 
@@ -125,7 +125,8 @@ bool gpucoll_control_find(const gpucoll_window_control_t *control, gpucoll_span_
         const uint64_t edition = control->edition;
         bool found = false;
 
-        for (uint64_t i = 0; !found && i < MIN(control->area_count, GPUCOLL_LISTED_AREAS); i++) {
+        for (uint64_t i = 0; !found && i < MIN(control->area_count, 2 * GPUCOLL_LISTED_AREAS);
+             i++) {
             *area = control->areas[i];
             found = gpucoll_area_holds(area, span);
         }
@@ -138,7 +139,12 @@ bool gpucoll_control_find(const gpucoll_window_control_t *control, gpucoll_span_
 
 static void list_area(gpucoll_window_control_t *control, const gpucoll_area_t *area)
 {
-    if (area->region.id != 0 && control->area_count < GPUCOLL_LISTED_AREAS) {
+    unsigned alike = 0;
+
+    for (uint64_t i = 0; i < control->area_count; i++) {
+        alike += (control->areas[i].gpu == 0) == (area->gpu == 0);
+    }
+    if (alike < GPUCOLL_LISTED_AREAS) {
         control->edition++;
         control->areas[control->area_count++] = *area;
         control->edition++;
@@ -179,8 +185,15 @@ static gpucoll_status_t insert(gpucoll_window_t *window, const gpucoll_attachmen
     window->attachments = all;
     window->attachment_count++;
     window->gpu_attachments += added->context != NULL;
-    list_area(gpucoll_own_control(window), area);
     return GPUCOLL_OK;
+}
+
+/* The kernel cannot copy for a peer from all memory that the driver has pinned. */
+static bool peers_may_reach(const gpucoll_window_t *window, const gpucoll_area_t *area,
+                            const gpucoll_whereabouts_t *where)
+{
+    return area->gpu != 0 ? area->region.id != 0
+                          : window->wish.maps && area->bytes > 0 && !where->allocation.pinned;
 }
 
 gpucoll_status_t gpucoll_window_attach(gpucoll_window_t *window, uint64_t address, uint64_t bytes)
@@ -202,6 +215,9 @@ gpucoll_status_t gpucoll_window_attach(gpucoll_window_t *window, uint64_t addres
     gpucoll_windows_lock();
     const gpucoll_status_t status = insert(window, &added);
 
+    if (status == GPUCOLL_OK && peers_may_reach(window, &added.area, &where)) {
+        list_area(gpucoll_own_control(window), &added.area);
+    }
     gpucoll_windows_unlock();
     pthread_mutex_unlock(&window->lock);
     if (status == GPUCOLL_OK && added.context != NULL) {

@@ -18,6 +18,7 @@ enum { GPUCOLL_MOVER_SCRATCH_BYTES = 256 << 10 };
 typedef enum gpucoll_residence {
     GPUCOLL_IN_PAGEABLE,    /* or any other host memory, even one that is registered in part */
     GPUCOLL_IN_PINNED,      /* all in one registration */
+    GPUCOLL_IN_PEER,        /* another process's host memory, which an act reaches, but no mover */
     GPUCOLL_IN_MAPPED_HOST, /* pinned, and kernels reach it at the same address */
     GPUCOLL_IN_DEVICE,      /* mapped in the mover's context */
     GPUCOLL_IN_ELSEWHERE,   /* in another context: only copies reach it */

@@ -11,14 +11,18 @@ static size_t control_offset(const gpucoll_window_t *window, int indices)
                    _Alignof(gpucoll_window_control_t));
 }
 
-static gpucoll_status_t allocate(const gpucoll_window_t *window, gpucoll_counters_t *counters)
+gpucoll_status_t gpucoll_counters_open(const gpucoll_window_t *window, gpucoll_counters_t *counters,
+                                       int indices)
 {
     const size_t ranks = (size_t)window->wish.group.size;
-    const size_t indices = (size_t)counters->indices;
 
-    counters->pages = calloc(ranks, sizeof *counters->pages);
-    counters->tallies = calloc(indices * ranks, sizeof *counters->tallies);
-    counters->baselines = calloc(indices, sizeof *counters->baselines);
+    *counters = (gpucoll_counters_t){
+        .indices = indices,
+        .page_bytes = control_offset(window, indices) +
+                      (counters == &window->sync_counters ? sizeof(gpucoll_window_control_t) : 0),
+        .pages = calloc(ranks, sizeof *counters->pages),
+        .tallies = calloc((size_t)indices * ranks, sizeof *counters->tallies),
+        .baselines = calloc((size_t)indices, sizeof *counters->baselines)};
     if (counters->pages == NULL || counters->tallies == NULL || counters->baselines == NULL) {
         return gpucoll_fail_no_memory();
     }
@@ -27,37 +31,14 @@ static gpucoll_status_t allocate(const gpucoll_window_t *window, gpucoll_counter
     return GPUCOLL_OK;
 }
 
-/* Ahead of their first use, which reports a failure. */
-static void map_for_gpu(const gpucoll_window_t *window, const gpucoll_counters_t *counters)
+/* A failure to map it early shows at its first use. */
+void gpucoll_counters_meet(const gpucoll_window_t *window, const gpucoll_counters_t *counters,
+                           int rank, gpucoll_slice_name_t name)
 {
-    for (int rank = 0; rank < window->wish.group.size; rank++) {
-        if (window->peers[rank].near) {
-            gpucoll_page_on_gpu(window, counters, rank, &counters->pages[rank].on_gpu);
-        }
+    counters->pages[rank].name = name;
+    if (window->peers[rank].near && gpucoll_window_connects_early(window)) {
+        gpucoll_page_on_gpu(window, counters, rank, &counters->pages[rank].on_gpu);
     }
-}
-
-gpucoll_status_t gpucoll_counters_open(gpucoll_window_t *window, gpucoll_counters_t *counters,
-                                       int indices, gpucoll_status_t status)
-{
-    const gpucoll_window_wish_t *wish = &window->wish;
-    gpucoll_slice_name_t *names;
-
-    *counters = (gpucoll_counters_t){
-        .indices = indices,
-        .page_bytes = control_offset(window, indices) +
-                      (counters == &window->sync_counters ? sizeof(gpucoll_window_control_t) : 0)};
-    status = status == GPUCOLL_OK ? allocate(window, counters) : status;
-    status = gpucoll_group_gather(&wish->group, status, &counters->own.name, sizeof *names,
-                                  (void **)&names);
-    for (int rank = 0; status == GPUCOLL_OK && rank < wish->group.size; rank++) {
-        counters->pages[rank].name = names[rank];
-    }
-    free(names);
-    if (status == GPUCOLL_OK && gpucoll_window_connects_early(window)) {
-        map_for_gpu(window, counters);
-    }
-    return status;
 }
 
 void gpucoll_mapping_release(gpucoll_mapping_t *mapping)

@@ -1,6 +1,6 @@
 /*
- * Which way leads to a span of a window. Once parcels have gone to some memory they always do, so
- * that accumulates on it cannot overtake each other.
+ * Which way leads to a span of a window. Memory that could not be mapped once is left to parcels
+ * for good.
  */
 #include "opal/mca/common/gpucoll/rma/proxy.h"
 
@@ -87,11 +87,22 @@ static gpucoll_status_t route_to_attached(gpucoll_window_t *window, int rank, gp
 
     *is_mapped = false;
     *mapping = (gpucoll_mapping_t){0};
-    if (!peer->near || peer->route == GPUCOLL_ROUTE_PARCELS) {
+    if (!peer->near) {
         return GPUCOLL_OK;
     }
     GPUCOLL_TRY(gpucoll_control_of(window, rank, &control));
-    if (gpucoll_control_find(control, span, &area)) {
+    if (!gpucoll_control_find(control, span, &area)) {
+        return GPUCOLL_OK;
+    }
+    if (area.gpu == 0) {
+        if (peer->cma_route == GPUCOLL_ROUTE_UNTRIED) {
+            peer->cma_route = gpucoll_cma_reaches(peer->card.cma, peer->card.process)
+                                  ? GPUCOLL_ROUTE_MAPPED
+                                  : GPUCOLL_ROUTE_PARCELS;
+        }
+        *is_mapped = peer->cma_route == GPUCOLL_ROUTE_MAPPED;
+        *mapping = (gpucoll_mapping_t){.address = span.address, .residence = GPUCOLL_IN_PEER};
+    } else if (peer->route != GPUCOLL_ROUTE_PARCELS) {
         *is_mapped = hold(window, &area, mapping) == GPUCOLL_OK;
         mapping->address += span.address - area.start;
         peer->route = *is_mapped ? peer->route : GPUCOLL_ROUTE_PARCELS;

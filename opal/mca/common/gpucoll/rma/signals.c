@@ -142,11 +142,25 @@ int gpucoll_window_signal_count(const gpucoll_window_t *window)
     return window->signal_counters.indices;
 }
 
+static gpucoll_status_t exchange_pages(const gpucoll_window_t *window,
+                                       const gpucoll_counters_t *counters, gpucoll_status_t status)
+{
+    gpucoll_slice_name_t *names;
+
+    status = gpucoll_group_gather(&window->wish.group, status, &counters->own.name, sizeof *names,
+                                  (void **)&names);
+    for (int rank = 0; status == GPUCOLL_OK && rank < window->wish.group.size; rank++) {
+        gpucoll_counters_meet(window, counters, rank, names[rank]);
+    }
+    free(names);
+    return status;
+}
+
 gpucoll_status_t gpucoll_window_count_signals(gpucoll_window_t *window, int count)
 {
     const gpucoll_window_wish_t *wish = &window->wish;
     uint64_t extremes[] = {(uint64_t)count, ~(uint64_t)count};
-    gpucoll_counters_t counters;
+    gpucoll_counters_t counters = {0};
     gpucoll_status_t status = gpucoll_proxy_finish(window);
 
     GPUCOLL_TRY(gpucoll_window_abort_status(window));
@@ -162,7 +176,8 @@ gpucoll_status_t gpucoll_window_count_signals(gpucoll_window_t *window, int coun
                               "before making those");
     }
     status = status == GPUCOLL_OK ? gpucoll_proxy_forget_failures(window) : status;
-    status = gpucoll_counters_open(window, &counters, count, status);
+    status = status == GPUCOLL_OK ? gpucoll_counters_open(window, &counters, count) : status;
+    status = exchange_pages(window, &counters, status);
     if (status == GPUCOLL_OK) {
         const gpucoll_counters_t old = window->signal_counters;
 

@@ -87,19 +87,23 @@ static gpucoll_window_t *allocate(const gpucoll_window_wish_t *wish)
 static gpucoll_status_t find_neighbours(gpucoll_window_t *window)
 {
     const gpucoll_window_wish_t *wish = &window->wish;
-    uint64_t lacks_ipc = !gpuproxy_base_has_module(false);
-    uint64_t *nodes;
-
-    GPUCOLL_TRY(wish->group.maximum(wish->group.state, &lacks_ipc, 1));
+    const struct {
+        uint64_t node;
+        uint64_t has_ipc;
+    } own = {wish->node, gpuproxy_base_has_module(false)}, *all;
     const gpucoll_status_t status =
-        gpucoll_group_gather(&wish->group, GPUCOLL_OK, &wish->node, sizeof *nodes, (void **)&nodes);
+        gpucoll_group_gather(&wish->group, wish->failure, &own, sizeof own, (void **)&all);
+    bool has_ipc = true;
 
     for (int rank = 0; status == GPUCOLL_OK && rank < wish->group.size; rank++) {
+        has_ipc &= all[rank].has_ipc != 0;
+    }
+    for (int rank = 0; status == GPUCOLL_OK && rank < wish->group.size; rank++) {
         window->peers[rank].near =
-            rank == wish->group.rank || (lacks_ipc == 0 && nodes[rank] == wish->node);
+            rank == wish->group.rank || (has_ipc && all[rank].node == wish->node);
         window->crosses_nodes |= !window->peers[rank].near;
     }
-    free(nodes);
+    free((void *)all);
     if (window->crosses_nodes && gpucoll_window_is_shared(window)) {
         return gpucoll_fail(GPUCOLL_ERR_UNREACHABLE,
                             "the ranks of a shared window share no memory");
@@ -145,6 +149,11 @@ static gpucoll_status_t fill_own_card(gpucoll_window_t *window, uint64_t bytes)
     GPUCOLL_TRY(gpucoll_window_adopt_stream(window));
     GPUCOLL_TRY(gpucoll_window_await_own_work(window));
     gpucoll_window_use_idle_gpu(window);
+    GPUCOLL_TRY(gpucoll_counters_open(window, &window->sync_counters, GPUCOLL_SYNC_SIGNALS));
+    GPUCOLL_TRY(gpucoll_counters_open(window, &window->signal_counters, 1));
+    card->sync_counters = window->sync_counters.own.name;
+    card->signal_counters = window->signal_counters.own.name;
+    card->cma = gpucoll_cma_own_address();
     card->unit = window->wish.unit;
     card->process = gpucoll_wire_self;
     card->window = window->id;
@@ -168,6 +177,8 @@ static gpucoll_status_t exchange_cards(gpucoll_window_t *window, gpucoll_status_
                                   sizeof *cards, (void **)&cards);
     for (int rank = 0; status == GPUCOLL_OK && rank < window->wish.group.size; rank++) {
         window->peers[rank].card = cards[rank];
+        gpucoll_counters_meet(window, &window->sync_counters, rank, cards[rank].sync_counters);
+        gpucoll_counters_meet(window, &window->signal_counters, rank, cards[rank].signal_counters);
     }
     free(cards);
     return status;
@@ -222,14 +233,14 @@ static gpucoll_status_t share_out(gpucoll_window_t *window, const uint64_t *size
     return GPUCOLL_OK;
 }
 
-static gpucoll_status_t open_contiguous(gpucoll_window_t *window, gpucoll_status_t status)
+static gpucoll_status_t open_contiguous(gpucoll_window_t *window)
 {
     const gpucoll_window_wish_t *wish = &window->wish;
     uint64_t total = 0;
     uint64_t *sizes;
+    gpucoll_status_t status = gpucoll_group_gather(&wish->group, GPUCOLL_OK, &wish->bytes,
+                                                   sizeof *sizes, (void **)&sizes);
 
-    status =
-        gpucoll_group_gather(&wish->group, status, &wish->bytes, sizeof *sizes, (void **)&sizes);
     if (status == GPUCOLL_OK) {
         for (int rank = 0; wish->group.rank == 0 && rank < wish->group.size; rank++) {
             total += sizes[rank];
@@ -286,23 +297,22 @@ static gpucoll_status_t connect_early(gpucoll_window_t *window)
 static gpucoll_status_t build(gpucoll_window_t *window)
 {
     const gpucoll_window_wish_t *wish = &window->wish;
-    gpucoll_status_t status = find_neighbours(window);
+    gpucoll_status_t status;
 
+    GPUCOLL_TRY(find_neighbours(window));
     if (wish->flavor == GPUCOLL_WINDOW_SHARED_CONTIGUOUS) {
-        status = open_contiguous(window, status);
+        status = open_contiguous(window);
     } else {
-        status = status == GPUCOLL_OK ? fill_own_card(window, wish->bytes) : status;
-        GPUCOLL_TRY(exchange_cards(window, status));
+        GPUCOLL_TRY(exchange_cards(window, fill_own_card(window, wish->bytes)));
         status = window->crosses_nodes ? meet_network_peers(window) : GPUCOLL_OK;
     }
     status = status == GPUCOLL_OK ? connect_early(window) : status;
-    GPUCOLL_TRY(
-        gpucoll_counters_open(window, &window->sync_counters, GPUCOLL_SYNC_SIGNALS, status));
-    GPUCOLL_TRY(gpucoll_counters_open(window, &window->signal_counters, 1, GPUCOLL_OK));
-    window->alerts = &gpucoll_own_control(window)->alerts;
+    if (status == GPUCOLL_OK) {
+        window->alerts = &gpucoll_own_control(window)->alerts;
+        status = wish->stream != NULL ? gpucoll_proxy_open(window) : GPUCOLL_OK;
+    }
     /* No letter may reach a rank that is not ready for it. */
-    return gpucoll_group_agree(&wish->group,
-                               wish->stream != NULL ? gpucoll_proxy_open(window) : GPUCOLL_OK);
+    return gpucoll_group_agree(&wish->group, status);
 }
 
 gpucoll_status_t gpucoll_window_create(const gpucoll_window_wish_t *wish,
@@ -310,13 +320,13 @@ gpucoll_status_t gpucoll_window_create(const gpucoll_window_wish_t *wish,
 {
     gpucoll_window_t *window = allocate(wish);
 
+    /* The others begin by agreeing too. */
     if (window == NULL) {
         gpucoll_group_agree(&wish->group, gpucoll_fail_no_memory());
         return GPUCOLL_ERR_NO_MEMORY;
     }
-    gpucoll_status_t status = gpucoll_group_agree(&wish->group, wish->failure);
+    const gpucoll_status_t status = build(window);
 
-    status = status == GPUCOLL_OK ? build(window) : status;
     if (status != GPUCOLL_OK) {
         dismantle(window, true);
         return status;

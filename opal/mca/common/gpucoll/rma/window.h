@@ -34,6 +34,9 @@ typedef struct gpucoll_window_card {
     gpucoll_area_t area;
     uint64_t unit;
     gpucoll_process_t process;
+    gpucoll_cma_address_t cma;
+    gpucoll_slice_name_t sync_counters;
+    gpucoll_slice_name_t signal_counters; /* the first ones */
     uint64_t window;
     gpuproxy_key_t key; /* of no bytes unless the network reaches the area */
     uint64_t network_card_bytes;
@@ -56,17 +59,18 @@ typedef struct gpucoll_page {
     atomic_bool is_connected; /* by gpucoll_proxy_connect */
 } gpucoll_page_t;
 
-enum { GPUCOLL_LISTED_AREAS = 64 };
+enum { GPUCOLL_LISTED_AREAS = 64 }; /* of GPU memory, and as many of the host's */
 
 /* In the page that holds the counters of synchronization, behind them. */
 typedef struct gpucoll_window_control {
     _Alignas(64) _Atomic(uint64_t) lock; /* see locks.c */
     _Alignas(64) gpucoll_turnstile_t turnstile;
     _Alignas(64) gpucoll_window_alerts_t alerts;
-    /* The attached areas that can be mapped, as many as fit. The edition is odd during a change. */
+    /* The attached areas that peers can reach, as many as fit. The edition is odd during a change.
+     */
     _Alignas(64) _Atomic(uint64_t) edition;
     uint64_t area_count;
-    gpucoll_area_t areas[GPUCOLL_LISTED_AREAS];
+    gpucoll_area_t areas[2 * GPUCOLL_LISTED_AREAS];
 } gpucoll_window_control_t;
 
 /* What this rank alone knows of one counter and one rank. */
@@ -108,6 +112,7 @@ typedef struct gpucoll_window_peer {
 
     /* Under the window's lock. */
     gpucoll_rma_route_t route; /* in a dynamic window it only ever becomes GPUCOLL_ROUTE_PARCELS */
+    gpucoll_rma_route_t cma_route; /* to its attached host memory */
     gpucoll_mapping_t mapping;
     gpucoll_segment_t host_area;
     gpucoll_passage_t passage;
@@ -311,8 +316,12 @@ static inline bool gpucoll_area_holds(const gpucoll_area_t *area, gpucoll_span_t
 
 /* pages.c */
 
-gpucoll_status_t gpucoll_counters_open(gpucoll_window_t *window, gpucoll_counters_t *counters,
-                                       int indices, gpucoll_status_t status); /* collective */
+/* Local. Close them even after a failure. */
+gpucoll_status_t gpucoll_counters_open(const gpucoll_window_t *window, gpucoll_counters_t *counters,
+                                       int indices);
+/* Once a rank has told the name of its page. */
+void gpucoll_counters_meet(const gpucoll_window_t *window, const gpucoll_counters_t *counters,
+                           int rank, gpucoll_slice_name_t name);
 void gpucoll_counters_close(const gpucoll_window_t *window, gpucoll_counters_t *counters);
 void gpucoll_counters_leave_gpu(const gpucoll_window_t *window, const gpucoll_counters_t *counters);
 /* For a near rank. */
