@@ -1,6 +1,6 @@
 """The program's contexts: busy ones, captures in them, its own, and green ones."""
 
-from case import PAIR, QUIET, SIMULATOR, STRICT, TCP, TWO_NODES, Case, engine, row
+from case import OWN_GPUS, PAIR, QUIET, SIMULATOR, STRICT, TCP, TWO_NODES, Case, engine, row
 
 BUSY = "the GPU was too busy to load kernels"
 NO_WARNING = ("which is slow", "without NVLS")
@@ -29,7 +29,22 @@ def calls(count, algorithm, note="", operation="allreduce"):
 
 
 def first_calls():
-    for name in ("the_first_call_follows_the_default_stream",):
+    name = "the_first_call_passes_a_resident_kernel"
+    staged = calls(2, "host", BUSY)
+    yield here(name, shows=(staged, calls(2, "direct")), never=NO_WARNING, threads=True)
+    yield here(name, "_strict", settings=STRICT, shows=(staged, calls(2, "direct")))
+    yield across(name, TWO_NODES, shows=(staged, calls(2, "ring")), never=NO_WARNING)
+    for algorithm in ("ring", "nvls"):
+        yield here(
+            name,
+            f"_{algorithm}",
+            settings={"algorithm": algorithm},
+            environment=OWN_GPUS,
+            needs=SIMULATOR,
+            shows=(staged, calls(2, algorithm)),
+            never=NO_WARNING,
+        )
+    for name in ("the_first_call_follows_the_default_stream", "the_first_call_overlaps_later_work"):
         yield here(name, settings=STRICT, shows=(row("direct", operation="i?allreduce"),))
         yield across(name, settings=STRICT, shows=(row("ring", operation="i?allreduce"),))
     yield across(
@@ -77,8 +92,10 @@ def own_contexts():
         "an_own_context_is_the_only_one",
         "a_green_context_takes_the_primary_one_along",
         "a_green_context_may_be_destroyed",
+        "calls_follow_a_green_contexts_default_stream",
     ):
         yield here(name, shows=(row("direct"),), never=(row("host"),))
+    yield here(name, "_staged", settings={"algorithm": "host"}, shows=(row("host"),))
 
 
 RUNNER = Case("the_runner_repeats_no_report", "{python} -B {source}/test/unit/repeats.py", ranks=0)

@@ -85,7 +85,16 @@ gpucoll_status_t gpucoll_order_mark(gpucoll_op_t *op)
     gpucoll_context_t *contexts[GPUCOLL_ORDERINGS] = {op->contexts[GPUCOLL_INPUT],
                                                       op->contexts[GPUCOLL_OUTPUT]};
 
+    /* By the time that the other ranks have come, the program may have started more work. */
+    if (gpucoll_context_awaits_kernels(op->context)) {
+        gpucoll_context_load_kernels_early(op->context);
+    }
     GPUCOLL_TRY(gpucoll_context_current(op->context, &contexts[GPUCOLL_SIDES]));
+    /* A green context has a legacy stream of its own, which entering the primary one would hide. */
+    if (contexts[GPUCOLL_SIDES] != NULL && !gpucoll_context_is_current(contexts[GPUCOLL_SIDES])) {
+        GPUCOLL_TRY(mark_legacy_stream(contexts[GPUCOLL_SIDES], &op->ordering[GPUCOLL_SIDES]));
+        contexts[GPUCOLL_SIDES] = NULL;
+    }
     for (int i = 0; i < GPUCOLL_ORDERINGS; i++) {
         if (contexts[i] == NULL ||
             (i > 0 && (contexts[i] == contexts[0] || contexts[i] == contexts[i - 1]))) {
@@ -145,7 +154,8 @@ bool gpucoll_order_leave_to_copy(gpucoll_op_t *op)
     bool marked = false;
 
     for (int i = 0; i < GPUCOLL_ORDERINGS; i++) {
-        if (op->ordering[i] != NULL && op->ordering[i]->context != op->context) {
+        if (op->ordering[i] != NULL &&
+            (i == GPUCOLL_SIDES || op->ordering[i]->context != op->context)) {
             return false;
         }
         marked |= op->ordering[i] != NULL;

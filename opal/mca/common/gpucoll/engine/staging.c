@@ -37,6 +37,11 @@ gpucoll_state_t gpucoll_staging_choose(gpucoll_op_t *op, gpucoll_staging_t stagi
 
 gpucoll_state_t gpucoll_staging_give_way(gpucoll_op_t *op)
 {
+    /* It passes, and strict mode must not fail a program by its timing. */
+    if (op->result->obstacle == GPUCOLL_ERR_CONTEXT_BUSY) {
+        return gpucoll_staging_choose(op, op->staging, "the GPU was too busy to load kernels",
+                                      true);
+    }
     return gpucoll_staging_choose(
         op, op->staging,
         op->result->obstacle == GPUCOLL_ERR_NO_IMAGE ? "no kernel image" : "set-up failed", false);
