@@ -44,6 +44,10 @@ def first_calls():
             shows=(staged, calls(2, algorithm)),
             never=NO_WARNING,
         )
+    name = "a_persistent_call_gets_its_kernels_later"
+    staged = calls(1, "host", BUSY, "allreduce_init")
+    yield here(name, shows=(staged, calls(2, "direct", "", "allreduce_init")))
+    yield across(name, shows=(staged, calls(2, "ring", "", "allreduce_init")))
     for name in ("the_first_call_follows_the_default_stream", "the_first_call_overlaps_later_work"):
         yield here(name, settings=STRICT, shows=(row("direct", operation="i?allreduce"),))
         yield across(name, settings=STRICT, shows=(row("ring", operation="i?allreduce"),))
