@@ -9,7 +9,6 @@
 #include <cstdlib>
 #include <dlfcn.h>
 #include <execinfo.h>
-#include <pthread.h>
 #include <string_view>
 #include <unistd.h>
 
@@ -30,17 +29,6 @@ bool may_wait(std::string_view library, std::string_view function)
     return starts_with(library, "libmpi_ext_gpucoll") || function == "gpucoll_convoy_create";
 }
 
-/* TEMPORARY: delete this function once rma/ uses cuda/release.h. */
-bool is_rma(std::string_view library, std::string_view function)
-{
-    std::array<char, 16> thread{};
-
-    pthread_getname_np(pthread_self(), thread.data(), thread.size());
-    return starts_with(library, "mca_osc_gpucoll") || starts_with(function, "gpucoll_window") ||
-           starts_with(thread.data(), "gpucoll-streams") ||
-           starts_with(thread.data(), "gpucoll-win");
-}
-
 void forbid_to_gpucoll(const char *call)
 {
     std::array<void *, 64> frames{};
@@ -57,7 +45,7 @@ void forbid_to_gpucoll(const char *call)
         const std::string_view library = path.substr(path.rfind('/') + 1);
         const std::string_view function = place.dli_sname != nullptr ? place.dli_sname : "";
 
-        if (may_wait(library, function) || is_rma(library, function)) {
+        if (may_wait(library, function)) {
             return;
         }
         by_gpucoll |= starts_with(library, "libgpucoll");
