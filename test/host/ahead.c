@@ -122,6 +122,47 @@ TEST(a_rank_without_data_stages_nothing, WITH_GPU)
     }
 }
 
+/* A line's end has no neighbour, so that block may lie outside the buffer, in what seems host
+ * memory. */
+TEST(a_missing_neighbour_has_no_block, WITH_GPU)
+{
+    const buffer_t input = ints_create(HOST, INTS);
+    const buffer_t output = ints_create(DEVICE, INTS);
+    const int counts[] = {INTS, INTS};
+    const MPI_Datatype types[] = {MPI_INT, MPI_INT};
+    MPI_Aint places[2] = {0};
+    MPI_Comm line;
+
+    places[rank] = (MPI_Aint)input.data - (MPI_Aint)output.data;
+    MPI_Cart_create(MPI_COMM_WORLD, 1, &size, &(int){0}, 0, &line);
+    ints_fill(&input, 0, rank);
+    MPI_Neighbor_alltoallw(input.data, counts, (MPI_Aint[2]){0}, types, output.data, counts, places,
+                           types, line);
+    ints_expect_sum(&output, 1, 1 - rank);
+}
+
+/* Its node's other ranks vote, or go ahead. */
+TEST(a_failure_in_an_exchange_reaches_all, WITH_GPU)
+{
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    for (int round = 0; round < 4; round++) {
+        const bool fails = round % 2 == 1;
+        const kind_t kind = rank == 0 && round == 3 ? HOST : DEVICE;
+        const buffer_t buffers[] = {ints_create(kind, size), ints_create(kind, size)};
+        call_t call = {.collective = ALLTOALLV, .send = {buffers[0].data, .types = {MPI_INT}}};
+
+        for (int i = 0; i < size; i++) {
+            call.send.counts[i] = 1;
+            call.send.displacements[i] = i;
+        }
+        call.receive = call.send;
+        call.receive.buffer = buffers[1].data;
+        call.receive.counts[size - 1] = fails && rank == 1 ? 1000 : 1;
+        CHECK(error_class(call_make(&call, BLOCKING, MPI_COMM_WORLD)) ==
+              (fails ? MPI_ERR_BUFFER : MPI_SUCCESS));
+    }
+}
+
 TEST(a_full_table_stages, WITH_GPU)
 {
     gpucoll_position_t unused[2];

@@ -99,6 +99,37 @@ TEST(inits_beside_an_idup, WITH_GPU)
     }
 }
 
+/* Rank 0 has many boards on offer that its node's other rank takes only after the first start. */
+TEST(a_first_start_waits_for_no_other_communicator, WITH_GPU)
+{
+    enum { COMMS = 20 };
+    const buffer_t buffer = ints_create(DEVICE, INTS);
+    const call_t nothing = {.collective = ALLTOALLV,
+                            .send = {buffer.data, .types = {MPI_INT}},
+                            .receive = {buffer.data + 1, .types = {MPI_INT}}};
+    const call_t sum = {.collective = ALLREDUCE,
+                        .send = {MPI_IN_PLACE},
+                        .op = MPI_SUM,
+                        .receive = {buffer.data, {INTS}, .types = {MPI_INT}}};
+    MPI_Request requests[COMMS];
+    MPI_Comm comms[COMMS];
+    MPI_Comm pair;
+
+    MPI_Comm_split(MPI_COMM_WORLD, rank / 2, rank, &pair);
+    for (int i = 0; i < COMMS; i++) {
+        MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+        CHECK(call_make(&sum, NONBLOCKING, comms[i]) == MPI_SUCCESS);
+    }
+    ints_fill(&buffer, rank % 2, 1);
+    CHECK(rank % 2 == 0 || call_make(&sum, PERSISTENT, pair) == MPI_SUCCESS);
+    for (int i = 0; i < COMMS; i++) {
+        CHECK(call_begin(&nothing, NONBLOCKING, comms[i], &requests[i]) == MPI_SUCCESS);
+    }
+    CHECK(rank % 2 == 1 || call_make(&sum, PERSISTENT, pair) == MPI_SUCCESS);
+    MPI_Waitall(COMMS, requests, MPI_STATUSES_IGNORE);
+    ints_expect_sum(&buffer, 2, 1);
+}
+
 /* Their first starts all set up at once, with fewer descriptors than requests. */
 static void start_in_opposite_orders(kind_t kind)
 {

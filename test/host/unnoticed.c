@@ -48,10 +48,11 @@ static void check_early_rank(collective_t collective, form_t form, kind_t others
     buffer_expect(&output, expected.data);
 }
 
-static void check_early_ranks(MPI_Comm comm)
+static void check_early_ranks(unsigned chosen, MPI_Comm comm)
 {
     for (collective_t collective = BCAST; collective <= REDUCE; collective++) {
-        for (form_t form = BLOCKING; form <= NONBLOCKING; form++) {
+        for (form_t form = BLOCKING; (chosen >> collective & 1) != 0 && form <= NONBLOCKING;
+             form++) {
             check_early_rank(collective, form, HOST, comm);
             check_early_rank(collective, form, DEVICE, comm);
         }
@@ -72,14 +73,20 @@ static void sum_on_gpu_in_two_forms(MPI_Comm comm)
 
 TEST(an_early_host_rank_does_not_wait, WITH_GPU)
 {
-    check_early_ranks(MPI_COMM_WORLD);
+    check_early_ranks(~0U, MPI_COMM_WORLD);
+}
+
+/* Between nodes, the first v call has the ranks meet. */
+TEST(nor_in_first_calls_of_one_size, WITH_GPU)
+{
+    check_early_ranks(~(1U << GATHERV | 1U << SCATTERV), MPI_COMM_WORLD);
 }
 
 /* Then the ranks have a board, and between nodes they have met. */
 TEST(nor_after_calls_on_the_gpu, WITH_GPU)
 {
     sum_on_gpu_in_two_forms(MPI_COMM_WORLD);
-    check_early_ranks(MPI_COMM_WORLD);
+    check_early_ranks(~0U, MPI_COMM_WORLD);
 }
 
 TEST(a_root_between_groups_does_not_wait, WITH_GPU)

@@ -83,8 +83,35 @@ typedef struct mca_coll_gpucoll_arguments {
 typedef struct mca_coll_gpucoll_sides {
     mca_coll_gpucoll_buffer_t buffers[GPUCOLL_SIDES];
     int blocks[GPUCOLL_SIDES];
+    bool per_neighbor[GPUCOLL_SIDES];
     bool in_place;
 } mca_coll_gpucoll_sides_t;
+
+static inline int mca_coll_gpucoll_block_count(const mca_coll_gpucoll_buffer_t *buffer, int block)
+{
+    return buffer->counts != NULL ? buffer->counts[block] : buffer->count;
+}
+
+static inline ompi_datatype_t *mca_coll_gpucoll_block_type(const mca_coll_gpucoll_buffer_t *buffer,
+                                                           int block)
+{
+    return buffer->types != NULL ? buffer->types[block] : buffer->type;
+}
+
+/* Without displacements, as in a reduce_scatter, it follows the earlier blocks' elements. */
+static inline uint64_t mca_coll_gpucoll_block_address(const mca_coll_gpucoll_buffer_t *buffer,
+                                                      int block, int64_t earlier_elements)
+{
+    int64_t offset =
+        buffer->displacements != NULL ? buffer->displacements[block] : earlier_elements;
+
+    if (buffer->types == NULL) {
+        offset *= buffer->type->super.ub - buffer->type->super.lb;
+    } else if (buffer->wide_displacements != NULL) {
+        offset = buffer->wide_displacements[block];
+    }
+    return (uint64_t)buffer->address + (uint64_t)offset;
+}
 
 typedef struct mca_coll_gpucoll_call {
     gpucoll_call_t super;
@@ -123,7 +150,6 @@ void mca_coll_gpucoll_forget(mca_coll_gpucoll_call_t *call);
 /* sides.c: what MPI says of each collective's arguments. */
 
 gpucoll_pattern_t mca_coll_gpucoll_pattern(mca_coll_gpucoll_collective_t collective);
-bool mca_coll_gpucoll_has_root(gpucoll_pattern_t pattern);
 bool mca_coll_gpucoll_has_common_size(mca_coll_gpucoll_collective_t collective);
 void mca_coll_gpucoll_find_sides(const mca_coll_gpucoll_module_t *module,
                                  const mca_coll_gpucoll_arguments_t *arguments,
@@ -133,13 +159,20 @@ const char *mca_coll_gpucoll_why_alone(const mca_coll_gpucoll_module_t *module,
                                        mca_coll_gpucoll_collective_t collective,
                                        mca_coll_gpucoll_form_t form, uint64_t longest_block);
 
-/* host.c: if the call can go straight to the stock component, makes it and returns true. */
+/* host.c */
+
+/* Whether it has data on this rank, and all of that plainly in host memory. */
+bool mca_coll_gpucoll_is_on_host(const mca_coll_gpucoll_module_t *module,
+                                 const mca_coll_gpucoll_arguments_t *arguments);
+/* If the call can go straight to the stock component, makes it and returns true. */
 bool mca_coll_gpucoll_pass_on(mca_coll_gpucoll_module_t *module,
                               const mca_coll_gpucoll_arguments_t *arguments,
                               ompi_request_t **request, int *error);
 
 /* neighbors.c: as many as there are in the topology, in its order. */
 int mca_coll_gpucoll_neighbor_count(ompi_communicator_t *comm, gpucoll_space_t side);
+/* False for MPI_PROC_NULL. */
+bool mca_coll_gpucoll_neighbor_exists(ompi_communicator_t *comm, gpucoll_space_t side, int index);
 bool mca_coll_gpucoll_has_destination(ompi_communicator_t *comm);
 void mca_coll_gpucoll_neighbors(ompi_communicator_t *comm, gpucoll_space_t side,
                                 gpucoll_neighbor_t *neighbors);

@@ -3,8 +3,6 @@
 
 #include <pthread.h>
 
-#include "opal/mca/common/gpucoll/cuda/host_memory.h"
-
 int mca_coll_gpucoll_conclude(mca_coll_gpucoll_call_t *call, const gpucoll_result_t *result)
 {
     const gpucoll_call_t *super = &call->super;
@@ -35,7 +33,7 @@ static int run_in_engine(mca_coll_gpucoll_module_t *module,
     mca_coll_gpucoll_describe(&call);
     call.super.activity = &call.activity;
     module->blocking.messenger.root_alone =
-        call.super.common_size && mca_coll_gpucoll_has_root(call.super.pattern);
+        call.super.common_size && gpucoll_pattern_has_root(call.super.pattern);
     module->blocking.messenger.root = arguments->root;
     mca_coll_gpucoll_begin(&call, ++module->blocking.calls);
     gpucoll_run(track, &call.super, &result);
@@ -56,21 +54,14 @@ int mca_coll_gpucoll_run(mca_coll_base_module_t *super,
                : run_in_engine(module, arguments);
 }
 
-static bool is_on_host(const void *buffer, const ompi_datatype_t *type)
-{
-    return buffer != MPI_BOTTOM &&
-           gpucoll_is_host_memory((uint64_t)buffer + (uint64_t)type->super.true_lb);
-}
-
 /* Any thread may call it at any time, a user's op too, so it borrows a module of its own. */
 int mca_coll_gpucoll_run_local(mca_coll_base_module_t *super,
                                const mca_coll_gpucoll_arguments_t *arguments)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     mca_coll_gpucoll_module_t *module = (mca_coll_gpucoll_module_t *)super;
-    const ompi_datatype_t *type = arguments->receive.type;
 
-    if (is_on_host(arguments->send.address, type) && is_on_host(arguments->receive.address, type)) {
+    if (mca_coll_gpucoll_is_on_host(module, arguments)) {
         return mca_coll_gpucoll_call_stock(module, arguments, MCA_COLL_GPUCOLL_BLOCKING, NULL,
                                            NULL);
     }

@@ -22,42 +22,32 @@ static void describe_block(const void *address, int count, ompi_datatype_t *type
     }
 }
 
-/* Without displacements, as in a reduce_scatter, blocks follow each other. */
 static void list_blocks(const mca_coll_gpucoll_buffer_t *buffer, gpucoll_block_t *blocks,
                         uint32_t count)
 {
-    int64_t next = 0;
+    int64_t earlier = 0;
 
-    for (uint32_t i = 0; i < count; i++) {
-        ompi_datatype_t *type = buffer->types != NULL ? buffer->types[i] : buffer->type;
-        const int elements = buffer->counts != NULL ? buffer->counts[i] : buffer->count;
-        int64_t offset = buffer->displacements != NULL ? buffer->displacements[i] : next;
+    for (int i = 0; i < (int)count; i++) {
+        const int elements = mca_coll_gpucoll_block_count(buffer, i);
 
-        next += elements;
         blocks[i] = (gpucoll_block_t){0};
-        if (elements == 0) {
-            continue;
+        if (elements > 0) {
+            describe_block((const void *)mca_coll_gpucoll_block_address(buffer, i, earlier),
+                           elements, mca_coll_gpucoll_block_type(buffer, i), &blocks[i]);
         }
-        if (buffer->types == NULL) {
-            offset *= extent_of(type);
-        } else if (buffer->wide_displacements != NULL) {
-            offset = buffer->wide_displacements[i];
-        }
-        describe_block((const void *)((uint64_t)buffer->address + (uint64_t)offset), elements, type,
-                       &blocks[i]);
+        earlier += elements;
     }
 }
 
 static void describe_side(mca_coll_gpucoll_call_t *call, gpucoll_space_t space,
-                          const mca_coll_gpucoll_buffer_t *buffer, int blocks)
+                          const mca_coll_gpucoll_sides_t *sides)
 {
+    const mca_coll_gpucoll_buffer_t *buffer = &sides->buffers[space];
     ompi_communicator_t *comm = call->module->comm;
     gpucoll_side_t *side = &call->super.sides[space];
-    const gpucoll_pattern_t pattern = call->super.pattern;
-    const bool neighbors = pattern == GPUCOLL_NEIGHBOR_ALLTOALL ||
-                           (pattern == GPUCOLL_NEIGHBOR_ALLGATHER && space == GPUCOLL_OUTPUT);
+    const bool neighbors = sides->per_neighbor[space];
 
-    side->count = (uint32_t)blocks;
+    side->count = (uint32_t)sides->blocks[space];
     side->absolute = buffer->address == MPI_BOTTOM;
     if (side->count == 0) {
         return;
@@ -147,7 +137,7 @@ void mca_coll_gpucoll_describe(mca_coll_gpucoll_call_t *call)
         super->element_bytes = arguments->receive.type->super.size;
     }
     for (gpucoll_space_t space = 0; space <= GPUCOLL_OUTPUT; space++) {
-        describe_side(call, space, &sides.buffers[space], sides.blocks[space]);
+        describe_side(call, space, &sides);
     }
     if (!gpucoll_pattern_reduces(super->pattern)) {
         describe_movement(call, sides.blocks);

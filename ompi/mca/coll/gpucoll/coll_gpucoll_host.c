@@ -13,44 +13,43 @@ typedef struct sizes {
     uint64_t larger_side;
 } sizes_t;
 
-static int64_t offset_of(const mca_coll_gpucoll_buffer_t *buffer, int block,
-                         const opal_datatype_t *type)
+/* Only blocks at absolute addresses can lie partly in host memory. */
+static bool block_is_on_host(const mca_coll_gpucoll_buffer_t *buffer, int block,
+                             int64_t earlier_elements)
 {
-    if (buffer->wide_displacements != NULL) {
-        return buffer->wide_displacements[block];
-    }
-    if (buffer->displacements == NULL) {
-        return 0;
-    }
-    return buffer->displacements[block] * (buffer->types != NULL ? 1 : type->ub - type->lb);
+    return buffer->address != MPI_BOTTOM &&
+           gpucoll_is_host_memory(
+               mca_coll_gpucoll_block_address(buffer, block, earlier_elements) +
+               (uint64_t)mca_coll_gpucoll_block_type(buffer, block)->super.true_lb);
 }
 
-/* Only blocks at absolute addresses can lie partly in host memory. */
-static bool is_on_host(const mca_coll_gpucoll_buffer_t *buffer, int blocks, sizes_t *sizes)
+/* Its first block with data speaks for it. That of a missing neighbour may lie anywhere. */
+static bool side_is_on_host(ompi_communicator_t *comm, const mca_coll_gpucoll_sides_t *sides,
+                            gpucoll_space_t side, sizes_t *sizes)
 {
-    const int distinct = buffer->counts != NULL ? blocks : MIN(blocks, 1);
-    uint64_t first_byte = 0;
+    const mca_coll_gpucoll_buffer_t *buffer = &sides->buffers[side];
+    const bool are_alike = buffer->counts == NULL && !sides->per_neighbor[side];
+    const int distinct = are_alike ? MIN(sides->blocks[side], 1) : sides->blocks[side];
     uint64_t total = 0;
 
     for (int i = 0; i < distinct; i++) {
-        const int count = buffer->counts != NULL ? buffer->counts[i] : buffer->count;
+        const int count = mca_coll_gpucoll_block_count(buffer, i);
 
-        if (count > 0) {
-            const opal_datatype_t *type =
-                &(buffer->types != NULL ? buffer->types[i] : buffer->type)->super;
-            const uint64_t bytes = (uint64_t)count * type->size;
-
-            if (total == 0) {
-                first_byte = (uint64_t)buffer->address +
-                             (uint64_t)(offset_of(buffer, i, type) + type->true_lb);
-            }
-            total += bytes;
-            sizes->longest_block = MAX(sizes->longest_block, bytes);
+        if (count == 0 ||
+            (sides->per_neighbor[side] && !mca_coll_gpucoll_neighbor_exists(comm, side, i))) {
+            continue;
         }
+        const uint64_t bytes = (uint64_t)count * mca_coll_gpucoll_block_type(buffer, i)->super.size;
+
+        if (total == 0 && bytes > 0 && !block_is_on_host(buffer, i, (int64_t)i * buffer->count)) {
+            return false;
+        }
+        total += bytes;
+        sizes->longest_block = MAX(sizes->longest_block, bytes);
     }
-    total *= buffer->counts != NULL ? 1 : (uint64_t)blocks;
-    sizes->larger_side = MAX(sizes->larger_side, total);
-    return total == 0 || (buffer->address != MPI_BOTTOM && gpucoll_is_host_memory(first_byte));
+    sizes->larger_side =
+        MAX(sizes->larger_side, are_alike ? total * (uint64_t)sides->blocks[side] : total);
+    return true;
 }
 
 static bool has_only_host_data(const mca_coll_gpucoll_module_t *module,
@@ -59,12 +58,14 @@ static bool has_only_host_data(const mca_coll_gpucoll_module_t *module,
     mca_coll_gpucoll_sides_t sides;
 
     mca_coll_gpucoll_find_sides(module, arguments, &sides);
-    for (int side = 0; side < GPUCOLL_SIDES; side++) {
-        if (!is_on_host(&sides.buffers[side], sides.blocks[side], sizes)) {
-            return false;
-        }
-    }
-    return sizes->longest_block > 0;
+    return side_is_on_host(module->comm, &sides, GPUCOLL_INPUT, sizes) &&
+           side_is_on_host(module->comm, &sides, GPUCOLL_OUTPUT, sizes) && sizes->longest_block > 0;
+}
+
+bool mca_coll_gpucoll_is_on_host(const mca_coll_gpucoll_module_t *module,
+                                 const mca_coll_gpucoll_arguments_t *arguments)
+{
+    return has_only_host_data(module, arguments, &(sizes_t){0});
 }
 
 /* Returns false if the call has to take a ballot. */

@@ -10,12 +10,6 @@ gpucoll_pattern_t mca_coll_gpucoll_pattern(mca_coll_gpucoll_collective_t collect
     return patterns[collective];
 }
 
-bool mca_coll_gpucoll_has_root(gpucoll_pattern_t pattern)
-{
-    return pattern == GPUCOLL_BROADCAST || pattern == GPUCOLL_GATHER ||
-           pattern == GPUCOLL_SCATTER || pattern == GPUCOLL_REDUCE;
-}
-
 bool mca_coll_gpucoll_has_common_size(mca_coll_gpucoll_collective_t collective)
 {
     return collective == MCA_COLL_GPUCOLL_Bcast || collective == MCA_COLL_GPUCOLL_Gather ||
@@ -43,11 +37,14 @@ void mca_coll_gpucoll_find_sides(const mca_coll_gpucoll_module_t *module,
     const bool in_place =
         (pattern == GPUCOLL_SCATTER ? &arguments->receive : &arguments->send)->address ==
             MPI_IN_PLACE &&
-        !inter && (is_root || !mca_coll_gpucoll_has_root(pattern));
+        !inter && (is_root || !gpucoll_pattern_has_root(pattern));
     mca_coll_gpucoll_buffer_t *input = &sides->buffers[GPUCOLL_INPUT];
     mca_coll_gpucoll_buffer_t *output = &sides->buffers[GPUCOLL_OUTPUT];
 
     sides->in_place = in_place;
+    sides->per_neighbor[GPUCOLL_INPUT] = pattern == GPUCOLL_NEIGHBOR_ALLTOALL;
+    sides->per_neighbor[GPUCOLL_OUTPUT] =
+        pattern == GPUCOLL_NEIGHBOR_ALLTOALL || pattern == GPUCOLL_NEIGHBOR_ALLGATHER;
     *output = arguments->receive;
     if (gpucoll_pattern_reduces(pattern) || pattern == GPUCOLL_BROADCAST ||
         (pattern == GPUCOLL_ALLTOALL && in_place)) {
@@ -110,7 +107,7 @@ static bool groups_gain_by_agreeing(mca_coll_gpucoll_collective_t collective,
     }
     return longest_block >= GPUCOLL_SHORT_BYTES && pattern != GPUCOLL_REDUCE_SCATTER &&
            form != MCA_COLL_GPUCOLL_PERSISTENT &&
-           (form == MCA_COLL_GPUCOLL_BLOCKING || !mca_coll_gpucoll_has_root(pattern));
+           (form == MCA_COLL_GPUCOLL_BLOCKING || !gpucoll_pattern_has_root(pattern));
 }
 
 const char *mca_coll_gpucoll_why_alone(const mca_coll_gpucoll_module_t *module,

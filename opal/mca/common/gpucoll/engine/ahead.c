@@ -81,9 +81,7 @@ static gpucoll_standing_t standing_of_team(const gpucoll_op_t *op)
 static gpucoll_state_t go_ahead_blind(gpucoll_op_t *op, gpucoll_status_t obstacle)
 {
     if (op->context != NULL && op->result->status == GPUCOLL_OK) {
-        op->result->obstacle = obstacle;
-        op->result->teller = op->track->team.roster.rank;
-        snprintf(op->result->explanation, GPUCOLL_MESSAGE_BYTES, "%s", gpucoll_explanation());
+        gpucoll_op_meet_obstacle(op, obstacle);
     }
     return go_ahead(op, "set-up failed");
 }
@@ -91,8 +89,10 @@ static gpucoll_state_t go_ahead_blind(gpucoll_op_t *op, gpucoll_status_t obstacl
 gpucoll_state_t gpucoll_ahead_begin(gpucoll_op_t *op)
 {
     gpucoll_position_advance(position_of(op));
-    if (op->call->may_go_ahead || gpucoll_op_is_short_on_host(op) ||
-        position_of(op)->shared == NULL) {
+    if (op->call->may_go_ahead || gpucoll_op_is_short_on_host(op)) {
+        return go_ahead(op, gpucoll_stock_path.note);
+    }
+    if (position_of(op)->shared == NULL) {
         return go_ahead(op, "too many different communicators");
     }
     if (!gpucoll_team_has_board(&op->track->team)) {

@@ -46,10 +46,25 @@ bool gpucoll_ballot_is_at_hand(const gpucoll_op_t *op)
            op->call->why_alone == NULL && op->result->status == GPUCOLL_OK;
 }
 
+/* Between nodes, forming the team would hold up ranks that Open MPI's own call lets go on. */
+static bool leaves_forming_to_a_later_call(const gpucoll_op_t *op)
+{
+    const gpucoll_roster_t *roster = &op->track->team.roster;
+    const gpucoll_pattern_t pattern = op->call->pattern;
+
+    return roster->ballot == GPUCOLL_BALLOT_MESSAGES && op->call->common_size && !op->persistent &&
+           (gpucoll_pattern_has_root(pattern) || gpucoll_pattern_scans(pattern)) &&
+           op->vote.bytes <
+               MIN(GPUCOLL_SHORT_BYTES, gpucoll_nodes_threshold(op->track->settings, roster->size));
+}
+
 gpucoll_state_t gpucoll_ballot_begin(gpucoll_op_t *op)
 {
-    return op->track->team.state == GPUCOLL_TEAM_FORMED ? gpucoll_ballot_cast(op)
-                                                        : GPUCOLL_STATE_FORMING;
+    if (op->track->team.state == GPUCOLL_TEAM_FORMED) {
+        return gpucoll_ballot_cast(op);
+    }
+    return leaves_forming_to_a_later_call(op) ? gpucoll_nodes_stage_short(op)
+                                              : GPUCOLL_STATE_FORMING;
 }
 
 uint64_t gpucoll_track_threshold(const gpucoll_track_t *track)

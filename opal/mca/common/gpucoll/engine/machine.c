@@ -45,6 +45,13 @@ void gpucoll_op_fail_as_agreed(gpucoll_op_t *op, gpucoll_status_t verdict)
     gpucoll_op_record(op, verdict);
 }
 
+void gpucoll_op_meet_obstacle(gpucoll_op_t *op, gpucoll_status_t obstacle)
+{
+    op->result->obstacle = obstacle;
+    op->result->teller = op->track->team.roster.rank;
+    snprintf(op->result->explanation, GPUCOLL_MESSAGE_BYTES, "%s", gpucoll_explanation());
+}
+
 void gpucoll_op_warn(gpucoll_op_t *op, int warning)
 {
     op->result->warning = warning;

@@ -223,7 +223,8 @@ void gpucoll_op_record(gpucoll_op_t *op, gpucoll_status_t status);
 gpucoll_state_t gpucoll_op_end(gpucoll_op_t *op, gpucoll_status_t status);
 /* In place of our own failure, so that whichever rank shows it names the rank at fault. */
 void gpucoll_op_fail_as_agreed(gpucoll_op_t *op, gpucoll_status_t verdict);
-/* With the latest explanation. The call goes on. */
+/* Both take the latest explanation, and the call goes on. Only this rank knows the obstacle. */
+void gpucoll_op_meet_obstacle(gpucoll_op_t *op, gpucoll_status_t obstacle);
 void gpucoll_op_warn(gpucoll_op_t *op, int warning);
 
 /* sentry.c */
@@ -457,6 +458,7 @@ void gpucoll_nodes_destroy(gpucoll_nodes_t *nodes);
 void gpucoll_op_release_berth(gpucoll_op_t *op);
 uint64_t gpucoll_nodes_threshold(const gpucoll_settings_t *settings, int size);
 void gpucoll_nodes_vote(gpucoll_op_t *op, uint64_t *values);
+gpucoll_state_t gpucoll_nodes_stage_short(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_nodes_cast(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_nodes_count(gpucoll_op_t *op, const uint64_t *values);
 gpucoll_state_t gpucoll_nodes_seat(gpucoll_op_t *op);

@@ -35,7 +35,7 @@ gpucoll_persistent_t *gpucoll_persistent_create(gpucoll_track_t *track, const gp
         persistent->fault == GPUCOLL_OK ? gpucoll_staging_of_persistent(op) : GPUCOLL_STAGING_NONE;
     op->is_staged = true;
     gpucoll_room_open(op);
-    track->team.roster.may_be_all_host = true;
+    track->team.roster.asks_first = true;
     track->team.roster.host_only |= op->context == NULL && persistent->fault == GPUCOLL_OK;
     return persistent;
 }

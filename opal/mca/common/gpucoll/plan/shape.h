@@ -63,6 +63,12 @@ static inline bool gpucoll_pattern_reduces(gpucoll_pattern_t pattern)
     return pattern >= GPUCOLL_REDUCE;
 }
 
+static inline bool gpucoll_pattern_has_root(gpucoll_pattern_t pattern)
+{
+    return pattern == GPUCOLL_BROADCAST || pattern == GPUCOLL_GATHER ||
+           pattern == GPUCOLL_SCATTER || pattern == GPUCOLL_REDUCE;
+}
+
 static inline bool gpucoll_pattern_scans(gpucoll_pattern_t pattern)
 {
     return pattern == GPUCOLL_SCAN || pattern == GPUCOLL_EXSCAN;

@@ -6,7 +6,10 @@
 
 enum { FAILED, MAY_USE_GPU, MAY_USE_HOST, CANNOT_CROSS, NAME, OWNER, SEGMENT };
 
-/* Each holds a descriptor until all ranks have their seats. */
+/*
+ * A board holds a descriptor until all ranks have their seats, and persistent calls set up by the
+ * thousand. Only teams that asked first count: they have all their ranks, so they are soon through.
+ */
 enum { MOST_BOARDS_ON_OFFER = 16 };
 static atomic_int boards_on_offer;
 
@@ -32,7 +35,7 @@ static gpucoll_status_t offer_board(gpucoll_team_t *team)
         GPUCOLL_TRY(gpucoll_segment_create(
             &team->board.segment,
             (size_t)team->roster.size * (sizeof(gpucoll_seat_t) + 2 * team->board.sheet_bytes)));
-        boards_on_offer++;
+        boards_on_offer += team->roster.asks_first;
         team->values[OWNER] = gpucoll_wire_self;
         team->values[SEGMENT] = team->board.segment.id;
     }
@@ -51,7 +54,7 @@ static gpucoll_status_t take_seat(gpucoll_team_t *team)
 
 void gpucoll_team_withdraw_board(gpucoll_team_t *team)
 {
-    boards_on_offer -= team->board.segment.id != 0;
+    boards_on_offer -= team->roster.asks_first && team->board.segment.id != 0;
     gpucoll_segment_withdraw(&team->board.segment);
 }
 
@@ -89,7 +92,7 @@ gpucoll_status_t gpucoll_team_form(gpucoll_team_t *team)
             team->values[FAILED] = true;
         }
         team->state =
-            wants_board && roster->may_be_all_host ? GPUCOLL_TEAM_ASKING : GPUCOLL_TEAM_OFFERING;
+            wants_board && roster->asks_first ? GPUCOLL_TEAM_ASKING : GPUCOLL_TEAM_OFFERING;
     }
     if (team->state == GPUCOLL_TEAM_ASKING) {
         GPUCOLL_TRY(roster->agree(roster->messenger, team->values));
@@ -98,8 +101,7 @@ gpucoll_status_t gpucoll_team_form(gpucoll_team_t *team)
         }
     }
     if (team->state == GPUCOLL_TEAM_OFFERING) {
-        /* Those that wait here have all their ranks, so the boards ahead of them are soon taken. */
-        if (wants_board && roster->may_be_all_host && roster->rank == 0 &&
+        if (wants_board && roster->asks_first && roster->rank == 0 &&
             boards_on_offer >= MOST_BOARDS_ON_OFFER) {
             return GPUCOLL_BUSY;
         }

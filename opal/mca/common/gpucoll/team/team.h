@@ -24,8 +24,8 @@ typedef struct gpucoll_roster {
     bool host_only;           /* this rank asserts it; if all do, the team takes no ballot */
     bool device_only;         /* likewise; it stays set only if all assert it */
     bool shares_positions;    /* all its ranks that would share our board have a table of them */
-    bool may_be_all_host;     /* so it finds out before it makes a board */
-    const int *names;         /* its ranks' numbers in messages, if it is part of a larger team */
+    bool asks_first;  /* whether all have come and some may use a GPU, before it makes a board */
+    const int *names; /* its ranks' numbers in messages, if it is part of a larger team */
 
     /*
      * Replaces each of GPUCOLL_AGREEMENT_VALUES values by its maximum over the team. It returns

@@ -165,9 +165,7 @@ static bool settle_berth(gpucoll_op_t *op)
     if (status == GPUCOLL_ERR_NETWORK) {
         gpucoll_op_record(op, status);
     } else if (status > GPUCOLL_BUSY) {
-        op->result->obstacle = status;
-        op->result->teller = op->track->team.roster.rank;
-        snprintf(op->result->explanation, GPUCOLL_MESSAGE_BYTES, "%s", gpucoll_explanation());
+        gpucoll_op_meet_obstacle(op, status);
     }
     return status != GPUCOLL_BUSY;
 }
@@ -182,9 +180,9 @@ static bool serve_node(gpucoll_op_t *op, gpucoll_exchange_t *exchange)
     }
     if (exchange->phase == GPUCOLL_EXCHANGE_NEW) {
         gpucoll_edges_describe_within(op, &within->call);
+        gpucoll_within_start(op, within);
         within->call.is_positioned = true;
         within->call.may_go_ahead = gpucoll_op_is_short_on_host(op);
-        gpucoll_within_start(op, within);
         exchange->phase = GPUCOLL_EXCHANGE_WITHIN;
     }
     const gpucoll_status_t status = gpucoll_within_poll(op, within);

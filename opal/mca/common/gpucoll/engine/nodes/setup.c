@@ -62,6 +62,7 @@ static gpucoll_status_t form_team_within(gpucoll_track_t *track, gpucoll_within_
                                                      .ballot = GPUCOLL_BALLOT_BOARD,
                                                      .host_only = !can_map,
                                                      .agree = agree_within,
+                                                     .asks_first = track->team.roster.asks_first,
                                                      .messenger = track,
                                                      .position = track->team.roster.position,
                                                      .fate = track->fate},

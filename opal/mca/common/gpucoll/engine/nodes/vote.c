@@ -160,6 +160,11 @@ static gpucoll_state_t exchange(gpucoll_op_t *op)
     return GPUCOLL_STATE_SEATING;
 }
 
+gpucoll_state_t gpucoll_nodes_stage_short(gpucoll_op_t *op)
+{
+    return gpucoll_ballot_go_alone(op, "short, and ranks on several nodes", true);
+}
+
 gpucoll_state_t gpucoll_nodes_cast(gpucoll_op_t *op)
 {
     const bool size_is_known = op->call->common_size || op->call->pattern == GPUCOLL_ALLGATHER;
@@ -168,7 +173,7 @@ gpucoll_state_t gpucoll_nodes_cast(gpucoll_op_t *op)
         return exchange(op);
     }
     if (is_short(op)) {
-        return gpucoll_ballot_go_alone(op, "short, and ranks on several nodes", true);
+        return gpucoll_nodes_stage_short(op);
     }
     op->way = GPUCOLL_WAY_CROSSING;
     op->track->nodes->hindrance = GPUCOLL_OK;

@@ -3,6 +3,7 @@
  * or a window: a bounded part of each block, side by side.
  */
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 
 #include "opal/mca/common/gpucoll/engine/staging/whole.h"
@@ -19,6 +20,14 @@ static uint64_t allocate(gpucoll_op_t *op, uint64_t bytes)
         stager->buffer = gpucoll_pinned_borrow(op->context);
     }
     stager->buffer_is_pinned = stager->buffer != NULL;
+    /* A persistent call's is seldom touched, and may be larger than the host's memory. */
+    if (op->persistent) {
+        void *mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+        stager->buffer = mapped != MAP_FAILED ? mapped : NULL;
+        stager->mapped_bytes = mapped != MAP_FAILED ? bytes : 0;
+    }
     /* The others are on their way into the stock call. */
     if (stager->buffer == NULL) {
         stager->buffer = gpucoll_vital_malloc(bytes);
@@ -178,7 +187,11 @@ void gpucoll_room_close(gpucoll_op_t *op)
     if (stager->arguments != NULL) {
         stager->arguments->destroy(stager->arguments);
     }
-    (stager->buffer_is_pinned ? gpucoll_pinned_return : free)(stager->buffer);
+    if (stager->mapped_bytes > 0) {
+        munmap(stager->buffer, stager->mapped_bytes);
+    } else {
+        (stager->buffer_is_pinned ? gpucoll_pinned_return : free)(stager->buffer);
+    }
     free(stager->numbers);
     free(stager->sides[GPUCOLL_INPUT].pieces);
     free(stager->sides[GPUCOLL_OUTPUT].pieces);

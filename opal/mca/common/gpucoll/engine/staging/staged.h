@@ -35,7 +35,8 @@ typedef enum gpucoll_staging {
 typedef struct gpucoll_stager {
     void *buffer; /* host memory for the copies */
     bool buffer_is_pinned;
-    int *numbers; /* a window's counts and displacements */
+    uint64_t mapped_bytes; /* 0 unless it is a mapping of its own */
+    int *numbers;          /* a window's counts and displacements */
     struct {
         uint64_t bytes; /* of its part of the buffer */
         struct gpucoll_staged_piece *pieces;
