@@ -152,14 +152,11 @@ TEST(a_datatypes_table_grows_beside_a_resident_kernel, WITH_GPU)
 TEST(peers_free_their_buffers_beside_a_resident_kernel, WITH_GPU)
 {
     const buffer_t kept = ints_create(DEVICE, INTS);
-    const resident_t resident = resident_create();
 
     sum(&kept, 0);
+    const resident_t resident = start_resident_on(0);
     const size_t before = free_gpu_bytes();
 
-    if (rank == 0) {
-        resident_start(&resident);
-    }
     for (int i = 0; i < 3; i++) {
         const buffer_t passing = rank == 0 ? kept : ints_create(DEVICE, 2 * MIB);
 
@@ -177,14 +174,11 @@ TEST(a_context_that_is_never_idle_stops_mapping, WITH_GPU)
 {
     enum { BYTES = 40 * MIB };
     const buffer_t kept = ints_create(DEVICE, INTS);
-    const resident_t resident = resident_create();
 
     sum(&kept, 0);
+    const resident_t resident = start_resident_on(0);
     const size_t before = free_gpu_bytes();
 
-    if (rank == 0) {
-        resident_start(&resident);
-    }
     for (size_t total = 0; total < before / 2; total += BYTES) {
         CUdeviceptr passing = (CUdeviceptr)kept.data;
 

@@ -94,7 +94,7 @@ static void drop_mappings(gpucoll_op_t *op)
     const uint64_t waiting = gpucoll_releases_bytes();
 
     gpucoll_op_detach(op, GPUCOLL_INPUT);
-    if (was_attached && op->inside_mpi && op->result->status == GPUCOLL_OK &&
+    if (was_attached && gpucoll_op_may_drain(op) && op->result->status == GPUCOLL_OK &&
         gpucoll_releases_bytes() > waiting) {
         /* Our kernel has reported, but the context is busy until it has ended. */
         gpucoll_queue_await(op->queue);

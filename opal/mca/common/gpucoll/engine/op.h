@@ -206,6 +206,12 @@ static inline bool gpucoll_op_may_lend_buffers(const gpucoll_op_t *op)
     return op->track->settings->map_buffers && !gpucoll_fate_may_be_outlived(op->track->fate);
 }
 
+/* Only a blocking call runs under no lock. Others give resources back as they are made. */
+static inline bool gpucoll_op_may_drain(const gpucoll_op_t *op)
+{
+    return op->context != NULL && op->inside_mpi && op->call->test_stock == NULL;
+}
+
 /* machine.c */
 
 void gpucoll_op_start(gpucoll_op_t *op, gpucoll_track_t *track, const gpucoll_call_t *call,

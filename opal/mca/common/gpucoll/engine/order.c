@@ -8,6 +8,8 @@
  */
 #include "opal/mca/common/gpucoll/engine/op.h"
 
+#include "opal/mca/common/gpucoll/cuda/release.h"
+
 static bool is_kernel_fault(CUresult result)
 {
     return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_FAILED ||
@@ -88,6 +90,9 @@ gpucoll_status_t gpucoll_order_mark(gpucoll_op_t *op)
     /* By the time that the other ranks have come, the program may have started more work. */
     if (gpucoll_context_awaits_kernels(op->context)) {
         gpucoll_context_load_kernels_early(op->context);
+    }
+    if (op->call->test_stock != NULL) {
+        gpucoll_releases_drain();
     }
     GPUCOLL_TRY(gpucoll_context_current(op->context, &contexts[GPUCOLL_SIDES]));
     /* A green context has a legacy stream of its own, which entering the primary one would hide. */

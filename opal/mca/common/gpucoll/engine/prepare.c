@@ -20,7 +20,7 @@ void gpucoll_op_release(gpucoll_op_t *op)
         gpucoll_queue_give_back(op->queue);
         op->queue = NULL;
     }
-    if (op->context != NULL && op->inside_mpi) {
+    if (gpucoll_op_may_drain(op)) {
         gpucoll_releases_drain();
     }
 }
