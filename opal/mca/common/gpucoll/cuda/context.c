@@ -75,7 +75,10 @@ static gpucoll_status_t describe(gpucoll_context_t *context)
                              CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, context->device));
     GPUCOLL_TRY(GPUCOLL_CUDA(cuMemGetInfo, &free_bytes, &total_bytes));
     context->mapping_budget = free_bytes / FREE_MEMORY_PER_MAPPED_BYTE;
-    GPUCOLL_TRY(GPUCOLL_CUDA(cuEventCreate, &context->all_work, CU_EVENT_DISABLE_TIMING));
+    /* A staged call must not fail for want of it. */
+    if (gpucoll_driver.cuEventCreate(&context->all_work, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) {
+        context->all_work = NULL;
+    }
     return make_witness(context);
 }
 
@@ -103,7 +106,7 @@ static gpucoll_status_t add(CUcontext handle, unsigned long long id, int ordinal
     gpucoll_status_t status = GPUCOLL_CUDA(cuDeviceGet, &context->device, ordinal);
 
     status = status == GPUCOLL_OK ? describe(context) : status;
-    if (status != GPUCOLL_OK && context->all_work != NULL) {
+    if (status != GPUCOLL_OK) {
         gpucoll_release_context(context);
     }
     gpucoll_context_leave(visit);

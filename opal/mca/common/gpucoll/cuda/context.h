@@ -29,7 +29,7 @@ typedef struct gpucoll_context {
     bool witness_is_on_gpu;
     uint64_t witness_id;
 
-    CUevent all_work; /* for idle.c */
+    CUevent all_work; /* for idle.c; NULL if none could be made */
     gpucoll_module_t module;
     _Atomic gpucoll_status_t module_status; /* GPUCOLL_BUSY until it is loaded, or cannot ever be */
 } gpucoll_context_t;

@@ -53,18 +53,34 @@ static bool may_be_capturing(void)
     return may;
 }
 
-gpucoll_idleness_t gpucoll_context_final_idleness(const gpucoll_context_t *context)
+static gpucoll_idleness_t ask(const gpucoll_context_t *context, CUevent event)
 {
     CUresult result = gpucoll_driver.cuCtxRecordEvent != NULL && gpucoll_legacy_is_usable()
-                          ? gpucoll_driver.cuCtxRecordEvent(context->handle, context->all_work)
+                          ? gpucoll_driver.cuCtxRecordEvent(context->handle, event)
                           : CUDA_ERROR_NOT_SUPPORTED;
 
     if (result == CUDA_ERROR_NOT_SUPPORTED || result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) {
         return GPUCOLL_CONTEXT_MAY_BE_BUSY;
     }
-    result = result == CUDA_SUCCESS ? gpucoll_driver.cuEventQuery(context->all_work) : result;
+    result = result == CUDA_SUCCESS ? gpucoll_driver.cuEventQuery(event) : result;
     /* Any other error comes from a context that has failed, in which nothing runs. */
     return result == CUDA_ERROR_NOT_READY ? GPUCOLL_CONTEXT_BUSY : GPUCOLL_CONTEXT_IDLE;
+}
+
+gpucoll_idleness_t gpucoll_context_final_idleness(const gpucoll_context_t *context)
+{
+    CUevent event;
+
+    if (context->all_work != NULL) {
+        return ask(context, context->all_work);
+    }
+    if (gpucoll_driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) {
+        return GPUCOLL_CONTEXT_MAY_BE_BUSY;
+    }
+    const gpucoll_idleness_t idleness = ask(context, event);
+
+    gpucoll_driver.cuEventDestroy(event);
+    return idleness;
 }
 
 gpucoll_idleness_t gpucoll_context_idleness(const gpucoll_context_t *context)

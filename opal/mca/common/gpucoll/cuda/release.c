@@ -244,6 +244,8 @@ bool gpucoll_release_context(const gpucoll_context_t *context)
         call_driver(&(resource_t){.kind = context->witness_is_on_gpu ? GPU_MEMORY : PINNED,
                                   .handle = context->witness});
     }
-    gpucoll_driver.cuEventDestroy(context->all_work);
+    if (context->all_work != NULL) {
+        gpucoll_driver.cuEventDestroy(context->all_work);
+    }
     return true;
 }
