@@ -149,6 +149,7 @@ def on_a_node():
         ranks=1,
         shows=(UNLOADED, took("Fetch_and_op", "kernel", "self")),
     )
+    yield here("puts_and_fences_follow_a_green_contexts_default_stream", ranks=2)
     yield here("host_windows_take_no_gpu_resource", ranks=2, needs=SIMULATOR)
     yield here("host_windows_hold_no_descriptors", ranks=2)
     yield here("polling_a_window_moves_messages", ranks=2)

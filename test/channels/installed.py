@@ -84,7 +84,7 @@ def scopes(folder, headers):
         r"fence\.acq_rel\.sys": "F",
         r"bar\..*": "|",
     }
-    # The stores of a refusal may stand at either end, and a withheld signal before or after a count.
+    # A refusal's stores may stand at either end, and a withheld signal on either side of a count.
     orders = {
         "put": r"s*\|[os]+\|s*",
         "get": r"s*\|[lo]+\|s*",

@@ -1,35 +1,15 @@
 /* What calls on windows leave alone: the program's GPU work, and its descriptors. */
-#include <dirent.h>
+#include <glob.h>
 
 #include "ompi/mpiext/gpucoll/mpi-ext-gpucoll-channels.h"
 #include "test/windows/windows.h"
 
-/* Work in a stream that goes on until the test ends it. */
-typedef struct blocker {
-    volatile uint32_t *flag;
-    CUstream stream;
-} blocker_t;
-
-static blocker_t blocker_create(CUstream stream)
+static resident_t resident_in_the_legacy_stream(void)
 {
-    blocker_t blocker = {.stream = stream};
+    resident_t resident = resident_create();
 
-    CUDA(cuMemHostAlloc((void **)&blocker.flag, sizeof *blocker.flag, CU_MEMHOSTALLOC_DEVICEMAP));
-    *blocker.flag = 0;
-    return blocker;
-}
-
-static void blocker_start(const blocker_t *blocker)
-{
-    CUDA(cuStreamWaitValue32(blocker->stream, (CUdeviceptr)blocker->flag, 1,
-                             CU_STREAM_WAIT_VALUE_EQ));
-}
-
-static void blocker_end(const blocker_t *blocker)
-{
-    *blocker->flag = 1;
-    CUDA(cuStreamSynchronize(blocker->stream));
-    CUDA(cuMemFreeHost((void *)blocker->flag));
+    resident.stream = CU_STREAM_LEGACY;
+    return resident;
 }
 
 /* Each verb, from two ints of host memory. It leaves `value` + 2 at the target. */
@@ -76,18 +56,18 @@ static void use_host_windows(int *local)
 
 TEST(host_windows_wait_for_no_stream, WITH_GPU)
 {
-    const blocker_t blocker = blocker_create(CU_STREAM_LEGACY);
+    const resident_t resident = resident_in_the_legacy_stream();
     const buffer_t pinned = ints_create(PINNED, 2);
     const buffer_t on_gpu = ints_create(DEVICE, 1);
     window_t once_on_gpu = window_create(ATTACHED, HOST, sizeof(int), NULL);
 
     MPI_Win_attach(once_on_gpu.handle, on_gpu.data, sizeof(int));
     MPI_Win_detach(once_on_gpu.handle, on_gpu.data);
-    blocker_start(&blocker);
+    resident_start(&resident);
     use_host_windows((int *)pinned.data);
     MPI_Win_fence(0, once_on_gpu.handle);
     MPI_Win_fence(MPI_MODE_NOSUCCEED, once_on_gpu.handle);
-    blocker_end(&blocker);
+    resident_end(&resident);
     window_destroy(&once_on_gpu);
     buffer_destroy(&pinned);
     buffer_destroy(&on_gpu);
@@ -95,18 +75,18 @@ TEST(host_windows_wait_for_no_stream, WITH_GPU)
 
 TEST(host_origins_wait_for_no_stream, WITH_GPU)
 {
-    const blocker_t blocker = blocker_create(CU_STREAM_LEGACY);
+    const resident_t resident = resident_in_the_legacy_stream();
     const buffer_t pinned = ints_create(PINNED, 2);
     window_t window = window_create(CREATED, DEVICE, sizeof(int), NULL);
 
     if (rank == 0) {
-        blocker_start(&blocker);
+        resident_start(&resident);
         MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, window.handle);
         use_in_an_epoch(&window, 1, (int *)pinned.data, 5);
         use_in_an_epoch(&window, 1, (int[2]){0}, 9);
         MPI_Win_unlock(1, window.handle);
     }
-    blocker_end(&blocker);
+    resident_end(&resident);
     window_destroy(&window);
     buffer_destroy(&pinned);
 }
@@ -115,7 +95,7 @@ TEST(host_origins_wait_for_no_stream, WITH_GPU)
 TEST(puts_wait_for_no_work_that_came_after_them, WITH_GPU)
 {
     enum { PUTS = 12 };
-    const blocker_t blocker = blocker_create(CU_STREAM_LEGACY);
+    const resident_t resident = resident_in_the_legacy_stream();
     const buffer_t source = ints_create(DEVICE, PUTS);
     window_t window = window_create(CREATED, DEVICE, sizeof(int[PUTS]), NULL);
     const int next = (rank + 1) % size;
@@ -126,9 +106,9 @@ TEST(puts_wait_for_no_work_that_came_after_them, WITH_GPU)
     for (MPI_Aint at = 0; at < (MPI_Aint)sizeof values; at += sizeof(int)) {
         MPI_Put(source.data + at, 1, MPI_INT, next, at, 1, MPI_INT, window.handle);
     }
-    blocker_start(&blocker);
+    resident_start(&resident);
     MPI_Win_unlock(next, window.handle);
-    blocker_end(&blocker);
+    resident_end(&resident);
     MPI_Barrier(MPI_COMM_WORLD);
     window_expect(&window, values);
     window_destroy(&window);
@@ -149,16 +129,14 @@ TEST(host_windows_take_no_gpu_resource, WITH_GPU)
     }
 }
 
-static int count_descriptors(void)
+static size_t count_descriptors(void)
 {
-    DIR *folder = opendir("/proc/self/fd");
-    int count = 0;
+    glob_t found;
 
-    CHECK(folder != NULL);
-    while (readdir(folder) != NULL) {
-        count++;
-    }
-    closedir(folder);
+    CHECK(glob("/proc/self/fd/*", GLOB_NOSORT, NULL, &found) == 0);
+    const size_t count = found.gl_pathc;
+
+    globfree(&found);
     return count;
 }
 
@@ -167,7 +145,7 @@ TEST(host_windows_hold_no_descriptors, WITH_GPU)
 {
     enum { WINDOWS = 24, IN_PASSING = 5 };
     window_t windows[WINDOWS];
-    int before = 0;
+    size_t before = 0;
 
     for (int i = 0; i < WINDOWS; i++) {
         windows[i] = i % 2 == 0 ? window_create(ATTACHED, HOST, sizeof(int), NULL)
@@ -182,7 +160,7 @@ TEST(host_windows_hold_no_descriptors, WITH_GPU)
 
 /* Rank 0 has no kernels, since its context is never idle. The others' kernels run beside its CPU.
  */
-static void count_beside_a_blocker(flavor_t flavor, const buffer_t *memory)
+static void count_beside_a_resident(flavor_t flavor, const buffer_t *memory)
 {
     enum { ROUNDS = 20 };
     MPI_Info info = info_of("gpucoll_memory=device");
@@ -225,49 +203,75 @@ static void count_beside_a_blocker(flavor_t flavor, const buffer_t *memory)
 
 TEST(windows_wait_for_no_unrelated_gpu_work, WITHOUT_MPI)
 {
-    CUstream stream;
-
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     open_gpu();
-    CUDA(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-    const blocker_t blocker = blocker_create(stream);
+    const resident_t resident = resident_create();
     const buffer_t mapped = ints_create(DEVICE, 1);
     const buffer_t unmapped = ints_create(POOL, 1);
 
     if (rank == 0) {
-        blocker_start(&blocker);
+        resident_start(&resident);
     }
     for (flavor_t flavor = 0; flavor < FLAVORS; flavor++) {
-        count_beside_a_blocker(flavor, &mapped);
+        count_beside_a_resident(flavor, &mapped);
     }
-    count_beside_a_blocker(CREATED, &unmapped);
+    count_beside_a_resident(CREATED, &unmapped);
     MPI_Finalize();
-    blocker_end(&blocker);
+    resident_end(&resident);
     buffer_destroy(&mapped);
     buffer_destroy(&unmapped);
-    CUDA(cuStreamDestroy(stream));
 }
 
 TEST(kernels_are_loaded_once_the_gpu_is_idle, WITH_GPU)
 {
-    CUstream stream;
+    const resident_t resident = resident_create();
 
-    CUDA(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-    const blocker_t blocker = blocker_create(stream);
-
-    blocker_start(&blocker);
+    resident_start(&resident);
     window_t window = window_create(CREATED, DEVICE, sizeof(int), NULL);
 
     window_write(&window, &(int){0});
     MPI_Win_fence(0, window.handle);
     MPI_Accumulate(&size, 1, MPI_INT, rank, 0, 1, MPI_INT, MPI_SUM, window.handle);
-    blocker_end(&blocker);
+    resident_end(&resident);
     MPI_Win_fence(0, window.handle);
     MPI_Fetch_and_op(&size, &(int){0}, MPI_INT, rank, 0, MPI_SUM, window.handle);
     MPI_Win_fence(0, window.handle);
     window_expect(&window, &(int){2 * size});
     window_destroy(&window);
-    CUDA(cuStreamDestroy(stream));
+}
+
+static void dawdle(void *unused)
+{
+    (void)unused;
+    sleep_ms(100);
+}
+
+/* It is not the primary context's, and neither waits for the other. */
+TEST(puts_and_fences_follow_a_green_contexts_default_stream, WITH_GPU)
+{
+    window_t window = window_create(CREATED, DEVICE, sizeof(int), NULL);
+    const buffer_t source = ints_create(DEVICE, 1);
+    const int next = (rank + 1) % size;
+    const green_t green = green_create();
+    int found;
+
+    MPI_Win_fence(0, window.handle);
+    CUDA(cuLaunchHostFunc(CU_STREAM_LEGACY, dawdle, NULL));
+    CUDA(cuMemsetD32Async((CUdeviceptr)source.data, 7, 1, CU_STREAM_LEGACY));
+    MPI_Put(source.data, 1, MPI_INT, next, 0, 1, MPI_INT, window.handle);
+    MPI_Win_fence(0, window.handle);
+    window_expect(&window, &(int){7});
+    CUDA(cuLaunchHostFunc(CU_STREAM_LEGACY, dawdle, NULL));
+    CUDA(cuMemsetD32Async((CUdeviceptr)window.memory.data, 8, 1, CU_STREAM_LEGACY));
+    MPI_Win_fence(0, window.handle);
+    MPI_Get(&found, 1, MPI_INT, next, 0, 1, MPI_INT, window.handle);
+    MPI_Win_fence(0, window.handle);
+    CHECK(found == 8);
+    green_destroy(green);
+    MPI_Win_fence(0, window.handle); /* with the dead one still current */
+    CUDA(cuCtxSetCurrent(context));
+    buffer_destroy(&source);
+    window_destroy(&window);
 }

@@ -32,7 +32,11 @@ gpucoll_status_t gpucoll_legacy_follow(gpucoll_window_t *window, gpucoll_whereab
 
     GPUCOLL_TRY(gpucoll_window_borrow_current(window, &current));
     window->program.mover.follows_legacy = true;
-    GPUCOLL_TRY(current != window->context ? gpucoll_legacy_await(current) : GPUCOLL_OK);
+    if (current == window->context) {
+        gpucoll_green_legacy_await(current);
+    } else {
+        GPUCOLL_TRY(gpucoll_legacy_await(current));
+    }
     for (gpucoll_whereabouts_t *where = buffers; where < buffers + count; where++) {
         borrow(window, where->context);
         gpucoll_whereabouts_relate(where, window->context);

@@ -100,11 +100,29 @@ void gpucoll_mover_close(gpucoll_mover_t *mover)
     free(old.batch);
 }
 
+/* A destroyed one has no work left, and any other failure is the primary context's too. */
+void gpucoll_green_legacy_await(const gpucoll_context_t *context)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    gpucoll_context_t *current = NULL;
+
+    if (context == NULL || gpucoll_context_is_current(context) ||
+        gpucoll_context_current(NULL, &current) != GPUCOLL_OK || current != context) {
+        return;
+    }
+    gpucoll_driver.cuThreadExchangeStreamCaptureMode(&mode);
+    if (gpucoll_legacy_is_usable()) {
+        gpucoll_driver.cuStreamSynchronize(CU_STREAM_LEGACY);
+    }
+    gpucoll_driver.cuThreadExchangeStreamCaptureMode(&mode);
+}
+
 gpucoll_status_t gpucoll_legacy_await(const gpucoll_context_t *context)
 {
     if (context == NULL) {
         return GPUCOLL_OK;
     }
+    gpucoll_green_legacy_await(context);
     const gpucoll_visit_t visit = gpucoll_context_enter(context);
     const gpucoll_status_t status = gpucoll_legacy_is_usable()
                                         ? GPUCOLL_CUDA(cuStreamSynchronize, CU_STREAM_LEGACY)

@@ -121,5 +121,8 @@ gpucoll_status_t gpucoll_mover_await_legacy(gpucoll_mover_t *mover);
 
 /* Waits on the host for the legacy default stream of a context, which may be NULL. */
 gpucoll_status_t gpucoll_legacy_await(const gpucoll_context_t *context);
+/* Part of that: if the caller is in one of its green contexts, that has a legacy stream of its own.
+ */
+void gpucoll_green_legacy_await(const gpucoll_context_t *context);
 
 #endif

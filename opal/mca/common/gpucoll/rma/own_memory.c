@@ -45,7 +45,7 @@ void gpucoll_window_use_idle_gpu(gpucoll_window_t *window)
     }
     gpucoll_releases_drain();
     if (window->wants_kernels && atomic_exchange(&window->wants_kernels, false) &&
-        context->module_status == GPUCOLL_BUSY && gpucoll_context_lives(context)) {
+        gpucoll_context_awaits_kernels(context) && gpucoll_context_lives(context)) {
         const gpucoll_visit_t visit = gpucoll_context_enter(context);
 
         gpucoll_context_try_load_kernels(context);
