@@ -7,6 +7,7 @@ opal_libgpucoll_la_SOURCES += \
     opal/mca/common/gpucoll/rma/buffer.c \
     opal/mca/common/gpucoll/rma/cma.c \
     opal/mca/common/gpucoll/rma/cma.h \
+    opal/mca/common/gpucoll/rma/completion.c \
     opal/mca/common/gpucoll/rma/counters.h \
     opal/mca/common/gpucoll/rma/depot.c \
     opal/mca/common/gpucoll/rma/enqueue.c \

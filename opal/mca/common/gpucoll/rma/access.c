@@ -1,4 +1,4 @@
-/* An operation at its origin: where its buffers are, which way it takes, and its completion. */
+/* An operation at its origin: where its buffers are, and which way it takes. */
 #include "opal/mca/common/gpucoll/rma/parcel.h"
 
 #include <inttypes.h>
@@ -7,7 +7,7 @@
 
 #include "opal/mca/common/gpucoll/memory/copy.h"
 
-enum { POLLS_BETWEEN_CHECKS = 4096, SHORT_ROW_BYTES = 8 << 10, MOST_SHORT_CMA_ROWS = 64 };
+enum { SHORT_ROW_BYTES = 8 << 10, MOST_SHORT_CMA_ROWS = 64 };
 
 typedef struct work {
     gpucoll_window_t *window;
@@ -375,98 +375,4 @@ gpucoll_status_t gpucoll_origin_access(gpucoll_origin_t *origin, gpucoll_rma_acc
                                     &(gpucoll_target_t){work.span, each_patch, access},
                                     &work.mapping, &work.is_mapped));
     return carry(&work, &(gpucoll_path_t){0});
-}
-
-gpucoll_status_t gpucoll_completion_fix(gpucoll_origin_t *origin, gpucoll_completion_t *completion)
-{
-    gpucoll_status_t status = gpucoll_parcels_seal(origin, completion->rank, &completion->parcel);
-
-    if (status == GPUCOLL_OK) {
-        status = gpucoll_mover_mark(&origin->mover, &completion->mark);
-    }
-    gpucoll_mover_rest(&origin->mover);
-    completion->fixed = true;
-    return status;
-}
-
-gpucoll_status_t gpucoll_completion_poll(gpucoll_origin_t *origin, gpucoll_completion_t *completion)
-{
-    if (!gpucoll_mover_has_reached(&origin->mover, completion->mark)) {
-        if (++completion->polls % POLLS_BETWEEN_CHECKS == 0) {
-            GPUCOLL_TRY(gpucoll_mover_check(&origin->mover));
-        }
-        return GPUCOLL_BUSY;
-    }
-    return gpucoll_parcels_are_pending(origin, completion) ? GPUCOLL_BUSY : GPUCOLL_OK;
-}
-
-/* Needs the window's lock. */
-static gpucoll_status_t fix(gpucoll_window_t *window, gpucoll_completion_t *completion)
-{
-    gpucoll_window_forget_dead_context(window);
-    return gpucoll_completion_fix(&window->program, completion);
-}
-
-static gpucoll_status_t poll_completion(gpucoll_window_t *window, void *completion)
-{
-    GPUCOLL_TRY(gpucoll_completion_poll(&window->program, completion));
-    return gpucoll_window_take_failure(window);
-}
-
-gpucoll_status_t gpucoll_window_complete(gpucoll_window_t *window, int rank, bool locally)
-{
-    gpucoll_completion_t completion = {.rank = rank, .locally = locally};
-    bool idle = false;
-
-    pthread_mutex_lock(&window->lock);
-    gpucoll_status_t status = fix(window, &completion);
-    const bool holds_areas = !SLIST_EMPTY(&window->held_areas);
-    pthread_mutex_unlock(&window->lock);
-
-    if (status == GPUCOLL_OK) {
-        status = gpucoll_window_drain(window);
-    }
-    if (status == GPUCOLL_OK) {
-        status = gpucoll_window_wait(window, poll_completion, &completion,
-                                     (gpucoll_vigil_t){GPUCOLL_AWAITS_COMPLETION, .rank = rank});
-    }
-    /* A mapping would keep memory allocated that its rank detaches and frees. */
-    if (holds_areas) {
-        pthread_mutex_lock(&window->lock);
-        if (gpucoll_mover_is_idle(&window->program.mover, &idle) == GPUCOLL_OK && idle) {
-            gpucoll_routes_release_held(window);
-        }
-        gpucoll_mover_rest(&window->program.mover);
-        pthread_mutex_unlock(&window->lock);
-    }
-    GPUCOLL_TRY(status);
-    gpucoll_window_use_idle_gpu(window);
-    return gpucoll_window_check(window);
-}
-
-gpucoll_status_t gpucoll_window_test(gpucoll_window_t *window, gpucoll_completion_t *completion)
-{
-    if (!completion->fixed) {
-        if (pthread_mutex_trylock(&window->lock) != 0) {
-            return GPUCOLL_BUSY;
-        }
-        const gpucoll_status_t status = fix(window, completion);
-
-        pthread_mutex_unlock(&window->lock);
-        GPUCOLL_TRY(status);
-    }
-    gpucoll_windows_progress(window);
-    gpucoll_status_t status = poll_completion(window, completion);
-
-    if (status == GPUCOLL_BUSY && completion->vigil.number == 0) {
-        completion->vigil = (gpucoll_vigil_t){GPUCOLL_AWAITS_COMPLETION, .rank = completion->rank,
-                                              .is_request = true};
-    }
-    atomic_store_explicit(&window->vigils.tested, true, memory_order_relaxed);
-    if (status == GPUCOLL_BUSY &&
-        (status = gpucoll_vigil_keep(window, &completion->vigil)) == GPUCOLL_OK) {
-        return GPUCOLL_BUSY;
-    }
-    gpucoll_vigil_end(window, &completion->vigil);
-    return status;
 }

@@ -242,6 +242,9 @@ gpucoll_status_t gpucoll_origin_access(gpucoll_origin_t *origin, gpucoll_rma_acc
 /* Moves the target's block to where it lies in the window, and gives its span. */
 gpucoll_status_t gpucoll_access_place(const gpucoll_window_t *window, gpucoll_rma_access_t *access,
                                       gpucoll_span_t *span);
+
+/* completion.c */
+
 /* Takes the moment of a completion, which is GPUCOLL_BUSY until it is over. */
 gpucoll_status_t gpucoll_completion_fix(gpucoll_origin_t *origin, gpucoll_completion_t *completion);
 gpucoll_status_t gpucoll_completion_poll(gpucoll_origin_t *origin,
