@@ -7,7 +7,7 @@
 
 #include "opal/mca/common/gpucoll/memory/copy.h"
 
-enum { SHORT_ROW_BYTES = 8 << 10, MOST_SHORT_CMA_ROWS = 64 };
+enum { MOST_SHORT_CMA_ROWS = 64 };
 
 typedef struct work {
     gpucoll_window_t *window;
@@ -215,7 +215,7 @@ static gpucoll_status_t carry_packed(work_t *work, gpucoll_path_t *path)
     gpucoll_block_t *operand = &work->access->blocks[GPUCOLL_OPERAND];
     gpucoll_residence_t *residence = &work->places[GPUCOLL_OPERAND].residence;
 
-    if (operand->layout == NULL || operand->layout->runs[0].bytes > SHORT_ROW_BYTES ||
+    if (operand->layout == NULL || operand->layout->runs[0].bytes > GPUCOLL_MOVER_SMALL_BYTES ||
         !gpucoll_is_on_host(*residence) ||
         (work->is_mapped && work->mapping.residence == GPUCOLL_IN_PAGEABLE)) {
         return carry(work, path);
@@ -229,9 +229,14 @@ static gpucoll_status_t carry_packed(work_t *work, gpucoll_path_t *path)
     *operand = (gpucoll_block_t){(uint64_t)packed, .bytes = operand->bytes};
     *residence = GPUCOLL_IN_PAGEABLE;
     const gpucoll_status_t status = carry(work, path);
+    /* The mover takes a short row itself, but the driver need not be done with a long one. */
+    const bool may_be_in_use = operand->bytes > GPUCOLL_MOVER_SMALL_BYTES && work->is_mapped &&
+                               !gpucoll_is_on_host(work->mapping.residence);
+    const gpucoll_status_t settled =
+        may_be_in_use ? gpucoll_mover_settle(&work->origin->mover) : GPUCOLL_OK;
 
     free(packed);
-    return status;
+    return status != GPUCOLL_OK ? status : settled;
 }
 
 static gpucoll_status_t carry_whole_elements(work_t *work, gpucoll_path_t *path)
@@ -260,7 +265,7 @@ static bool suits_cma(const work_t *work)
     const gpucoll_layout_t *layout = access->blocks[GPUCOLL_TARGET].layout;
 
     return !work->has_gpu_buffer && !access->action.split &&
-           (layout == NULL || layout->runs[0].bytes > SHORT_ROW_BYTES ||
+           (layout == NULL || layout->runs[0].bytes > GPUCOLL_MOVER_SMALL_BYTES ||
             access->bytes / layout->runs[0].bytes <= MOST_SHORT_CMA_ROWS);
 }
 

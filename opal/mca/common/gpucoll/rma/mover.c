@@ -8,7 +8,6 @@
 #include "opal/mca/common/gpucoll/memory/copy.h"
 
 enum {
-    SMALL_COPY_BYTES = 8 << 10,
     /* So many copies start at once, so that a halo's few puts overlap what the program does next.
      */
     UNBATCHED_COPIES = 8,
@@ -237,7 +236,7 @@ static bool suits_batch(gpucoll_side_of_copy_t side)
 static bool joins_batch(const gpucoll_mover_t *mover, gpucoll_side_of_copy_t to,
                         gpucoll_side_of_copy_t from, uint64_t bytes)
 {
-    return mover->copies_since_idle == UNBATCHED_COPIES && bytes <= SMALL_COPY_BYTES &&
+    return mover->copies_since_idle == UNBATCHED_COPIES && bytes <= GPUCOLL_MOVER_SMALL_BYTES &&
            !mover->zero_sm && suits_batch(to) && suits_batch(from);
 }
 
@@ -326,7 +325,7 @@ static gpucoll_status_t copy_directly(void *state, gpucoll_side_of_copy_t to,
     const bool downloads =
         to.residence == GPUCOLL_IN_PAGEABLE && !gpucoll_is_on_host(from.residence);
 
-    return bytes <= SMALL_COPY_BYTES && (uploads || (downloads && rows > 1))
+    return bytes <= GPUCOLL_MOVER_SMALL_BYTES && (uploads || (downloads && rows > 1))
                ? stage(mover, to, from, bytes, rows)
                : copy_rows(mover, to, from, bytes, rows);
 }

@@ -13,7 +13,7 @@
 #include "opal/mca/common/gpucoll/cuda/queue.h"
 #include "opal/mca/common/gpucoll/rma/patch.h"
 
-enum { GPUCOLL_MOVER_SCRATCH_BYTES = 256 << 10 };
+enum { GPUCOLL_MOVER_SMALL_BYTES = 8 << 10, GPUCOLL_MOVER_SCRATCH_BYTES = 256 << 10 };
 
 typedef enum gpucoll_residence {
     GPUCOLL_IN_PAGEABLE,    /* or any other host memory, even one that is registered in part */
