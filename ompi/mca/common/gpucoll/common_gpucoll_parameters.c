@@ -38,6 +38,10 @@ static void register_seconds(const char *name, int *seconds, int by_default,
 {
     char full_name[32];
 
+    /* The other component has, and its threads may be reading the value by now. */
+    if (mca_base_var_find("ompi", "coll", "gpucoll", name) >= 0) {
+        return;
+    }
     *seconds = by_default;
     mca_base_var_register("ompi", "coll", "gpucoll", name, description, MCA_BASE_VAR_TYPE_INT, NULL,
                           0, MCA_BASE_VAR_FLAG_SETTABLE, OPAL_INFO_LVL_3, MCA_BASE_VAR_SCOPE_LOCAL,
