@@ -40,6 +40,8 @@ engine_sources = \
     opal/mca/common/gpucoll/cuda/idle.c \
     opal/mca/common/gpucoll/cuda/idle.h \
     opal/mca/common/gpucoll/cuda/kernels.c \
+    opal/mca/common/gpucoll/cuda/legacy_stream.c \
+    opal/mca/common/gpucoll/cuda/legacy_stream.h \
     opal/mca/common/gpucoll/cuda/locality.c \
     opal/mca/common/gpucoll/cuda/locality.h \
     opal/mca/common/gpucoll/cuda/pinned.c \

@@ -44,6 +44,9 @@ def first_calls():
             shows=(staged, calls(2, algorithm)),
             never=NO_WARNING,
         )
+    name = "calls_follow_the_legacy_stream_during_a_capture"
+    yield here(name)
+    yield here(name, "_staged", settings={"algorithm": "host"})
     name = "a_persistent_call_gets_its_kernels_later"
     staged = calls(1, "host", BUSY, "allreduce_init")
     yield here(name, shows=(staged, calls(2, "direct", "", "allreduce_init")))

@@ -37,3 +37,56 @@ TEST(a_peers_free_spares_a_capture, WITH_GPU)
     check_sum_in(MPI_COMM_WORLD, &buffers[1], &buffers[1], 2);
     CUDA(cuStreamEndCapture(stream, &graph));
 }
+
+static void CUDA_CB dawdle(void *unused)
+{
+    (void)unused;
+    sleep_ms(100);
+}
+
+/* The copy is still to come when the capture takes the legacy stream out of reach. */
+static CUstream copy_late_then_capture(const buffer_t *from, const buffer_t *to)
+{
+    CUstream stream;
+
+    CUDA(cuStreamCreate(&stream, CU_STREAM_DEFAULT));
+    CUDA(cuLaunchHostFunc(CU_STREAM_LEGACY, dawdle, NULL));
+    CUDA(cuMemcpyAsync((CUdeviceptr)to->data, (CUdeviceptr)from->data, from->bytes,
+                       CU_STREAM_LEGACY));
+    CUDA(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    return stream;
+}
+
+TEST(calls_follow_the_legacy_stream_during_a_capture, WITH_GPU)
+{
+    const buffer_t source = ints_create(DEVICE, INTS);
+    const buffer_t buffer = ints_create(DEVICE, INTS);
+    const buffer_t fetched = ints_create(DEVICE, INTS);
+    CUgraph graph;
+    MPI_Win win;
+
+    check_sum_in(MPI_COMM_WORLD, &buffer, &buffer, 1);
+    ints_fill(&source, rank, 2);
+    CUstream stream = copy_late_then_capture(&source, &buffer);
+
+    MPI_Allreduce(MPI_IN_PLACE, buffer.data, INTS, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    CUDA(cuStreamEndCapture(stream, &graph));
+    ints_expect_sum(&buffer, size, 2);
+
+    MPI_Win_create(fetched.data, (MPI_Aint)fetched.bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    for (int salt = 3; salt <= 4; salt++) {
+        ints_fill(&source, 0, salt);
+        MPI_Win_fence(0, win);
+        stream = copy_late_then_capture(&source, salt == 3 ? &buffer : &fetched);
+        if (salt == 3) {
+            MPI_Put(buffer.data, INTS, MPI_INT, (rank + 1) % size, 0, INTS, MPI_INT, win);
+        } else {
+            MPI_Win_fence(0, win);
+            MPI_Get(buffer.data, INTS, MPI_INT, (rank + 1) % size, 0, INTS, MPI_INT, win);
+        }
+        MPI_Win_fence(0, win);
+        CUDA(cuStreamEndCapture(stream, &graph));
+        ints_expect_sum(salt == 3 ? &fetched : &buffer, 1, salt);
+    }
+    MPI_Win_free(&win);
+}

@@ -243,14 +243,6 @@ gpucoll_status_t gpucoll_context_of(const gpucoll_allocation_t *allocation,
                : find_any(allocation->ordinal, context);
 }
 
-bool gpucoll_legacy_is_usable(void)
-{
-    CUstreamCaptureStatus capture;
-
-    return gpucoll_driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &capture) !=
-           CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
-}
-
 /* False if the context is busy. */
 static bool close_context(const gpucoll_context_t *context)
 {

@@ -6,6 +6,7 @@
 #define GPUCOLL_CUDA_CONTEXT_H
 
 #include "kernels/arguments.h"
+#include "opal/mca/common/gpucoll/cuda/legacy_stream.h"
 #include "opal/mca/common/gpucoll/cuda/pointer.h"
 
 typedef struct gpucoll_module {
@@ -73,8 +74,6 @@ static inline bool gpucoll_context_awaits_kernels(const gpucoll_context_t *recor
 void gpucoll_context_load_kernels_early(gpucoll_context_t *context);
 
 /* These need the context entered. */
-/* While a blocking stream is being captured, any use of the legacy one would ruin the capture. */
-bool gpucoll_legacy_is_usable(void);
 /* The first time, this waits for all work in the context. Only the stream and device APIs may. */
 gpucoll_status_t gpucoll_context_load_kernels(gpucoll_context_t *context);
 /*

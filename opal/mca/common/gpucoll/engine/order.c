@@ -23,7 +23,7 @@ static bool is_kernel_fault(CUresult result)
 static gpucoll_status_t await_legacy_stream(const gpucoll_context_t *context)
 {
     const gpucoll_visit_t visit = gpucoll_context_enter(context);
-    const CUresult result = gpucoll_driver.cuStreamSynchronize(CU_STREAM_LEGACY);
+    const CUresult result = gpucoll_legacy_synchronize();
     const gpucoll_status_t status = gpucoll_driver_status(result, "cuStreamSynchronize");
     char cause[GPUCOLL_MESSAGE_BYTES];
 
@@ -38,11 +38,8 @@ static gpucoll_status_t await_legacy_stream(const gpucoll_context_t *context)
 
 static gpucoll_status_t mark_legacy_stream(gpucoll_context_t *context, gpucoll_queue_t **queue)
 {
-    if (!gpucoll_legacy_is_usable()) {
-        return GPUCOLL_OK;
-    }
     GPUCOLL_TRY(gpucoll_queue_take(context, queue));
-    return GPUCOLL_CUDA(cuEventRecord, (*queue)->event, CU_STREAM_LEGACY);
+    return gpucoll_driver_status(gpucoll_legacy_record((*queue)->event), "cuEventRecord");
 }
 
 bool gpucoll_order_can_be_put_off(const gpucoll_op_t *op)
@@ -168,7 +165,7 @@ bool gpucoll_order_leave_to_copy(gpucoll_op_t *op)
     for (int side = 0; side < GPUCOLL_SIDES; side++) {
         marked &= op->contexts[side] == NULL || op->contexts[side] == op->context;
     }
-    if (!marked || op->pinned) {
+    if (!marked || op->pinned || !gpucoll_order_can_be_put_off(op)) {
         return false;
     }
     gpucoll_order_forget(op);

@@ -110,9 +110,7 @@ void gpucoll_green_legacy_await(const gpucoll_context_t *context)
         return;
     }
     gpucoll_driver.cuThreadExchangeStreamCaptureMode(&mode);
-    if (gpucoll_legacy_is_usable()) {
-        gpucoll_driver.cuStreamSynchronize(CU_STREAM_LEGACY);
-    }
+    gpucoll_legacy_synchronize();
     gpucoll_driver.cuThreadExchangeStreamCaptureMode(&mode);
 }
 
@@ -123,9 +121,8 @@ gpucoll_status_t gpucoll_legacy_await(const gpucoll_context_t *context)
     }
     gpucoll_green_legacy_await(context);
     const gpucoll_visit_t visit = gpucoll_context_enter(context);
-    const gpucoll_status_t status = gpucoll_legacy_is_usable()
-                                        ? GPUCOLL_CUDA(cuStreamSynchronize, CU_STREAM_LEGACY)
-                                        : GPUCOLL_OK;
+    const gpucoll_status_t status =
+        gpucoll_driver_status(gpucoll_legacy_synchronize(), "cuStreamSynchronize");
 
     gpucoll_context_leave(visit);
     return status;
@@ -144,20 +141,18 @@ gpucoll_status_t gpucoll_mover_follow_legacy(gpucoll_mover_t *mover)
     }
     mover->follows_legacy = false;
     enter(mover);
-    if (!gpucoll_legacy_is_usable()) {
-        return GPUCOLL_OK;
-    }
     /* Asking costs more than an event, so it pays only if it may spare the stream a call. */
-    const gpucoll_status_t status = mover->unmarked && !gpucoll_mover_has_batch(mover)
-                                        ? GPUCOLL_BUSY
-                                        : GPUCOLL_CUDA(cuStreamQuery, CU_STREAM_LEGACY);
+    const gpucoll_status_t status =
+        (mover->unmarked && !gpucoll_mover_has_batch(mover)) || !gpucoll_legacy_is_usable()
+            ? GPUCOLL_BUSY
+            : GPUCOLL_CUDA(cuStreamQuery, CU_STREAM_LEGACY);
 
     if (status != GPUCOLL_BUSY) {
         return status;
     }
     GPUCOLL_TRY(gpucoll_mover_open(mover));
     mover->unmarked = mover->is_behind_legacy = true;
-    GPUCOLL_TRY(GPUCOLL_CUDA(cuEventRecord, mover->queue->event, CU_STREAM_LEGACY));
+    GPUCOLL_TRY(gpucoll_driver_status(gpucoll_legacy_record(mover->queue->event), "cuEventRecord"));
     return GPUCOLL_CUDA(cuStreamWaitEvent, mover->queue->stream, mover->queue->event, 0);
 }
 
