@@ -308,7 +308,10 @@ static gpucoll_status_t build(gpucoll_window_t *window)
     }
     status = status == GPUCOLL_OK ? connect_early(window) : status;
     if (status == GPUCOLL_OK) {
+        /* The lock shows progress all that was set up so far. */
+        gpucoll_windows_lock();
         window->alerts = &gpucoll_own_control(window)->alerts;
+        gpucoll_windows_unlock();
         status = wish->stream != NULL ? gpucoll_proxy_open(window) : GPUCOLL_OK;
     }
     /* No letter may reach a rank that is not ready for it. */
