@@ -4,7 +4,7 @@ moduledir = $(datadir)/modulefiles/gpucoll
 examplesdir = $(pkgdatadir)/examples
 manualdir = $(docdir)/docs
 
-dist_doc_DATA = LICENSE README.md
+dist_doc_DATA = CHANGELOG.md LICENSE README.md
 dist_manual_DATA = \
     docs/allreduce.csv \
     docs/allreduce.svg \
