@@ -71,6 +71,7 @@ def releases():
         needs=("alone",),
         threads=True,
     )
+    yield here("short_memory_comes_back_without_mpi_calls", needs=SIMULATOR)
     yield here(
         "a_context_that_is_never_idle_stops_mapping",
         shows=(row("direct", note="bounced"),),

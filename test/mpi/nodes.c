@@ -116,6 +116,9 @@ TEST(a_start_crosses_without_mpi_calls, WITH_GPU)
         (MPI_IN_PLACE, buffers[i].data, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD, MPI_INFO_NULL,
          &requests[i]);
     }
+    /* The first starts set up, which takes MPI calls. */
+    MPI_Startall(COUNT(requests), requests);
+    MPI_Waitall(COUNT(requests), requests, MPI_STATUSES_IGNORE);
     for (int start = 1; start <= 6; start++) {
         sleep_ms(20 * rank);
         for (int i = 0; i < COUNT(buffers); i++) {

@@ -34,6 +34,7 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *statu
     X(cuEventDestroy)                                                                              \
     X(cuEventQuery)                                                                                \
     X(cuEventRecord)                                                                               \
+    X(cuEventSynchronize)                                                                          \
     X(cuFuncGetAttribute)                                                                          \
     X(cuGetErrorName)                                                                              \
     X(cuGraphCreate)                                                                               \

@@ -9,26 +9,20 @@ bool gpucoll_legacy_is_usable(void)
 }
 
 /* A blocking stream comes after the legacy one, and has nothing to do with other blocking ones. */
-static CUresult record_in_blocking_stream(CUevent event, bool waits)
-{
-    CUstream stream;
-    CUresult result = gpucoll_driver.cuStreamCreateWithPriority(&stream, CU_STREAM_DEFAULT, 0);
-
-    if (result != CUDA_SUCCESS) {
-        return result;
-    }
-    result = gpucoll_driver.cuEventRecord(event, stream);
-    if (result == CUDA_SUCCESS && waits) {
-        result = gpucoll_driver.cuStreamSynchronize(stream);
-    }
-    gpucoll_driver.cuStreamDestroy(stream);
-    return result;
-}
-
 CUresult gpucoll_legacy_record(CUevent event)
 {
-    return gpucoll_legacy_is_usable() ? gpucoll_driver.cuEventRecord(event, CU_STREAM_LEGACY)
-                                      : record_in_blocking_stream(event, false);
+    CUstream stream;
+
+    if (gpucoll_legacy_is_usable()) {
+        return gpucoll_driver.cuEventRecord(event, CU_STREAM_LEGACY);
+    }
+    CUresult result = gpucoll_driver.cuStreamCreateWithPriority(&stream, CU_STREAM_DEFAULT, 0);
+
+    if (result == CUDA_SUCCESS) {
+        result = gpucoll_driver.cuEventRecord(event, stream);
+        gpucoll_driver.cuStreamDestroy(stream);
+    }
+    return result;
 }
 
 CUresult gpucoll_legacy_synchronize(void)
@@ -41,7 +35,8 @@ CUresult gpucoll_legacy_synchronize(void)
     CUresult result = gpucoll_driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
 
     if (result == CUDA_SUCCESS) {
-        result = record_in_blocking_stream(event, true);
+        result = gpucoll_legacy_record(event);
+        result = result == CUDA_SUCCESS ? gpucoll_driver.cuEventSynchronize(event) : result;
         gpucoll_driver.cuEventDestroy(event);
     }
     return result;

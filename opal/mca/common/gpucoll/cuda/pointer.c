@@ -72,7 +72,7 @@ bool gpucoll_pointer_is_host(uint64_t address)
     const CUresult result = ask(COUNT(names), names, values, address);
 
     return result == CUDA_SUCCESS ? type != CU_MEMORYTYPE_DEVICE && managed == 0
-                                  : is_out_of_use(result);
+                                  : is_out_of_use(result) || host_can_read(address);
 }
 
 void gpucoll_pointer_classify(uint64_t address, gpucoll_allocation_t *allocation)

@@ -9,8 +9,8 @@
 
 #include "opal/mca/common/gpucoll/cuda/idle.h"
 
-enum { MOST_RESOURCES = 256, MOST_BYTES = 256 << 20 };
-enum { LOOKS_IN_BACKGROUND = 5, MICROSECONDS_BETWEEN_LOOKS = 100 };
+enum { MOST_RESOURCES = 256, MOST_BYTES = 256 << 20, SPARES = 32 };
+enum { LOOKS_IN_BACKGROUND = 5, MICROSECONDS_BETWEEN_LOOKS = 100, FREE_BYTES_PER_HELD_BYTE = 16 };
 
 typedef struct resource {
     struct resource *next;
@@ -25,11 +25,14 @@ typedef bool permission_t(const gpucoll_context_t *context);
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static resource_t *resources;
+static resource_t spares[SPARES]; /* for when malloc fails; free while the handle is 0 */
 static void (*wake_service)(void);
 /* These include what a drain has taken off the list to look at. */
 static atomic_uint count;
 static _Atomic uint64_t total_bytes;
+/* For calls on GPU memory, and for any MPI call that drives progress. */
 static atomic_bool has_news;
+static atomic_bool has_news_for_progress;
 
 static bool is_idle(const gpucoll_context_t *context)
 {
@@ -47,8 +50,24 @@ static bool stays_idle(const gpucoll_context_t *context)
             return false;
         }
         usleep(MICROSECONDS_BETWEEN_LOOKS);
+        if (!gpucoll_context_lives(context)) {
+            return false;
+        }
     }
     return is_idle(context);
+}
+
+/*
+ * Our thread cannot know what the program's are about to do: it might ruin a first capture, or meet
+ * a reset. So it steps in only where the program may miss the memory.
+ */
+static bool is_needed_and_stays_idle(const gpucoll_context_t *context)
+{
+    size_t free_bytes;
+    size_t all_bytes;
+
+    return gpucoll_driver.cuMemGetInfo(&free_bytes, &all_bytes) == CUDA_SUCCESS &&
+           total_bytes >= free_bytes / FREE_BYTES_PER_HELD_BYTE && stays_idle(context);
 }
 
 static bool is_idle_or_overdue(const gpucoll_context_t *context)
@@ -108,16 +127,21 @@ static void hand_over(resource_t resource)
     }
     resource_t *kept = malloc(sizeof *kept);
 
+    pthread_mutex_lock(&lock);
+    for (int i = 0; kept == NULL && i < SPARES; i++) {
+        kept = spares[i].handle == 0 ? &spares[i] : NULL;
+    }
     if (kept == NULL) {
+        pthread_mutex_unlock(&lock);
         give_back(&resource, is_idle);
         return;
     }
-    pthread_mutex_lock(&lock);
     resource.next = resources;
     *kept = resource;
     resources = kept;
     total_bytes += resource.bytes;
     has_news = true;
+    has_news_for_progress = true;
     if (count++ == 0 && wake_service != NULL) {
         wake_service();
     }
@@ -149,6 +173,17 @@ void gpucoll_release_module(const gpucoll_context_t *context, CUmodule module)
     hand_over((resource_t){NULL, context, MODULE, (uint64_t)module, 0});
 }
 
+static void forget(resource_t *resource)
+{
+    if ((uintptr_t)resource - (uintptr_t)spares >= sizeof spares) {
+        free(resource);
+        return;
+    }
+    pthread_mutex_lock(&lock);
+    resource->handle = 0;
+    pthread_mutex_unlock(&lock);
+}
+
 static void drain(permission_t *permits)
 {
     const gpucoll_context_t *refused = NULL;
@@ -170,7 +205,7 @@ static void drain(permission_t *permits)
         gone++;
         bytes_gone += resource->bytes;
         *link = resource->next;
-        free(resource);
+        forget(resource);
     }
     pthread_mutex_lock(&lock);
     *link = resources;
@@ -186,6 +221,15 @@ void gpucoll_releases_drain(void)
         has_news = false;
         drain(is_idle_or_overdue);
     }
+}
+
+int gpucoll_releases_progress(void)
+{
+    if (atomic_load_explicit(&has_news_for_progress, memory_order_relaxed)) {
+        has_news_for_progress = false;
+        drain(is_idle);
+    }
+    return 0;
 }
 
 uint64_t gpucoll_releases_bytes(void)
@@ -208,10 +252,11 @@ void gpucoll_releases_on_first(void (*wake)(void))
 void gpucoll_releases_drain_in_background(bool may_release)
 {
     if (may_release && count > 0) {
-        drain(stays_idle);
+        drain(is_needed_and_stays_idle);
     }
     if (count > 0) {
         has_news = true;
+        has_news_for_progress = true;
     }
 }
 

@@ -33,13 +33,17 @@ void gpucoll_release_module(const gpucoll_context_t *context, CUmodule module);
  */
 GPUCOLL_EXPORT void gpucoll_releases_drain(void);
 
+/* For opal_progress: the same, but it never waits. */
+int gpucoll_releases_progress(void);
+
 /* How much waits in the list. */
 uint64_t gpucoll_releases_bytes(void);
 bool gpucoll_releases_exist(void);
 
 /* The service thread is woken when the list stops being empty, and then comes by regularly. */
 void gpucoll_releases_on_first(void (*wake)(void));
-/* Never waits. Unless it `may_release`, it only has the next drain look again. */
+/* Never waits. Unless it `may_release` and memory is short, it only has the next drain look again.
+ */
 void gpucoll_releases_drain_in_background(bool may_release);
 
 /* Never waits. What is in a busy context stays for the next start, or for the process's end. */

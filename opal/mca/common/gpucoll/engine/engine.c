@@ -4,7 +4,10 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "opal/runtime/opal_progress.h"
+
 #include "opal/mca/common/gpucoll/cuda/locality.h"
+#include "opal/mca/common/gpucoll/cuda/release.h"
 #include "opal/mca/common/gpucoll/engine/nodes/berth.h"
 #include "opal/mca/common/gpucoll/memory/import.h"
 #include "opal/mca/common/gpucoll/memory/service.h"
@@ -18,7 +21,9 @@ void gpucoll_engine_open(void)
 {
     if (openings++ == 0) {
         gpucoll_reserve_open();
-        gpucoll_driver_load();
+        if (gpucoll_driver_load()) {
+            opal_progress_register(gpucoll_releases_progress);
+        }
         gpuproxy_base_open();
         gpucoll_watchdog_open(gpucoll_thread_start);
     }
@@ -30,6 +35,7 @@ void gpucoll_engine_close(void)
         return;
     }
     gpucoll_watchdog_close();
+    opal_progress_unregister(gpucoll_releases_progress);
     gpucoll_progress_stop();
     gpucoll_service_stop();
     gpucoll_berths_close();

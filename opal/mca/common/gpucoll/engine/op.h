@@ -462,6 +462,7 @@ gpucoll_status_t gpucoll_check_on_kernel(gpucoll_op_t *op);
 gpucoll_nodes_t *gpucoll_nodes_create(const gpucoll_track_t *track);
 void gpucoll_nodes_destroy(gpucoll_nodes_t *nodes);
 void gpucoll_op_release_berth(gpucoll_op_t *op);
+/* The fewest bytes that are worth the proxy, among so many ranks. */
 uint64_t gpucoll_nodes_threshold(const gpucoll_settings_t *settings, int size);
 void gpucoll_nodes_vote(gpucoll_op_t *op, uint64_t *values);
 gpucoll_state_t gpucoll_nodes_stage_short(gpucoll_op_t *op);

@@ -60,7 +60,7 @@ static bool may_be_scattered(const gpucoll_block_t *block, gpucoll_span_t span,
     }
     return block->address == 0 ||
            (block->layout->run_count > 1 && span.bytes / block->bytes > SPARSE_SPAN_PER_BYTE) ||
-           !gpucoll_address_is_on_host(span.address + span.bytes - 1);
+           !gpucoll_pointer_is_host(span.address + span.bytes - 1);
 }
 
 gpucoll_status_t gpucoll_block_locate(const gpucoll_block_t *block, gpucoll_whereabouts_t *where)

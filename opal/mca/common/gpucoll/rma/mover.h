@@ -45,7 +45,6 @@ typedef gpucoll_status_t gpucoll_rows_copier_t(void *state, gpucoll_side_of_copy
 gpucoll_status_t gpucoll_copy_by_allocation(gpucoll_side_of_copy_t to, gpucoll_side_of_copy_t from,
                                             uint64_t bytes, uint64_t rows,
                                             gpucoll_rows_copier_t *copy, void *state);
-bool gpucoll_address_is_on_host(uint64_t address);
 
 /* A word of host memory, which a stream may write too. */
 typedef struct gpucoll_word {

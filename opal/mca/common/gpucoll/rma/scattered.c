@@ -3,14 +3,6 @@
 
 #include <sys/param.h>
 
-bool gpucoll_address_is_on_host(uint64_t address)
-{
-    gpucoll_allocation_t allocation;
-
-    gpucoll_pointer_classify(address, &allocation);
-    return allocation.kind == GPUCOLL_MEMORY_HOST;
-}
-
 /* Shortens the copy to what lies in the allocation of this side's first byte. */
 static void clip(gpucoll_side_of_copy_t *side, uint64_t *bytes, uint64_t *rows)
 {
@@ -22,7 +14,7 @@ static void clip(gpucoll_side_of_copy_t *side, uint64_t *bytes, uint64_t *rows)
     gpucoll_pointer_classify(side->at.address, &allocation);
     if (allocation.kind == GPUCOLL_MEMORY_HOST) {
         /* The driver does not know where pageable memory ends. */
-        while (*bytes > 1 && !gpucoll_address_is_on_host(side->at.address + *bytes - 1)) {
+        while (*bytes > 1 && !gpucoll_pointer_is_host(side->at.address + *bytes - 1)) {
             *bytes /= 2;
         }
         side->residence = GPUCOLL_IN_PAGEABLE;

@@ -125,8 +125,6 @@ gpucoll_pattern_t gpucoll_crossing_pattern(const gpucoll_op_t *op);
 bool gpucoll_uses_collnet(const gpucoll_op_t *op);
 gpucoll_berth_wish_t gpucoll_berth_wish_of(const gpucoll_op_t *op);
 
-/* The fewest bytes that are worth the proxy, among so many ranks. */
-
 /* setup.c */
 
 /* Starts the network too. GPUCOLL_BUSY until the op has a berth that is ready. */
@@ -137,9 +135,6 @@ gpucoll_status_t gpucoll_await_letters(gpucoll_op_t *op);
 gpucoll_state_t gpucoll_nodes_introduce(gpucoll_op_t *op);
 /* Fills `ranks` with this rank's neighbours on its rail, and returns their count. */
 int gpucoll_rail_neighbors(const gpucoll_op_t *op, int ranks[GPUCOLL_MAX_RAIL_PEERS]);
-
-/* crossing.c and exchange.c: each returns the next state. A persistent call stops after the first.
- */
 
 /* window.c */
 
