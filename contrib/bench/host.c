@@ -12,6 +12,7 @@
 #include "contrib/bench/calls.h"
 
 enum { WITH, WITHOUT, SIDES };
+enum { PAGE_BYTES = 4096 };
 enum { BATCHES = 41, MOST_ITERATIONS = 2000, SHORTEST = 16, LONGEST = 1 << 20, STEP = 16 };
 
 static const double batch_seconds = 1e-3;
@@ -107,6 +108,12 @@ static size_t buffer_bytes(size_t block)
     return block * (size_t)MAX(bench.size, 2);
 }
 
+/* From one buffer to the other, which must not share its page. */
+static size_t spacing(size_t block)
+{
+    return MAX(buffer_bytes(block), PAGE_BYTES);
+}
+
 static bool measure(trial_t *trial, const char *name, const char *loop, size_t block)
 {
     const int batches = bench.simulated ? 1 : BATCHES;
@@ -149,7 +156,7 @@ static trial_t describe(collective_t collective, form_t form, size_t block, char
     }
     trial.call.receive = *side;
     trial.call.send.buffer = memory;
-    trial.call.receive.buffer = memory + buffer_bytes(block);
+    trial.call.receive.buffer = memory + spacing(block);
     return trial;
 }
 
@@ -192,8 +199,8 @@ static bool measure_set_up(char *memory)
 bool bench_host_overhead(void)
 {
     const size_t longest = MIN(LONGEST, MAX(bench.max_bytes, SHORTEST));
-    char *heap = malloc(2 * buffer_bytes(SHORTEST));
-    char *mapped = mmap(NULL, 2 * buffer_bytes(longest), PROT_READ | PROT_WRITE,
+    char *heap = malloc(2 * spacing(SHORTEST));
+    char *mapped = mmap(NULL, 2 * spacing(longest), PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
     if (heap == NULL || mapped == MAP_FAILED) {
@@ -211,7 +218,7 @@ bool bench_host_overhead(void)
     }
     bench_enable_gpucoll(false);
     MPI_T_finalize();
-    munmap(mapped, 2 * buffer_bytes(longest));
+    munmap(mapped, 2 * spacing(longest));
     free(heap);
     return right;
 }

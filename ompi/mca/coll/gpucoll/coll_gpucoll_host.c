@@ -8,24 +8,29 @@
 
 #include "opal/mca/common/gpucoll/cuda/host_memory.h"
 
+enum { PAGE_BYTES = 4096 };
+
 typedef struct sizes {
     uint64_t longest_block;
     uint64_t larger_side;
 } sizes_t;
 
-/* Only blocks at absolute addresses can lie partly in host memory. */
+/* Only blocks at absolute addresses can lie partly in host memory. In place, one answer does. */
 static bool block_is_on_host(const mca_coll_gpucoll_buffer_t *buffer, int block,
-                             int64_t earlier_elements)
+                             uint64_t *host_page)
 {
-    return buffer->address != MPI_BOTTOM &&
-           gpucoll_is_host_memory(
-               mca_coll_gpucoll_block_address(buffer, block, earlier_elements) +
-               (uint64_t)mca_coll_gpucoll_block_type(buffer, block)->super.true_lb);
+    const uint64_t first_byte =
+        mca_coll_gpucoll_block_address(buffer, block, (int64_t)block * buffer->count) +
+        (uint64_t)mca_coll_gpucoll_block_type(buffer, block)->super.true_lb;
+    const bool is_known = first_byte / PAGE_BYTES == *host_page;
+
+    *host_page = first_byte / PAGE_BYTES;
+    return buffer->address != MPI_BOTTOM && (is_known || gpucoll_is_host_memory(first_byte));
 }
 
 /* Its first block with data speaks for it. That of a missing neighbour may lie anywhere. */
 static bool side_is_on_host(ompi_communicator_t *comm, const mca_coll_gpucoll_sides_t *sides,
-                            gpucoll_space_t side, sizes_t *sizes)
+                            gpucoll_space_t side, sizes_t *sizes, uint64_t *host_page)
 {
     const mca_coll_gpucoll_buffer_t *buffer = &sides->buffers[side];
     const bool are_alike = buffer->counts == NULL && !sides->per_neighbor[side];
@@ -41,7 +46,7 @@ static bool side_is_on_host(ompi_communicator_t *comm, const mca_coll_gpucoll_si
         }
         const uint64_t bytes = (uint64_t)count * mca_coll_gpucoll_block_type(buffer, i)->super.size;
 
-        if (total == 0 && bytes > 0 && !block_is_on_host(buffer, i, (int64_t)i * buffer->count)) {
+        if (total == 0 && bytes > 0 && !block_is_on_host(buffer, i, host_page)) {
             return false;
         }
         total += bytes;
@@ -56,10 +61,12 @@ static bool has_only_host_data(const mca_coll_gpucoll_module_t *module,
                                const mca_coll_gpucoll_arguments_t *arguments, sizes_t *sizes)
 {
     mca_coll_gpucoll_sides_t sides;
+    uint64_t host_page = UINT64_MAX;
 
     mca_coll_gpucoll_find_sides(module, arguments, &sides);
-    return side_is_on_host(module->comm, &sides, GPUCOLL_INPUT, sizes) &&
-           side_is_on_host(module->comm, &sides, GPUCOLL_OUTPUT, sizes) && sizes->longest_block > 0;
+    return side_is_on_host(module->comm, &sides, GPUCOLL_INPUT, sizes, &host_page) &&
+           side_is_on_host(module->comm, &sides, GPUCOLL_OUTPUT, sizes, &host_page) &&
+           sizes->longest_block > 0;
 }
 
 bool mca_coll_gpucoll_is_on_host(const mca_coll_gpucoll_module_t *module,
