@@ -71,6 +71,7 @@ def releases():
         needs=("alone",),
         threads=True,
     )
+    yield here("a_buffer_takes_the_place_of_a_mapped_one", shows=(calls(10, "direct", "\n"),))
     yield here("short_memory_comes_back_without_mpi_calls", needs=SIMULATOR)
     yield here(
         "a_context_that_is_never_idle_stops_mapping",

@@ -1,6 +1,8 @@
 /* Standard calls beside work that ends only after them. One that waits for it hangs. */
 #include "test/streams/streams.h"
 
+#include <sys/mman.h>
+
 enum { INTS = 60000, MIB = 1 << 20 };
 
 static void sum(const buffer_t *buffer, int salt)
@@ -156,9 +158,14 @@ TEST(peers_free_their_buffers_beside_a_resident_kernel, WITH_GPU)
     sum(&kept, 0);
     const resident_t resident = start_resident_on(0);
     const size_t before = free_gpu_bytes();
+    buffer_t buffers[3];
 
-    for (int i = 0; i < 3; i++) {
-        const buffer_t passing = rank == 0 ? kept : ints_create(DEVICE, 2 * MIB);
+    /* One that took a freed one's address could not be mapped yet. */
+    for (int i = 0; i < COUNT(buffers); i++) {
+        buffers[i] = rank == 0 ? kept : ints_create(DEVICE, 2 * MIB);
+    }
+    for (int i = 0; i < COUNT(buffers); i++) {
+        const buffer_t passing = buffers[i];
 
         sum(&(buffer_t){passing.data, kept.bytes, DEVICE, 0, 0}, i);
         if (rank > 0) {
@@ -168,6 +175,20 @@ TEST(peers_free_their_buffers_beside_a_resident_kernel, WITH_GPU)
     }
     resident_end(&resident);
     expect_free_memory(before - (size_t)4 * MIB);
+}
+
+/* The report must show that every one was mapped. With a graph, idleness cannot be told. */
+TEST(a_buffer_takes_the_place_of_a_mapped_one, WITH_GPU)
+{
+    CUgraph graph;
+
+    for (int i = 0; i < 10; i++) {
+        const buffer_t buffer = ints_create(DEVICE, MIB);
+
+        CUDA(i == 5 ? cuGraphCreate(&graph, 0) : CUDA_SUCCESS);
+        check_sum_in(MPI_COMM_WORLD, &buffer, &buffer, i);
+        buffer_destroy(&buffer);
+    }
 }
 
 /* Rank 0 has mapped the buffer, and makes no MPI call until its owner has got the room again. */
@@ -215,6 +236,9 @@ TEST(a_context_that_is_never_idle_stops_mapping, WITH_GPU)
         CUDA(rank > 0 ? cuMemAlloc(&passing, BYTES) : CUDA_SUCCESS);
         MPI_Allreduce(MPI_IN_PLACE, (void *)passing, INTS, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
         CUDA(rank > 0 ? cuMemFree(passing) : CUDA_SUCCESS);
+        /* The next gets another address, or the driver would refuse to map it anyway. */
+        CHECK(rank == 0 || mmap((void *)passing, BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+                                0) != MAP_FAILED);
     }
     CHECK(free_gpu_bytes() > before - before / 3);
     sum(&kept, 1);

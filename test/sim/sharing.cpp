@@ -1,6 +1,7 @@
 /* IPC handles and virtual memory management. An importer's mapping keeps freed memory alive. */
 #include "test/sim/sim.h"
 
+#include <algorithm>
 #include <cstring>
 #include <fcntl.h>
 #include <map>
@@ -21,7 +22,27 @@ struct IpcHandle {
     pid_t owner;
     int descriptor;
     ino_t file;
+    uint64_t base;
+    size_t bytes;
 };
+
+/* By the address of their mapping here. */
+std::mutex opened_lock;
+auto &opened_handles = *new std::map<CUdeviceptr, IpcHandle>;
+
+bool overlaps_an_open_handle(const IpcHandle &handle, CUcontext context)
+{
+    const std::lock_guard guard(opened_lock);
+
+    return std::any_of(opened_handles.begin(), opened_handles.end(), [&](const auto &entry) {
+        const IpcHandle &other = entry.second;
+        const auto mapping = sim::find_allocation(entry.first);
+
+        return other.owner == handle.owner && other.base < handle.base + handle.bytes &&
+               handle.base < other.base + other.bytes && mapping &&
+               mapping->kind == Kind::imported && mapping->context == context;
+    });
+}
 
 using Memory = std::shared_ptr<Backing>;
 
@@ -88,7 +109,8 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
         return CUDA_ERROR_INVALID_VALUE;
     }
     const int descriptor = allocation->backing->descriptor;
-    const IpcHandle contents{getpid(), descriptor, status_of(descriptor).st_ino};
+    const IpcHandle contents{getpid(), descriptor, status_of(descriptor).st_ino, allocation->base,
+                             allocation->bytes};
     *handle = {};
     memcpy(handle, &contents, sizeof contents);
     return CUDA_SUCCESS;
@@ -135,6 +157,9 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigne
         *address = opened->base;
         return CUDA_SUCCESS;
     }
+    if (overlaps_an_open_handle(contents, context)) {
+        return CUDA_ERROR_ALREADY_MAPPED;
+    }
     const std::string path =
         "/proc/" + std::to_string(contents.owner) + "/fd/" + std::to_string(contents.descriptor);
     const Memory backing = import(open(path.c_str(), O_RDWR | O_CLOEXEC));
@@ -147,6 +172,9 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigne
     *address = sim::reserve_addresses(backing->bytes);
     sim::add_allocation(
         {Kind::imported, *address, backing->bytes, context, context->device, backing});
+    const std::lock_guard guard(opened_lock);
+
+    opened_handles[*address] = contents;
     return CUDA_SUCCESS;
 }
 
@@ -154,7 +182,13 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr address)
 {
     SIM_ENTER_CONTEXT();
     SIM_TRY(sim::await_context(__func__));
-    return sim::remove_allocation(address, {Kind::imported});
+    SIM_TRY(sim::remove_allocation(address, {Kind::imported}));
+    const std::lock_guard guard(opened_lock);
+
+    if (!sim::find_allocation(address)) {
+        opened_handles.erase(address);
+    }
+    return CUDA_SUCCESS;
 }
 
 bool sim::find_reservation(uint64_t address, uint64_t *base, size_t *bytes)

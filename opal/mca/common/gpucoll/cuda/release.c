@@ -79,6 +79,11 @@ static bool is_idle_or_overdue(const gpucoll_context_t *context)
                : idleness == GPUCOLL_CONTEXT_IDLE;
 }
 
+static bool is_not_known_to_be_busy(const gpucoll_context_t *context)
+{
+    return gpucoll_context_idleness(context) != GPUCOLL_CONTEXT_BUSY;
+}
+
 static bool is_idle_at_last(const gpucoll_context_t *context)
 {
     return gpucoll_context_final_idleness(context) == GPUCOLL_CONTEXT_IDLE;
@@ -221,6 +226,11 @@ void gpucoll_releases_drain(void)
         has_news = false;
         drain(is_idle_or_overdue);
     }
+}
+
+void gpucoll_releases_make_way(void)
+{
+    drain(is_not_known_to_be_busy);
 }
 
 int gpucoll_releases_progress(void)

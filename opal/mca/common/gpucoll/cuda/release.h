@@ -36,6 +36,9 @@ GPUCOLL_EXPORT void gpucoll_releases_drain(void);
 /* For opal_progress: the same, but it never waits. */
 int gpucoll_releases_progress(void);
 
+/* For when something in the list blocks a driver call. Where the driver cannot tell, it waits. */
+void gpucoll_releases_make_way(void);
+
 /* How much waits in the list. */
 uint64_t gpucoll_releases_bytes(void);
 bool gpucoll_releases_exist(void);

@@ -71,6 +71,19 @@ static gpucoll_status_t open_vmm(gpucoll_view_t *view, int descriptor)
     return status;
 }
 
+/* The driver refuses while it still maps what the owner had at those addresses before. */
+static gpucoll_status_t open_ipc(gpucoll_view_t *view, CUipcMemHandle handle)
+{
+    const unsigned flags = CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS;
+    CUresult result = gpucoll_driver.cuIpcOpenMemHandle(&view->address, handle, flags);
+
+    if (result == CUDA_ERROR_ALREADY_MAPPED) {
+        gpucoll_releases_make_way();
+        result = gpucoll_driver.cuIpcOpenMemHandle(&view->address, handle, flags);
+    }
+    return gpucoll_driver_status(result, "cuIpcOpenMemHandle");
+}
+
 gpucoll_status_t gpucoll_view_open(gpucoll_view_t *view, gpucoll_context_t *context,
                                    const gpucoll_grant_t *grant, int descriptor)
 {
@@ -79,8 +92,7 @@ gpucoll_status_t gpucoll_view_open(gpucoll_view_t *view, gpucoll_context_t *cont
 
     *view = (gpucoll_view_t){.context = context, .kind = grant->kind, .bytes = grant->bytes};
     if (grant->kind == GPUCOLL_MEMORY_IPC) {
-        status = GPUCOLL_CUDA(cuIpcOpenMemHandle, &view->address, grant->handle,
-                              CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+        status = open_ipc(view, grant->handle);
     } else if (grant->kind == GPUCOLL_MEMORY_VMM) {
         status = open_vmm(view, descriptor);
     } else {

@@ -7,6 +7,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "opal/mca/common/gpucoll/cuda/release.h"
+
 typedef struct gpucoll_held_area {
     SLIST_ENTRY(gpucoll_held_area) link;
     gpucoll_area_t area;
@@ -23,8 +25,17 @@ static gpucoll_status_t import_area(gpucoll_window_t *window, const gpucoll_area
         return GPUCOLL_ERR_UNREACHABLE;
     }
     *mapping = (gpucoll_mapping_t){.residence = GPUCOLL_IN_DEVICE, .gpu = area->gpu};
-    return gpucoll_import_acquire(window->context, area->holder, area->region, area->bytes,
-                                  &mapping->import, &mapping->address);
+    for (bool may_wait = window->program.mover.follows_legacy;; may_wait = false) {
+        const gpucoll_status_t status =
+            gpucoll_import_acquire(window->context, area->holder, area->region, area->bytes,
+                                   &mapping->import, &mapping->address);
+
+        /* An old mapping may be in the way for as long as the work ahead of this access runs. */
+        if (status == GPUCOLL_OK || !may_wait || !gpucoll_releases_exist()) {
+            return status;
+        }
+        GPUCOLL_TRY(gpucoll_legacy_await(window->context));
+    }
 }
 
 gpucoll_status_t gpucoll_route_map(gpucoll_window_t *window, int rank)
