@@ -32,6 +32,7 @@ plan_sources = \
 engine_sources = \
     opal/mca/common/gpucoll/cuda/context.c \
     opal/mca/common/gpucoll/cuda/context.h \
+    opal/mca/common/gpucoll/cuda/current.c \
     opal/mca/common/gpucoll/cuda/driver.c \
     opal/mca/common/gpucoll/cuda/driver.h \
     opal/mca/common/gpucoll/cuda/fatbin.c \

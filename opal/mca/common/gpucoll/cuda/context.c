@@ -24,31 +24,6 @@ bool gpucoll_context_warns_of_mps(const gpucoll_context_t *context)
     return enabled == 0 && !atomic_flag_test_and_set(&warned);
 }
 
-gpucoll_visit_t gpucoll_context_enter(const gpucoll_context_t *context)
-{
-    gpucoll_visit_t visit = {.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
-    CUcontext current = NULL;
-
-    gpucoll_driver.cuThreadExchangeStreamCaptureMode(&visit.capture_mode);
-    gpucoll_driver.cuCtxGetCurrent(&current);
-    visit.pushed = current != context->handle &&
-                   gpucoll_driver.cuCtxPushCurrent(context->handle) == CUDA_SUCCESS;
-    return visit;
-}
-
-void gpucoll_context_leave(gpucoll_visit_t visit)
-{
-    if (visit.pushed) {
-        gpucoll_driver.cuCtxPopCurrent(NULL);
-    }
-    gpucoll_driver.cuThreadExchangeStreamCaptureMode(&visit.capture_mode);
-}
-
-bool gpucoll_context_lives(const gpucoll_context_t *context)
-{
-    return gpucoll_allocation_lives(context->witness, context->witness_id);
-}
-
 /* Even a staged call needs one, so either kind of memory will do. */
 static gpucoll_status_t make_witness(gpucoll_context_t *context)
 {
