@@ -33,7 +33,8 @@ kernel_sources = \
     kernels/fused_list.cuh \
     kernels/fused_packets.cuh \
     kernels/fused_pausing.cuh \
-    kernels/fused_rounds.cuh \
+    kernels/fused_pipeline.cuh \
+    kernels/fused_windows.cuh \
     kernels/repack.cuh \
     kernels/shared.h \
     kernels/short_move.cuh \

@@ -126,6 +126,36 @@ struct AnyBytes {
     }
 };
 
+/* These two are told how many bytes are left to the buffer's end. */
+
+struct Streamed {
+    uint32_t no_padding;
+
+    GPUCOLL_INLINE Vector load(uint64_t address, uint64_t /*left*/)
+    {
+        return load_streamed(address);
+    }
+
+    GPUCOLL_INLINE void store(uint64_t address, uint64_t /*left*/, Vector v)
+    {
+        store_streamed(address, v);
+    }
+};
+
+struct Ragged {
+    uint32_t padding;
+
+    GPUCOLL_MEMBER Vector load(uint64_t address, uint64_t left) const
+    {
+        return load_buffer(address, data_bytes(left, padding));
+    }
+
+    GPUCOLL_MEMBER void store(uint64_t address, uint64_t left, Vector v) const
+    {
+        store_buffer(address, data_bytes(left, padding), v);
+    }
+};
+
 } // namespace gpucoll
 
 #endif

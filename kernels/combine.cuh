@@ -190,13 +190,16 @@ GPUCOLL_INLINE void combine(gpucoll_reduction_t reduction, Vector (&left)[count]
     }
 }
 
-/* Reduces the first `used` vectors in order. It branches once, so the common paths are straight. */
+/*
+ * Reduces the first `used` vectors in order, onto `before` unless they come `first`. It branches
+ * once, so the common paths are straight.
+ */
 template <int count>
 GPUCOLL_INLINE Vector fold(gpucoll_reduction_t reduction, const Vector (&vectors)[count],
-                           uint32_t used)
+                           uint32_t used, bool first = true, Vector before = {})
 {
-    const auto fold_with = [&vectors, used](auto function) {
-        Vector result = vectors[0];
+    const auto fold_with = [&](auto function) {
+        Vector result = first ? vectors[0] : function(before, vectors[0]);
         GPUCOLL_UNROLL
         for (uint32_t i = 1; i < count; i++) {
             result = i < used ? function(result, vectors[i]) : result;
@@ -205,7 +208,7 @@ GPUCOLL_INLINE Vector fold(gpucoll_reduction_t reduction, const Vector (&vectors
     };
     const bool sum = reduction.op == GPUCOLL_OPERATOR_SUM;
 
-    if (used == 1 || (sum && reduction.type == GPUCOLL_TYPE_FLOAT)) {
+    if ((first && used == 1) || (sum && reduction.type == GPUCOLL_TYPE_FLOAT)) {
         return fold_with([](Vector a, Vector b) { return add<float>(a, b); });
     }
     if (sum && reduction.type == GPUCOLL_TYPE_DOUBLE) {
@@ -224,10 +227,10 @@ GPUCOLL_INLINE Vector combined(gpucoll_reduction_t reduction, Vector left, Vecto
 }
 
 /* A running sum of vectors of halves, kept in floats. */
-template <typename T>
 class HalfSum
 {
   public:
+    template <typename T>
     GPUCOLL_MEMBER void take(Vector v, bool first)
     {
         T halves[count];
@@ -238,6 +241,7 @@ class HalfSum
         }
     }
 
+    template <typename T>
     GPUCOLL_MEMBER Vector result() const
     {
         T halves[count];
@@ -251,8 +255,51 @@ class HalfSum
     }
 
   private:
-    static constexpr int count = sizeof(Vector) / sizeof(T);
+    static constexpr int count = sizeof(Vector) / sizeof(Float16);
     float sums_[count] = {};
+};
+
+GPUCOLL_OUTLINE HalfSum add_halves(uint32_t type, HalfSum sum, Vector v, bool first)
+{
+    type == GPUCOLL_TYPE_FLOAT16 ? sum.take<Float16>(v, first) : sum.take<BFloat16>(v, first);
+    return sum;
+}
+
+GPUCOLL_OUTLINE Vector round_to_halves(uint32_t type, HalfSum sum)
+{
+    return type == GPUCOLL_TYPE_FLOAT16 ? sum.result<Float16>() : sum.result<BFloat16>();
+}
+
+/* A running reduction. A sum of halves may be kept `in_floats`, and is then rounded once. */
+class Accumulator
+{
+  public:
+    template <int count>
+    GPUCOLL_MEMBER void take(gpucoll_reduction_t reduction, bool in_floats,
+                             const Vector (&vectors)[count], uint32_t used, bool first)
+    {
+        if (!in_floats) {
+            plain_ = fold(reduction, vectors, used, first, plain_);
+            return;
+        }
+        GPUCOLL_UNROLL
+        for (uint32_t i = 0; i < count; i++) {
+            if (i < used) {
+                halves_ = add_halves(reduction.type, halves_, vectors[i], first && i == 0);
+            }
+        }
+    }
+
+    GPUCOLL_MEMBER Vector result(gpucoll_reduction_t reduction, bool in_floats) const
+    {
+        return in_floats ? round_to_halves(reduction.type, halves_) : plain_;
+    }
+
+  private:
+    union {
+        HalfSum halves_{};
+        Vector plain_;
+    };
 };
 
 } // namespace gpucoll

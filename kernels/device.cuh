@@ -119,6 +119,28 @@ GPUCOLL_INLINE void store_payload(uint64_t address, Vector v)
                  : "memory");
 }
 
+/* Payload that is touched once, and so should leave the cache to scratch. */
+
+GPUCOLL_INLINE Vector load_streamed(uint64_t address)
+{
+    Vector v;
+    asm volatile("ld.relaxed.sys.global.L1::evict_first.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+                 : "l"(address)
+                 : "memory");
+    return v;
+}
+
+GPUCOLL_INLINE void store_streamed(uint64_t address, Vector v)
+{
+    asm volatile("st.relaxed.sys.global.L1::evict_first.v4.u32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(address), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
+                 : "memory");
+}
+
+/* Parts of a vector. */
+
 GPUCOLL_INLINE uint32_t load_word(uint64_t address)
 {
     uint32_t word;

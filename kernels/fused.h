@@ -47,7 +47,7 @@ typedef struct gpucoll_fused {
 } gpucoll_fused_t;
 
 /*
- * Each rank has a scratch buffer that its peers write into. All but the counters exist twice and
+ * Each rank has a scratch buffer that its peers reach. All but the counters exist twice and
  * are used in turn: nobody writes round n + 2 before all have read round n and ended the next.
  *
  *   counters | handshakes | packets | slots
@@ -81,11 +81,22 @@ GPUCOLL_SHARED_FUNCTION uint32_t gpucoll_fused_packets_at(gpucoll_fused_scratch_
                GPUCOLL_FUSED_PACKET_BYTES;
 }
 
+GPUCOLL_SHARED_FUNCTION uint32_t gpucoll_fused_turn_bytes(gpucoll_fused_scratch_t scratch)
+{
+    return GPUCOLL_FUSED_PHASES * scratch.local_ranks * scratch.slot_bytes;
+}
+
 GPUCOLL_SHARED_FUNCTION uint32_t gpucoll_fused_slots_at(gpucoll_fused_scratch_t scratch,
                                                         uint32_t channel, uint32_t turn)
 {
     return gpucoll_fused_packets_at(scratch, scratch.packet_channels, 0) +
-           (2 * channel + turn) * GPUCOLL_FUSED_PHASES * scratch.local_ranks * scratch.slot_bytes;
+           (2 * channel + turn) * gpucoll_fused_turn_bytes(scratch);
+}
+
+/* Whether a source has the same part for several ranks. It then needs one slot, of any length. */
+GPUCOLL_SHARED_FUNCTION bool gpucoll_fused_shares_input(const gpucoll_fused_t *fused)
+{
+    return fused->lays_out && fused->input_stride == 0 && fused->reducers.count > 1;
 }
 
 /* How a launch cuts the parts, which is alike on all ranks too. */

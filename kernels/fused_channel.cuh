@@ -33,26 +33,39 @@ class FusedChannel
                gpucoll_packet_offset(thread_index());
     }
 
-    /* Where this round's slots start. */
-    GPUCOLL_MEMBER uint64_t outgoing_slots(uint32_t to) const
+    /* Where a local rank's slots start, in their first turn. */
+    GPUCOLL_MEMBER uint64_t slots(uint32_t at) const
     {
-        return slots(to, rounds_ % 2);
+        return arguments_.scratch_buffers[at] +
+               gpucoll_fused_slots_at(arguments_.scratch, block_index(), 0);
     }
 
-    /* As they were filled before the latest meeting. */
-    GPUCOLL_MEMBER uint64_t incoming_slots() const
+    GPUCOLL_MEMBER uint64_t slot(uint32_t at, uint32_t phase, uint32_t from) const
     {
-        return slots(arguments_.local_rank, (rounds_ + 1) % 2);
+        return slots(at) + (phase * arguments_.scratch.local_ranks + from) *
+                               uint64_t{arguments_.scratch.slot_bytes};
     }
 
-    GPUCOLL_MEMBER uint64_t outgoing_slot(uint32_t phase, uint32_t to) const
+    /* How far behind those the slots lie that this round fills. */
+    GPUCOLL_MEMBER uint32_t outgoing_turn() const
     {
-        return outgoing_slots(to) + slot_offset(phase, arguments_.local_rank);
+        return rounds_ % 2 * gpucoll_fused_turn_bytes(arguments_.scratch);
     }
 
-    GPUCOLL_MEMBER uint64_t incoming_slot(uint32_t phase, uint32_t from) const
+    /* Likewise those that the round before has filled. */
+    GPUCOLL_MEMBER uint32_t incoming_turn() const
     {
-        return incoming_slots() + slot_offset(phase, from);
+        return gpucoll_fused_turn_bytes(arguments_.scratch) - outgoing_turn();
+    }
+
+    /* Tells the peers that this round's stores to slots are visible, and its loads are over. */
+    GPUCOLL_MEMBER void end_round()
+    {
+        block_barrier();
+        rounds_++;
+        if (watches_a_peer()) {
+            publish_counter(counter(watched_rank(), arguments_.local_rank), rounds_);
+        }
     }
 
   protected:
@@ -62,21 +75,13 @@ class FusedChannel
     {
     }
 
-    /* Ends a round: the peers' stores of it are visible afterwards, and their loads are over. */
+    /* Until they have ended as many rounds as we have. */
     template <typename Await>
-    GPUCOLL_MEMBER bool meet_by(Await wait_until)
+    GPUCOLL_MEMBER bool await_peers_by(Await wait_until) const
     {
-        const uint32_t peer = watched_rank();
-        bool met = true;
-
-        block_barrier();
-        rounds_++;
-        if (peer < arguments_.scratch.local_ranks && peer != arguments_.local_rank) {
-            publish_counter(counter(peer, arguments_.local_rank), rounds_);
-            met = wait_until(
-                [&] { return acquire_counter(counter(arguments_.local_rank, peer)) >= rounds_; });
-        }
-        return block_agrees(met);
+        return block_agrees(!watches_a_peer() || wait_until([this] {
+            return acquire_counter(counter(arguments_.local_rank, watched_rank())) >= rounds_;
+        }));
     }
 
     const gpucoll_fused_arguments_t &arguments_;
@@ -90,15 +95,10 @@ class FusedChannel
                of * sizeof(uint64_t);
     }
 
-    GPUCOLL_MEMBER uint64_t slots(uint32_t at, uint32_t turn) const
+    GPUCOLL_MEMBER bool watches_a_peer() const
     {
-        return arguments_.scratch_buffers[at] +
-               gpucoll_fused_slots_at(arguments_.scratch, block_index(), turn);
-    }
-
-    GPUCOLL_MEMBER uint32_t slot_offset(uint32_t phase, uint32_t of) const
-    {
-        return (phase * arguments_.scratch.local_ranks + of) * arguments_.scratch.slot_bytes;
+        return watched_rank() < arguments_.scratch.local_ranks &&
+               watched_rank() != arguments_.local_rank;
     }
 };
 
@@ -124,14 +124,21 @@ GPUCOLL_INLINE bool receives_parts(const gpucoll_fused_t &fused, uint32_t local_
                            local_rank > fused.skipped_rank ? local_rank - 1 : local_rank));
 }
 
+/* In each row. */
+GPUCOLL_INLINE uint64_t part_length(const gpucoll_fused_t &fused, uint32_t part)
+{
+    const uint64_t start = part * fused.part_bytes;
+    const uint64_t rest = start < fused.total_bytes ? fused.total_bytes - start : 0;
+
+    return rest < fused.part_bytes ? rest : fused.part_bytes;
+}
+
 /* How much of a part lies at or after `at` in its row, up to `most`. */
 GPUCOLL_INLINE uint32_t part_left(const gpucoll_fused_t &fused, uint32_t part, uint64_t at,
                                   uint32_t most)
 {
-    const uint64_t start = part * fused.part_bytes + at;
-    const uint64_t in_part = at < fused.part_bytes ? fused.part_bytes - at : 0;
-    const uint64_t in_all = start < fused.total_bytes ? fused.total_bytes - start : 0;
-    const uint64_t left = in_part < in_all ? in_part : in_all;
+    const uint64_t length = part_length(fused, part);
+    const uint64_t left = at < length ? length - at : 0;
 
     return left < most ? static_cast<uint32_t>(left) : most;
 }

@@ -82,9 +82,9 @@ class EnqueuedChannel : public FusedChannel
         return block_agrees(agreed);
     }
 
-    GPUCOLL_MEMBER bool meet()
+    GPUCOLL_MEMBER bool await_peers() const
     {
-        return meet_by([this](auto has_come) { return await(has_come); });
+        return await_peers_by([this](auto has_come) { return await(has_come); });
     }
 
     /* The host knows nothing of a graph's replays, so a long wait tells it whom it is for. */

@@ -171,43 +171,26 @@ class FusedPackets
         return true;
     }
 
-    template <typename Take>
-    GPUCOLL_MEMBER bool await_sources(const gpucoll_frame_t &frame, Take take) const
+    GPUCOLL_MEMBER bool reduce(const gpucoll_frame_t &frame, Vector &result) const
     {
-        return await_packets(
+        /* A standard call gets the same bits whether or not its buffers are mapped yet. */
+        const bool in_floats = !Channel::is_enqueued && arguments_.sums_in_floats;
+        Accumulator sum;
+        const bool came = await_packets(
             frame, fused_.sources.count, channel_.flag(),
             [this](uint32_t source) {
                 return channel_.packet(first_phase, arguments_.local_rank,
                                        fused_.sources.first + source);
             },
-            take,
+            [&](uint32_t source, Vector v) {
+                sum.take(arguments_.reduction, in_floats, {v}, 1, source == 0);
+            },
             [this](uint32_t source, bool missing) {
                 channel_.note_missing(fused_.sources.first + source, missing);
             });
-    }
 
-    template <typename Half>
-    GPUCOLL_MEMBER bool sum_halves(const gpucoll_frame_t &frame, Vector &result) const
-    {
-        HalfSum<Half> sum{};
-        const bool came =
-            await_sources(frame, [&](uint32_t source, Vector v) { sum.take(v, source == 0); });
-
-        result = sum.result();
+        result = sum.result(arguments_.reduction, in_floats);
         return came;
-    }
-
-    GPUCOLL_MEMBER bool reduce(const gpucoll_frame_t &frame, Vector &result) const
-    {
-        /* A standard call gets the same bits whether or not its buffers are mapped yet. */
-        if (!Channel::is_enqueued && arguments_.sums_in_floats) {
-            return arguments_.reduction.type == GPUCOLL_TYPE_FLOAT16
-                       ? sum_halves<Float16>(frame, result)
-                       : sum_halves<BFloat16>(frame, result);
-        }
-        return await_sources(frame, [&](uint32_t source, Vector v) {
-            result = source == 0 ? v : combined(arguments_.reduction, result, v);
-        });
     }
 
     /* Lays out what the sources sent, or the reducers' results. */

@@ -1,7 +1,7 @@
 /*
  * The channel of a standard call. The hosts have agreed on the call and leased the scratch, so it
  * needs no handshake, and takes its flag and its counts from the frame's sequence. When a wait runs
- * out it saves its round and exits. That round's work is done, so it resumes at the meeting.
+ * out it saves its round and exits. A round writes nothing before its wait, so it can begin again.
  */
 #ifndef GPUCOLL_KERNELS_FUSED_PAUSING_CUH
 #define GPUCOLL_KERNELS_FUSED_PAUSING_CUH
@@ -29,10 +29,10 @@ class PausingChannel : public FusedChannel
         return arguments_.frame.start == GPUCOLL_START_RESUMED;
     }
 
-    /* Before any meeting. */
+    /* Before it has ended any. It is past the last if an earlier launch has finished. */
     GPUCOLL_MEMBER uint32_t first_round() const
     {
-        return meetings();
+        return rounds_ended();
     }
 
     GPUCOLL_MEMBER uint32_t flag() const
@@ -40,13 +40,9 @@ class PausingChannel : public FusedChannel
         return flag_of(arguments_.frame, arguments_.frame.sequence);
     }
 
-    GPUCOLL_MEMBER bool meet()
+    GPUCOLL_MEMBER bool await_peers() const
     {
-        const bool met =
-            meet_by([this](auto has_come) { return await(arguments_.frame, has_come); });
-
-        rounds_ -= met ? 0 : 1;
-        return met;
+        return await_peers_by([this](auto has_come) { return await(arguments_.frame, has_come); });
     }
 
     /* The host knows which call it is in, and whom that waits for. */
@@ -57,13 +53,13 @@ class PausingChannel : public FusedChannel
         /* By now every thread has read the place. */
         block_barrier();
         if (thread_index() == 0) {
-            store_control(place_address(arguments_.frame), meetings());
+            store_control(place_address(arguments_.frame), finished ? UINT32_MAX : rounds_ended());
         }
         depart(arguments_.frame, finished);
     }
 
   private:
-    GPUCOLL_MEMBER uint32_t meetings() const
+    GPUCOLL_MEMBER uint32_t rounds_ended() const
     {
         return static_cast<uint32_t>(rounds_ + 1 - arguments_.frame.sequence);
     }

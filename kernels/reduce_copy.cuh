@@ -36,12 +36,11 @@ class ReduceCopy
 
     GPUCOLL_MEMBER void run() const
     {
-        const gpucoll_reduction_t reduction = arguments_.reduction;
         uint64_t done = 0;
 
         if (move_.source_count > 1 && arguments_.sums_in_floats) {
-            return reduction.type == GPUCOLL_TYPE_FLOAT16 ? one_by_one(HalfSum<Float16>{})
-                                                          : one_by_one(HalfSum<BFloat16>{});
+            return arguments_.reduction.type == GPUCOLL_TYPE_FLOAT16 ? sum_halves<Float16>()
+                                                                     : sum_halves<BFloat16>();
         }
         if (move_.aligned && move_.source_count == 1) {
             done = whole_vectors<1>();
@@ -111,10 +110,12 @@ class ReduceCopy
         return move_.prefixes ? move_.source_count - 1 : 0;
     }
 
-    /* The compact way, for an accumulator that is more than a vector. */
-    template <typename Accumulator>
-    GPUCOLL_MEMBER void one_by_one(Accumulator accumulator) const
+    /* Vector by vector, since their sum takes twice the registers. */
+    template <typename T>
+    GPUCOLL_MEMBER void sum_halves() const
     {
+        HalfSum sum;
+
         for (uint64_t at = move_.first_offset; at < move_.bytes; at += move_.pitch) {
             const AnyBytes access{data_bytes(move_.bytes - at, arguments_.reduction.padding)};
             Vector next = access.load(places_.source(0) + at);
@@ -123,12 +124,12 @@ class ReduceCopy
                 if (i + 1 < move_.source_count) {
                     next = access.load(places_.source(i + 1) + at);
                 }
-                accumulator.take(loaded, i == 0);
+                sum.take<T>(loaded, i == 0);
                 if (i < first_of_the_total()) {
-                    access.store(places_.destination(i) + at, accumulator.result());
+                    access.store(places_.destination(i) + at, sum.result<T>());
                 }
             }
-            const Vector total = accumulator.result();
+            const Vector total = sum.result<T>();
             for (uint32_t i = first_of_the_total(); i < move_.destination_count; i++) {
                 access.store(places_.destination(i) + at, total);
             }

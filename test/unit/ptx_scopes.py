@@ -85,7 +85,7 @@ for source in (Path(__file__).parents[2] / "kernels").glob("*.cuh"):
             "steps.cuh",
             "multicast.cuh",
             "line_test.cuh",
-            "fused.cuh",
+            "fused_windows.cuh",
             "fused_enqueued.cuh",
             "fused_pausing.cuh",
             "trigger.cuh",

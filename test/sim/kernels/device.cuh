@@ -83,6 +83,16 @@ GPUCOLL_INLINE void store_payload(uint64_t address, Vector v)
     *reach<Vector>(address) = v;
 }
 
+GPUCOLL_INLINE Vector load_streamed(uint64_t address)
+{
+    return load_payload(address);
+}
+
+GPUCOLL_INLINE void store_streamed(uint64_t address, Vector v)
+{
+    store_payload(address, v);
+}
+
 GPUCOLL_INLINE uint32_t load_word(uint64_t address)
 {
     return __atomic_load_n(reach<uint32_t>(address), __ATOMIC_RELAXED);

@@ -8,11 +8,10 @@ enum {
     MOST_PAIRS = 512,
     MOST_PAIRS_WITH_PACKETS = 256,
     SCRATCH_SLOT_BYTES = 16 << 20,
-    /* Up to so many local ranks, the slots of ranks that share a GPU can stay in its cache. */
-    CACHED_LOCAL_RANKS = 4,
+    /* Of all ranks on a GPU. A call touches half, which then stays in the cache. */
     CACHED_SLOT_BYTES = 32 << 20,
     LONGEST_CHUNK = 32 << 10,
-    SHORTEST_CHUNK = 8 << 10, /* a meeting costs more for each further block */
+    SHORTEST_CHUNK = 4 << 10, /* a vector for each thread */
     ROW_BYTES = GPUCOLL_FUSED_PACKETS * GPUCOLL_VECTOR_BYTES,
     /* Past these, flags cost more than the meetings that they save. */
     MOST_PACKET_BYTES_FOR_A_RANK = 512 << 10,
@@ -32,9 +31,7 @@ gpucoll_fused_scratch_t gpucoll_fused_scratch_for(int local_ranks, int sms, int 
     const int allowed = most_channels > 0 ? most_channels : GPUCOLL_FUSED_CHANNELS;
     const uint32_t channels =
         power_of_two_within((uint64_t)MIN(fitting, MIN(allowed, GPUCOLL_FUSED_CHANNELS)));
-    const uint64_t room = local_ranks <= CACHED_LOCAL_RANKS
-                              ? MIN(SCRATCH_SLOT_BYTES, CACHED_SLOT_BYTES / sharers)
-                              : SCRATCH_SLOT_BYTES;
+    const uint64_t room = MIN(SCRATCH_SLOT_BYTES, CACHED_SLOT_BYTES / sharers);
     const uint64_t slots = UINT64_C(2) * GPUCOLL_FUSED_PHASES * channels * (uint64_t)local_ranks;
 
     return (gpucoll_fused_scratch_t){
@@ -144,7 +141,7 @@ static gpucoll_fused_cut_t cut_in_chunks(gpucoll_fused_scratch_t scratch, uint64
 gpucoll_fused_cut_t gpucoll_fused_cut_list(gpucoll_fused_scratch_t scratch, uint64_t bytes,
                                            uint32_t slots)
 {
-    const uint32_t room = GPUCOLL_FUSED_PHASES * scratch.local_ranks * scratch.slot_bytes;
+    const uint32_t room = gpucoll_fused_turn_bytes(scratch);
 
     return cut_in_chunks(scratch, bytes, 1, MIN(LONGEST_CHUNK, power_of_two_within(room / slots)));
 }
@@ -156,16 +153,38 @@ gpucoll_fused_cut_t gpucoll_fused_cut(gpucoll_fused_scratch_t scratch, const gpu
     if (suits_packets(scratch, fused)) {
         return (gpucoll_fused_cut_t){.blocks = (uint32_t)howmany(bytes, ROW_BYTES)};
     }
-    return cut_in_chunks(scratch, bytes, fused->rows, scratch.slot_bytes);
+    const uint32_t slots = gpucoll_fused_shares_input(fused) ? scratch.local_ranks : 1;
+
+    return cut_in_chunks(
+        scratch, bytes, fused->rows,
+        MIN(LONGEST_CHUNK, power_of_two_within((uint64_t)slots * scratch.slot_bytes)));
 }
 
-uint8_t gpucoll_fused_unit(const gpucoll_fused_t *fused, gpucoll_reduction_t reduction,
-                           uint64_t input, uint64_t output)
+uint32_t gpucoll_fused_whole_chunks(const gpucoll_fused_arguments_t *arguments, uint64_t address,
+                                    uint64_t bytes)
 {
-    const uint64_t addresses = input | output | fused->input_stride | fused->output_stride |
-                               fused->input_pitch | fused->output_pitch | GPUCOLL_VECTOR_BYTES;
+    if (address % GPUCOLL_VECTOR_BYTES != 0 || arguments->reduction.padding != 0) {
+        return 0;
+    }
+    return bytes % GPUCOLL_VECTOR_BYTES == 0 ? UINT32_MAX
+                                             : (uint32_t)(bytes / arguments->cut.chunk_bytes);
+}
 
-    return reduction.padding == 0 ? (uint8_t)(addresses & -addresses) : 1;
+void gpucoll_fused_note_alignment(gpucoll_fused_arguments_t *arguments)
+{
+    const gpucoll_fused_t *fused = &arguments->fused;
+    const uint64_t addresses = arguments->input | arguments->output | fused->input_stride |
+                               fused->output_stride | GPUCOLL_VECTOR_BYTES | fused->input_pitch |
+                               fused->output_pitch;
+    const uint64_t cut_short =
+        fused->total_bytes < UINT64_MAX ? fused->total_bytes % fused->part_bytes : 0;
+
+    arguments->unit = arguments->reduction.padding == 0 ? (uint8_t)(addresses & -addresses) : 1;
+    if (arguments->cut.chunk_bytes > 0 && fused->rows == 1) {
+        arguments->whole_chunks =
+            MIN(gpucoll_fused_whole_chunks(arguments, addresses, fused->part_bytes),
+                gpucoll_fused_whole_chunks(arguments, addresses, cut_short));
+    }
 }
 
 static bool in_range(gpucoll_rank_range_t local_ranks, int local_rank)

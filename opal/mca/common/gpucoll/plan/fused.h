@@ -2,7 +2,7 @@
 #ifndef GPUCOLL_PLAN_FUSED_H
 #define GPUCOLL_PLAN_FUSED_H
 
-#include "kernels/fused.h"
+#include "kernels/arguments.h"
 #include "opal/mca/common/gpucoll/plan/shape.h"
 
 /* For the fewest SMs and the most ranks that a local rank's GPU has. `most_channels` may be 0. */
@@ -35,9 +35,11 @@ gpucoll_fused_cut_t gpucoll_fused_cut(gpucoll_fused_scratch_t scratch,
 gpucoll_fused_cut_t gpucoll_fused_cut_list(gpucoll_fused_scratch_t scratch, uint64_t bytes,
                                            uint32_t slots);
 
-/* The kernel's argument of that name, for buffers at these addresses. */
-uint8_t gpucoll_fused_unit(const gpucoll_fused_t *fused, gpucoll_reduction_t reduction,
-                           uint64_t input, uint64_t output);
+/* Fills in `unit` and `whole_chunks` from the other arguments. */
+void gpucoll_fused_note_alignment(gpucoll_fused_arguments_t *arguments);
+/* The most `whole_chunks` that one block of a call in chunks allows. */
+uint32_t gpucoll_fused_whole_chunks(const gpucoll_fused_arguments_t *arguments, uint64_t address,
+                                    uint64_t bytes);
 
 /* How far into a local rank's buffer its peers reach if they have it mapped. */
 uint64_t gpucoll_fused_reach(const gpucoll_fused_t *fused, int local_rank, gpucoll_space_t side);

@@ -68,7 +68,6 @@ static gpucoll_status_t enqueue(gpucoll_task_t *task, CUstream stream)
         .cut = gpucoll_fused_cut(channels->scratch, &fused),
         .local_rank = (uint32_t)local_rank,
         .reduction = reduction,
-        .unit = gpucoll_fused_unit(&fused, reduction, input, output),
         .sums_in_floats =
             gpucoll_sums_halves(reduction) && !env->settings->preferences.reproducible,
         .input = input,
@@ -79,6 +78,7 @@ static gpucoll_status_t enqueue(gpucoll_task_t *task, CUstream stream)
                     gpucoll_fused_reach(&fused, local_rank, GPUCOLL_OUTPUT)}};
     const bool is_short = arguments.cut.chunk_bytes == 0;
 
+    gpucoll_fused_note_alignment(&arguments);
     arguments.frame.flag_mask = env->settings->flag_mask;
     memcpy(arguments.scratch_buffers, channels->scratch_buffers, sizeof arguments.scratch_buffers);
     if (!is_short) {

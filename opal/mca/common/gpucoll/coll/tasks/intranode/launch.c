@@ -1,6 +1,8 @@
 /* Launches the kernels that wait for those of other ranks. */
 #include "opal/mca/common/gpucoll/coll/tasks/intranode/execution.h"
 
+#include <sys/param.h>
+
 #include "opal/mca/common/gpucoll/coll/kernel.h"
 #include "opal/mca/common/gpucoll/plan/fused.h"
 
@@ -51,8 +53,7 @@ gpucoll_status_t gpucoll_launch_fused(const gpucoll_launch_t *launch)
 
     arguments.input = own_address(launch->plan, GPUCOLL_INPUT);
     arguments.output = own_address(launch->plan, GPUCOLL_OUTPUT);
-    arguments.unit = gpucoll_fused_unit(&arguments.fused, arguments.reduction, arguments.input,
-                                        arguments.output);
+    gpucoll_fused_note_alignment(&arguments);
     return gpucoll_queue_launch(launch->queue,
                                 arguments.cut.chunk_bytes == 0 ? GPUCOLL_KERNEL_PAUSING_SHORT_FUSED
                                                                : GPUCOLL_KERNEL_PAUSING_FUSED,
@@ -64,17 +65,23 @@ gpucoll_status_t gpucoll_launch_fused_list(const gpucoll_launch_t *launch)
     const gpucoll_intranode_plan_t *plan = launch->plan;
     gpucoll_fused_list_arguments_t arguments = {.common = fused_arguments(launch)};
 
+    arguments.common.whole_chunks = UINT32_MAX;
     for (uint32_t i = 0; i < launch->stage->move_count; i++) {
         const gpucoll_move_t *move = &launch->stage->moves[i];
         const gpucoll_place_t from = plan->schedule.places[move->first_place];
         const gpucoll_place_t to = plan->schedule.places[move->first_place + move->source_count];
+        const uint64_t address =
+            gpucoll_place_address(plan, to.space == GPUCOLL_SCRATCH ? from : to);
 
+        arguments.common.whole_chunks =
+            MIN(arguments.common.whole_chunks,
+                gpucoll_fused_whole_chunks(&arguments.common, address, move->bytes));
         if (to.space == GPUCOLL_SCRATCH) {
-            arguments.sends[arguments.send_count++] = (gpucoll_listed_block_t){
-                gpucoll_place_address(plan, from), move->bytes, (uint64_t)to.rank, to.block};
+            arguments.sends[arguments.send_count++] =
+                (gpucoll_listed_block_t){address, move->bytes, (uint64_t)to.rank, to.block};
         } else {
-            arguments.receives[arguments.receive_count++] = (gpucoll_listed_block_t){
-                gpucoll_place_address(plan, to), move->bytes, (uint64_t)to.rank, from.block};
+            arguments.receives[arguments.receive_count++] =
+                (gpucoll_listed_block_t){address, move->bytes, (uint64_t)to.rank, from.block};
             arguments.reduced_slots = move->source_count > 1 ? (uint8_t)move->source_count : 0;
         }
     }
