@@ -46,6 +46,14 @@ def slow():
         shows=("Rank 0 waits for scratch.*\n  Rank 2 is held up by its legacy default stream",),
         never=("have not arrived",),
     )
+    yield stall(
+        "a_busy_default_stream_is_named",
+        "before_a_short_kernel",
+        "short",
+        settings={"map_buffers": 0, "watchdog": 1},
+        shows=("Rank 2 waits for its kernel.\n  The program's work in the legacy default stream",),
+        never=("Rank [01] waits for its kernel.\n  The program's work",),
+    )
 
 
 def stopped():

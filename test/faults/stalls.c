@@ -267,7 +267,7 @@ TEST(a_late_rank_ends_a_stock_call, WITH_GPU)
 
 TEST(a_busy_default_stream_is_named, WITH_GPU)
 {
-    trial_t trial = begin_trial("blocking");
+    trial_t trial = begin_trial(setting("TEST_CALLS", "blocking"));
 
     if (is_victim()) {
         delay_stream(CU_STREAM_LEGACY, 3000);

@@ -84,8 +84,10 @@ TEST(after_the_default_stream, WITH_GPU)
 {
     const buffer_t source = ints_create(DEVICE, 5000);
     const buffer_t buffer = ints_create(DEVICE, 5000);
+    const buffer_t pooled = ints_create(POOL, 5000);
 
     sum_after_a_late_copy(&source, &buffer, &buffer);
+    sum_after_a_late_copy(&source, &pooled, &pooled);
     /* Their kernels pause at the gate: one with many blocks, and one whose blocks draw tickets. */
     for (int count = 40000; count < 1000000; count = 17 * count + 1) {
         const buffer_t longer[] = {ints_create(DEVICE, count), ints_create(DEVICE, count)};

@@ -1,8 +1,8 @@
 /*
  * Recording an event is cheap. Asking about it, or about the stream, is not: from a context's
  * launch of a kernel to its next cuCtxSynchronize, each query takes over a microsecond, and the
- * ranks of a GPU take turns at it. So ranks ask while the agreement is under way, and a sole worker
- * has its stream wait instead.
+ * ranks of a GPU take turns at it. So ranks ask while the agreement is under way, and those that
+ * launch alone or early have their streams wait instead.
  */
 #include "opal/mca/common/gpucoll/coll/order.h"
 

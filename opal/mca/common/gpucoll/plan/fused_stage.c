@@ -33,6 +33,11 @@ bool gpucoll_fused_is_possible(const gpucoll_shape_t *shape)
 void gpucoll_fused_count_effort(const gpucoll_shape_t *shape, gpucoll_fused_work_t work,
                                 gpucoll_choice_t *choice, gpucoll_effort_t *effort)
 {
+    /* While they wait, they take room from the work that they wait for. */
+    const int most_waiting_blocks = MIN(shape->sm_count + shape->sm_count / 4, 40);
+
+    choice->launches_early =
+        (int)work.cut.blocks <= most_waiting_blocks && (shape->has_mps || sharers_of(shape) == 1);
     choice->sequence_span = 1;
     effort->spins = true;
     effort->launchers = shape->size;

@@ -36,8 +36,9 @@ typedef struct gpucoll_choice {
     gpucoll_algorithm_t algorithm; /* GPUCOLL_ALGORITHM_HOST: no kernel can, or none should */
     gpucoll_protocol_t protocol;
     int planner;
-    const char *unmet; /* static: why a forced algorithm or protocol could not be had */
-    bool uses_scratch; /* or an arena */
+    const char *unmet;   /* static: why a forced algorithm or protocol could not be had */
+    bool uses_scratch;   /* or an arena */
+    bool launches_early; /* its kernels are so small that they may wait for late ranks' streams */
     gpucoll_levels_t levels;
     uint64_t passes;         /* 0 if no kernel can run the call */
     uint64_t fragment_bytes; /* that one pass covers */

@@ -21,9 +21,11 @@ typedef enum state {
     DISCOVERING, /* where the GPUs sit */
     ARRIVING,    /* at the start of a persistent call that needs scratch */
     LEASING,
-    QUEUEING, /* for scratch, after a refusal */
-    BUILDING, /* multicast objects, a step a round */
-    ORDERING, /* behind the legacy default stream */
+    HELD_UP,   /* after a refusal, by its legacy default stream */
+    REJOINING, /* until no rank is */
+    QUEUEING,  /* for scratch, after a refusal */
+    BUILDING,  /* multicast objects, a step a round */
+    ORDERING,  /* behind the legacy default stream */
     CONFIRMING,
     RUNNING,
     DONE,
@@ -33,9 +35,8 @@ typedef struct intranode {
     gpucoll_task_t super;
     gpucoll_ctrl_t *ctrl;
     state_t state;
-    bool may_gate;     /* while confirming: it can launch before the others are ready */
-    int behind_stream; /* after a refusal of scratch: the first rank that was, or -1 */
-    uint32_t polls;    /* while it abandons a call */
+    bool may_gate;  /* while confirming: it can launch before the others are ready */
+    uint32_t polls; /* while it abandons a call */
 
     gpucoll_descriptor_round_t agreement;
     gpucoll_lease_t lease;
@@ -76,7 +77,8 @@ static state_t confirm(intranode_t *task)
 
     if (is_sole_worker) {
         gpucoll_order_leave_to_stream(env->order, env, task->lease.queue->stream);
-    } else if (status == GPUCOLL_OK && !gpucoll_order_test(env->order, env)) {
+    } else if (status == GPUCOLL_OK && !task->lease.is_early &&
+               !gpucoll_order_test(env->order, env)) {
         return ORDERING;
     }
     return post_confirmation(task, status, is_sole_worker);
@@ -98,6 +100,25 @@ static state_t lease(intranode_t *task)
 {
     gpucoll_lease_post(&task->lease);
     return LEASING;
+}
+
+static state_t lease_first(intranode_t *task)
+{
+    if (!task->lease.plan->choice.launches_early) {
+        return lease(task);
+    }
+    gpucoll_lease_post_early(&task->lease);
+    return LEASING;
+}
+
+/* To try again and again meanwhile would keep scratch from other calls. */
+static state_t await_stream(intranode_t *task)
+{
+    if (!gpucoll_order_test(task->super.env->order, task->super.env)) {
+        return HELD_UP;
+    }
+    gpucoll_ctrl_post(task->ctrl, GPUCOLL_OK, NULL, NULL, 0);
+    return REJOINING;
 }
 
 static state_t await_turn(intranode_t *task)
@@ -127,7 +148,7 @@ static inline state_t follow_plan(intranode_t *task)
         gpucoll_env_record(env, gpucoll_fail_unmet(&env->settings->preferences, why));
         return DONE;
     }
-    return choice->uses_scratch ? lease(task) : confirm(task);
+    return choice->uses_scratch ? lease_first(task) : confirm(task);
 }
 
 static state_t choose(intranode_t *task)
@@ -228,8 +249,7 @@ static state_t after_leasing(intranode_t *task)
     gpucoll_status_t status = gpucoll_ctrl_verdict(task->ctrl);
 
     if (status == GPUCOLL_BUSY) {
-        task->behind_stream = gpucoll_lease_withdraw(&task->lease);
-        return task->behind_stream >= 0 ? lease(task) : QUEUEING;
+        return gpucoll_lease_withdraw(&task->lease) ? HELD_UP : QUEUEING;
     }
     if (status != GPUCOLL_OK) {
         return step_down(task, status);
@@ -291,8 +311,10 @@ static const struct {
 } states[] = {
     [AGREEING] = {after_agreeing, true, "the agreement"},
     [DISCOVERING] = {after_discovering, true, "the topology discovery of the GPUs"},
-    [ARRIVING] = {lease, true, "all to start the request"},
+    [ARRIVING] = {lease_first, true, "all to start the request"},
     [LEASING] = {after_leasing, true, "scratch on all ranks"},
+    [HELD_UP] = {await_stream, false, "the program's work in the legacy default stream"},
+    [REJOINING] = {lease, true, "scratch on all ranks"},
     [QUEUEING] = {await_turn, false, "scratch that other calls hold"},
     [BUILDING] = {build, true, "a multicast object"},
     [ORDERING] = {confirm, false, "the program's work in the legacy default stream"},
@@ -376,7 +398,6 @@ static void post(gpucoll_task_t *super)
     gpucoll_task_env_t *env = super->env;
 
     env->staging->why = NULL;
-    task->behind_stream = -1;
     task->lease.env = env;
     if (super->is_prepared) {
         task->state = start_again(task);
@@ -385,10 +406,12 @@ static void post(gpucoll_task_t *super)
     task->state = AGREEING;
     gpucoll_lending_decide(env, &task->planner.fabric);
     gpucoll_descriptors_post(&task->agreement, env, &task->planner);
-    const bool may_work_alone = task->ctrl->rank == 0 &&
-                                (task->lease.plan == NULL || task->lease.plan->choice.workers <= 1);
+    const unsigned fitting = env->buffers.descriptor.fitting_plans;
 
-    gpucoll_order_catch_up(env->order, env, may_work_alone);
+    gpucoll_order_catch_up(env->order, env,
+                           fitting != 0
+                               ? task->planner.plans[__builtin_ctz(fitting)]->orders_by_stream
+                               : task->ctrl->rank == 0);
 }
 
 static bool progress(gpucoll_task_t *super)
@@ -428,12 +451,15 @@ static void describe(const gpucoll_task_t *super, FILE *out)
             task->ctrl, states[task->state].awaited,
             task->state != AGREEING && gpucoll_order_is_pending(super->env->order), out);
     }
-    /* The rounds then go on, and it is chance who has yet to post this one. */
-    if (task->state == LEASING && task->behind_stream >= 0) {
-        fprintf(out, "  Rank %d is held up by its legacy default stream.\n",
-                gpucoll_ctrl_name(task->ctrl, task->behind_stream));
-    } else {
+    if (task->state != REJOINING) {
         gpucoll_describe_ctrl(task->ctrl, out);
+        return;
+    }
+    for (int rank = 0; rank < task->ctrl->size; rank++) {
+        if (!gpucoll_ctrl_has_posted(task->ctrl, rank)) {
+            fprintf(out, "  Rank %d is held up by its legacy default stream.\n",
+                    gpucoll_ctrl_name(task->ctrl, rank));
+        }
     }
 }
 

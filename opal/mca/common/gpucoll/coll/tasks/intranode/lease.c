@@ -16,6 +16,8 @@ typedef struct offer {
     bool behind_stream; /* the program's work comes first */
 } offer_t;
 
+static atomic_flag early_lease_is_out = ATOMIC_FLAG_INIT;
+
 static const offer_t *offer_of(const gpucoll_ctrl_t *ctrl, int rank)
 {
     return (const offer_t *)gpucoll_ctrl_record(ctrl, rank)->body;
@@ -56,6 +58,10 @@ static inline void give_back(gpucoll_lease_t *lease)
         gpucoll_scratch_release(lease->scratch);
         lease->scratch = NULL;
     }
+    if (lease->is_early) {
+        lease->is_early = false;
+        atomic_flag_clear(&early_lease_is_out);
+    }
 }
 
 static void post(const gpucoll_lease_t *lease, gpucoll_status_t status, bool behind_stream)
@@ -78,17 +84,23 @@ void gpucoll_lease_post(gpucoll_lease_t *lease)
     post(lease, behind_stream ? GPUCOLL_BUSY : take(lease), behind_stream);
 }
 
-int gpucoll_lease_withdraw(gpucoll_lease_t *lease)
+void gpucoll_lease_post_early(gpucoll_lease_t *lease)
+{
+    lease->is_early = !atomic_flag_test_and_set(&early_lease_is_out);
+    post(lease, lease->is_early ? take(lease) : GPUCOLL_BUSY, true);
+}
+
+bool gpucoll_lease_withdraw(gpucoll_lease_t *lease)
 {
     const gpucoll_ctrl_t *ctrl = &lease->env->team->ctrl;
 
     give_back(lease);
     for (int rank = 0; rank < ctrl->size; rank++) {
         if (offer_of(ctrl, rank)->behind_stream) {
-            return rank;
+            return true;
         }
     }
-    return -1;
+    return false;
 }
 
 bool gpucoll_lease_post_in_turn(gpucoll_lease_t *lease)

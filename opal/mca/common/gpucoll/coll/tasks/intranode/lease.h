@@ -7,6 +7,9 @@
  * At first all ranks try at once. Calls that each get scratch on some ranks only could do
  * so for ever, so one that was refused queues: its ranks wait for scratch one after
  * another, in an order that is the same for all communicators.
+ *
+ * A rank whose legacy stream is busy counts as elsewhere, but asking is slow. So one call of a
+ * process at a time may lease early, without asking. If it is held up, others have scratch left.
  */
 #ifndef GPUCOLL_COLL_TASKS_INTRANODE_LEASE_H
 #define GPUCOLL_COLL_TASKS_INTRANODE_LEASE_H
@@ -21,6 +24,7 @@ typedef struct gpucoll_lease {
     bool may_map;                   /* the ipc transport is there */
 
     bool has_tables; /* of the call's irregular layouts, in the queue */
+    bool is_early;
     gpucoll_queue_t *queue;
     size_t mappings; /* that it holds, from the start of the plan's list */
     gpucoll_scratch_t *scratch;
@@ -30,9 +34,11 @@ typedef struct gpucoll_lease {
 
 /* Opens a round of leases. Its verdict is GPUCOLL_BUSY if any rank was refused. */
 void gpucoll_lease_post(gpucoll_lease_t *lease);
-/* After a refusal: gives ours back. Returns a rank that its legacy stream held up, or else -1. */
-int gpucoll_lease_withdraw(gpucoll_lease_t *lease);
-/* If none was: opens the next round once it is our turn and we have our lease, and says whether. */
+/* The same, on all ranks or none. A refusal is as if their legacy streams held them up. */
+void gpucoll_lease_post_early(gpucoll_lease_t *lease);
+/* After a refusal: gives ours back. Returns whether a legacy stream may have held a rank up. */
+bool gpucoll_lease_withdraw(gpucoll_lease_t *lease);
+/* If none did: opens the next round once it is our turn and we have our lease, and says whether. */
 bool gpucoll_lease_post_in_turn(gpucoll_lease_t *lease);
 /* Once all have theirs: notes where they are, picks the sequence, and readies our scratch. */
 gpucoll_status_t gpucoll_lease_accept(gpucoll_lease_t *lease, bool tests_lines);

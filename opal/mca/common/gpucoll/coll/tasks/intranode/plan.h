@@ -57,6 +57,7 @@ typedef struct gpucoll_intranode_plan {
     bool ends_loans;
     gpucoll_shape_t shape;
     gpucoll_choice_t choice; /* without passes if the plan is not valid */
+    bool orders_by_stream;   /* this rank leaves it to its stream to follow the legacy one */
     gpucoll_path_t path;     /* for the report */
 
     uint64_t pass; /* the next three are for that */
