@@ -6,6 +6,7 @@ SUITE = "test/faults/suite"
 TRIED = r"[1-9]\d+ points were tried"
 # Open MPI 4.1's mpirun garbles some of so many help messages.
 FLAGS = "--mca coll gpucoll --mca osc gpucoll --mca orte_execute_quiet 1"
+NO_MPS = {"GPUCOLL_SIM_NO_MPS": 1}
 BETWEEN_NODES = {"nodes": PAIR, "environment": TCP, "needs": (*SIMULATOR, "ucx")}
 
 
@@ -65,8 +66,10 @@ CASES = [
     sweep(
         "without_mps",
         {"bounced": row("direct", "simple", note="bounced")},
-        environment={"GPUCOLL_SIM_NO_MPS": 1},
+        {"algorithm": "direct"},
+        NO_MPS,
     ),
+    sweep("staged_without_mps", {"bounced": row("host", note="short")}, environment=NO_MPS),
     sweep(
         "in_steps",
         {"mapped": row("ring", "simple")},

@@ -45,6 +45,9 @@ def fused():
         shows=(row("relay", note="bounced: mapping is off"),),
     )
     yield suite(
+        "held_up_calls_leave_scratch_to_others", shows=(row("direct", "ll", operation=ANY),)
+    )
+    yield suite(
         "neighbors_meet_twice",
         "_fused",
         ranks=2,
@@ -70,10 +73,10 @@ def without_mps():
             needs=SIMULATOR,
         )
     yield suite(
-        "short_calls_take_no_time_slice",
+        "short_calls_take_no_time_slice odd_lengths_take_no_time_slice",
         settings={"map_at_once": 0},
         environment=NO_MPS,
-        shows=(row("host", calls=12, note="short, and ranks share a GPU without MPS"),),
+        shows=(row("host", calls=11, note="short, and ranks share a GPU without MPS"),),
         never=("which is slow",),
         needs=SIMULATOR,
     )

@@ -64,6 +64,10 @@ static void check_attributes(kind_t kind)
     CHECK(!vmm || a.mapping_bytes == 2 << 20);
     CHECK(!vmm ||
           (a.handle_types == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) == (kind != PRIVATE_VMM));
+    CHECK((kind != DEVICE && kind != POOL) ||
+          cuStreamWriteValue32(CU_STREAM_LEGACY, (CUdeviceptr)buffer.data, 0, 0) ==
+              (kind == POOL ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS));
+    CUDA(cuCtxSynchronize());
     buffer_destroy(&buffer);
     CUDA(cuCtxSynchronize());
     CHECK(kind == HOST || id_of(buffer.data) != a.id);

@@ -63,12 +63,24 @@ void check_last_row(uint64_t first, uint64_t distance)
     }
 }
 
-void copy(uint64_t to, uint64_t from, size_t bytes)
+/* The driver leaves only downloads, and uploads that are long or have rows, to a copy engine. */
+bool takes_a_time_slice(uint64_t to, uint64_t from, size_t bytes, bool has_rows)
+{
+    constexpr size_t most_inline_bytes = 24 << 10;
+    const auto target = sim::find_allocation(to);
+    const auto source = sim::find_allocation(from);
+
+    return needs_an_sm(to, from) || (source && source->kind == sim::Kind::managed) ||
+           (target && (target->kind == sim::Kind::managed ||
+                       (target->backing && !has_rows && bytes <= most_inline_bytes)));
+}
+
+void copy(uint64_t to, uint64_t from, size_t bytes, bool has_rows = false)
 {
     if (needs_an_sm(to, from)) {
         sim::await_free_sm();
     }
-    if (const auto target = sim::find_allocation(to); target && target->backing) {
+    if (takes_a_time_slice(to, from, bytes, has_rows)) {
         sim::time_slices++;
     }
     visit_or_fault(to, bytes, [from](char *target, size_t start, size_t length) {
@@ -155,7 +167,7 @@ CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *rectangle, CUstream stream)
         check_last_row(to, (r.Height - 1) * r.dstPitch);
         check_last_row(from, (r.Height - 1) * r.srcPitch);
         for (size_t row = 0; row < r.Height; row++) {
-            copy(to + row * r.dstPitch, from + row * r.srcPitch, r.WidthInBytes);
+            copy(to + row * r.dstPitch, from + row * r.srcPitch, r.WidthInBytes, r.Height > 1);
         }
     };
     return submit(copy_rows, to, from, stream);

@@ -8,14 +8,14 @@ namespace
 
 constexpr unsigned most_in_a_batch = 255;
 
-/* NULL unless it is an aligned word of device or pinned memory. */
+/* NULL unless it is an aligned word of device or pinned memory. A pool's does not count. */
 template <typename Word>
 Word *find_word(CUdeviceptr address)
 {
     const auto allocation = sim::find_allocation(address);
 
     if (!allocation || !allocation->accessible || allocation->kind == sim::Kind::managed ||
-        address % sizeof(Word) != 0) {
+        allocation->kind == sim::Kind::pool || address % sizeof(Word) != 0) {
         return nullptr;
     }
     return reinterpret_cast<Word *>(allocation->backing

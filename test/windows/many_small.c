@@ -18,6 +18,7 @@ static int put_and_get(const char *keys)
     uint64_t seed = 1;
     window_t window = window_create(CREATED, DEVICE, BYTES, keys);
     const buffer_t source = buffer_create(POOL, BYTES, 0);
+    const buffer_t late = buffer_create(POOL, BYTES, 0);
     const buffer_t fetched = buffer_create(DEVICE, BYTES, 3);
     char *data = random_bytes(&seed, BYTES);
     const int next = (rank + 1) % size;
@@ -26,15 +27,22 @@ static int put_and_get(const char *keys)
     memset(expected, 0, BYTES);
     window_write(&window, expected);
     buffer_write(&fetched, expected);
+    buffer_write(&late, expected);
     buffer_write(&source, data);
     MPI_Win_fence(0, window.handle);
     CHECK(gpucoll_profiler_attach(count_launches, &launches));
     for (int i = 0; i < PIECES; i++) {
+        /* In the middle of a batch, the rest of the data is still on its way. */
+        if (i == PIECES / 2) {
+            delay_stream(CU_STREAM_LEGACY, 50);
+            CUDA(cuMemcpyAsync((CUdeviceptr)late.data, (CUdeviceptr)source.data, BYTES,
+                               CU_STREAM_LEGACY));
+        }
         const int at = i * STEP % PIECES * ROOM + i % 5;
         const int bytes = 1 + i % 35;
 
-        MPI_Put(source.data + at, bytes, MPI_BYTE, next, window.starts[next] + at, bytes, MPI_BYTE,
-                window.handle);
+        MPI_Put((i < PIECES / 2 ? source : late).data + at, bytes, MPI_BYTE, next,
+                window.starts[next] + at, bytes, MPI_BYTE, window.handle);
         memcpy(expected + at, data + at, (size_t)bytes);
     }
     MPI_Win_fence(0, window.handle);
@@ -48,6 +56,7 @@ static int put_and_get(const char *keys)
     buffer_expect(&fetched, expected);
     window_destroy(&window);
     buffer_destroy(&source);
+    buffer_destroy(&late);
     buffer_destroy(&fetched);
     free(data);
     return launches;

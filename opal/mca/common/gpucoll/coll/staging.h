@@ -15,7 +15,7 @@ typedef struct gpucoll_staging {
     bool allowed;    /* even in strict mode */
     bool alone;      /* with no agreement: each rank makes the stock call that its caller made */
     bool follows;    /* alone, and other ranks may be inside that call already */
-    bool avoids_time_slices; /* so results go back by stream writes */
+    bool avoids_time_slices; /* so results go back in copies that take none */
     gpucoll_staging_mode_t mode;
     uint64_t longest_bytes; /* of any rank's blocks */
     uint64_t element;       /* the key that all ranks have, or 0 */

@@ -76,15 +76,6 @@ bool gpucoll_pointer_is_host(uint64_t address)
                                   : is_out_of_use(result) || host_can_read(address);
 }
 
-bool gpucoll_pointer_is_managed(uint64_t address)
-{
-    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_IS_MANAGED;
-    unsigned managed = 0;
-    void *value = &managed;
-
-    return ask(1, &name, &value, address) != CUDA_SUCCESS || managed != 0;
-}
-
 static inline void classify(uint64_t address, gpucoll_allocation_t *allocation)
 {
     static CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,

@@ -30,8 +30,6 @@ GPUCOLL_EXPORT bool gpucoll_pointer_is_pageable(uint64_t address);
 /* Likewise, but pinned memory counts too. */
 bool gpucoll_pointer_is_host(uint64_t address);
 
-bool gpucoll_pointer_is_managed(uint64_t address); /* or the driver cannot say */
-
 GPUCOLL_EXPORT void gpucoll_pointer_classify(uint64_t address, gpucoll_allocation_t *allocation);
 
 /*

@@ -119,26 +119,33 @@ gpucoll_status_t gpucoll_copy_queue_await_legacy(gpucoll_copy_queue_t *queue)
     return gpucoll_legacy_await(queue->context);
 }
 
+static gpucoll_status_t await_event(gpucoll_copy_queue_t *queue)
+{
+    queue->owes_wait = false;
+    return GPUCOLL_CUDA(cuStreamWaitEvent, queue->stream, queue->cuda->event, 0);
+}
+
 gpucoll_status_t gpucoll_copy_queue_follow_legacy(gpucoll_copy_queue_t *queue)
 {
     if (!queue->follows_legacy || queue->context == NULL) {
         return GPUCOLL_OK;
     }
+    const bool has_batch = gpucoll_copy_queue_has_batch(queue);
+
     queue->follows_legacy = false;
     enter(queue);
-    /* Asking costs more than an event, so it pays only if it may spare the stream a call. */
-    const gpucoll_status_t status =
-        (queue->unmarked && !gpucoll_copy_queue_has_batch(queue)) || !gpucoll_legacy_is_usable()
-            ? GPUCOLL_BUSY
-            : GPUCOLL_CUDA(cuStreamQuery, CU_STREAM_LEGACY);
+    /* Asking costs three times what an event does, so it pays only if it may spare all work. */
+    const gpucoll_status_t status = queue->unmarked || has_batch || !gpucoll_legacy_is_usable()
+                                        ? GPUCOLL_BUSY
+                                        : GPUCOLL_CUDA(cuStreamQuery, CU_STREAM_LEGACY);
 
     if (status != GPUCOLL_BUSY) {
         return status;
     }
     GPUCOLL_TRY(gpucoll_copy_queue_equip(queue));
-    queue->unmarked = queue->is_behind_legacy = true;
+    queue->unmarked = queue->is_behind_legacy = queue->owes_wait = true;
     GPUCOLL_TRY(gpucoll_driver_status(gpucoll_legacy_record(queue->cuda->event), "cuEventRecord"));
-    return GPUCOLL_CUDA(cuStreamWaitEvent, queue->stream, queue->cuda->event, 0);
+    return has_batch ? GPUCOLL_OK : await_event(queue);
 }
 
 gpucoll_status_t gpucoll_copy_queue_prepare(gpucoll_copy_queue_t *queue)
@@ -146,7 +153,8 @@ gpucoll_status_t gpucoll_copy_queue_prepare(gpucoll_copy_queue_t *queue)
     GPUCOLL_TRY(gpucoll_copy_queue_equip(queue));
     enter(queue);
     queue->unmarked = true;
-    return gpucoll_copy_queue_follow_legacy(queue);
+    GPUCOLL_TRY(gpucoll_copy_queue_follow_legacy(queue));
+    return queue->owes_wait ? await_event(queue) : GPUCOLL_OK;
 }
 
 static gpucoll_status_t enqueue_batch(gpucoll_copy_batch_t *batch, size_t count, CUstream stream)

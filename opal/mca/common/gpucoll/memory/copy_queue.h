@@ -33,6 +33,7 @@ typedef struct gpucoll_copy_queue {
     bool entered;
     bool follows_legacy;
     bool is_behind_legacy;
+    bool owes_wait; /* for its event there: one will do for all of a batch */
 
     bool unmarked; /* it has work after the last mark */
     uint64_t marks;
@@ -69,11 +70,11 @@ void gpucoll_copy_queue_rest(gpucoll_copy_queue_t *queue);
 /* For a block in any memory: by the driver, or by the CPU if the queue has no context. */
 gpucoll_status_t gpucoll_copy_queue_add(gpucoll_copy_queue_t *queue, const gpucoll_copy_t *copy);
 /*
- * The same for a short copy from the host to a GPU that processes take turns at. Where it can, it
- * has the stream write the words, which unlike a copy does not wait for a time slice.
+ * The same from the host to a GPU that processes take turns at. A plain copy of up to 24 KiB waits
+ * for a time slice there, and one of two rows does not.
  */
-gpucoll_status_t gpucoll_copy_queue_add_words(gpucoll_copy_queue_t *queue,
-                                              const gpucoll_copy_t *copy);
+gpucoll_status_t gpucoll_copy_queue_add_as_rows(gpucoll_copy_queue_t *queue,
+                                                const gpucoll_copy_t *copy);
 /*
  * As gpucoll_copy_queue_add, for a block in memory of that type, and it rests. Evenly spaced
  * contiguous blocks share a copy. Strided ones share a launch, unless `host_on_gpu`, the copy's

@@ -2,7 +2,6 @@
 #include "opal/mca/common/gpucoll/memory/copy_queue_parts.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "opal/mca/common/gpucoll/memory/repack.h"
 
@@ -16,31 +15,24 @@ gpucoll_status_t gpucoll_copy_queue_add(gpucoll_copy_queue_t *queue, const gpuco
     return gpucoll_copy_on_stream(copy, queue->stream);
 }
 
-gpucoll_status_t gpucoll_copy_queue_add_words(gpucoll_copy_queue_t *queue,
-                                              const gpucoll_copy_t *copy)
+gpucoll_status_t gpucoll_copy_queue_add_as_rows(gpucoll_copy_queue_t *queue,
+                                                const gpucoll_copy_t *copy)
 {
-    enum { MOST_WORDS = 128 };
-    const uint64_t address = copy->block->address + copy->start;
-    const char *data = (const char *)copy->host + (copy->packed ? 0 : copy->start);
-    /* The driver puts a fence before each, so the fewer the better. */
-    const size_t word_bytes =
-        (address | copy->bytes) % sizeof(uint64_t) == 0 ? sizeof(uint64_t) : sizeof(uint32_t);
-    const uint64_t count = copy->bytes / word_bytes;
-    CUstreamBatchMemOpParams writes[MOST_WORDS];
+    const uint64_t to = copy->block->address + copy->start;
+    const uint64_t from = copy->host + (copy->packed ? 0 : copy->start);
+    const uint64_t half = copy->bytes / 2;
 
-    if (queue->context == NULL || copy->block->layout != NULL || count == 0 || count > MOST_WORDS ||
-        (address | copy->bytes) % word_bytes != 0 || gpucoll_pointer_is_managed(address)) {
+    if (queue->context == NULL || copy->block->layout != NULL || half == 0) {
         return gpucoll_copy_queue_add(queue, copy);
     }
-    for (uint64_t i = 0; i < count; i++) {
-        writes[i] = (CUstreamBatchMemOpParams){
-            .writeValue = {.operation = word_bytes == sizeof(uint64_t)
-                                            ? CU_STREAM_MEM_OP_WRITE_VALUE_64
-                                            : CU_STREAM_MEM_OP_WRITE_VALUE_32,
-                           .address = address + i * word_bytes}};
-        memcpy(&writes[i].writeValue.value64, data + i * word_bytes, word_bytes);
-    }
-    return gpucoll_copy_queue_write_words(queue, writes, (unsigned)count);
+    GPUCOLL_TRY(gpucoll_copy_queue_prepare(queue));
+    GPUCOLL_TRY(gpucoll_copy_rows(queue->stream, (gpucoll_rows_t){to, (int64_t)half},
+                                  (gpucoll_rows_t){from, (int64_t)half}, half, 2));
+    /* An odd last byte goes with the one before it. */
+    return copy->bytes % 2 == 0
+               ? GPUCOLL_OK
+               : gpucoll_copy_rows(queue->stream, (gpucoll_rows_t){to + copy->bytes - 2, 1},
+                                   (gpucoll_rows_t){from + copy->bytes - 2, 1}, 1, 2);
 }
 
 /* The driver takes all rows to be pageable if the first is, so they have to be of one type. */

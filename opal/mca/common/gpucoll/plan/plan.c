@@ -167,12 +167,12 @@ static uint64_t longest_output(const gpucoll_shape_t *shape)
 }
 
 /*
- * A bounce would take each rank two time slices, and staging so few words takes none. But the host
+ * A bounce would take each rank two time slices, and staging takes none. But the host
  * would round a sum of halves at each rank.
  */
 static bool is_better_staged(const gpucoll_shape_t *shape)
 {
-    enum { MOST_BYTES = 512 };
+    enum { MOST_BYTES = 128 << 10 };
 
     return shape->may_stage && !shape->has_mps && longest_output(shape) <= MOST_BYTES &&
            shape->preferences->algorithm == GPUCOLL_ALGORITHM_AUTO &&

@@ -9,14 +9,13 @@ static gpucoll_status_t copy_pieces(const gpucoll_host_task_t *task, gpucoll_spa
 {
     gpucoll_copy_queue_t queue = {.context = task->super.env->buffers.contexts[side],
                                   .stream = stream};
-    const bool by_words =
-        !to_host && stream == NULL && task->super.env->staging->avoids_time_slices;
+    const bool as_rows = !to_host && stream == NULL && task->super.env->staging->avoids_time_slices;
     gpucoll_status_t status = GPUCOLL_OK;
 
     for (uint32_t i = 0; status == GPUCOLL_OK && i < task->sides[side].piece_count; i++) {
         const gpucoll_staged_piece_t *piece = &task->sides[side].pieces[i];
 
-        status = (by_words ? gpucoll_copy_queue_add_words : gpucoll_copy_queue_add)(
+        status = (as_rows ? gpucoll_copy_queue_add_as_rows : gpucoll_copy_queue_add)(
             &queue, &(gpucoll_copy_t){&piece->block, piece->start, piece->bytes,
                                       task->staged.addresses[side] + piece->offset,
                                       task->staged.packed, to_host});
