@@ -54,7 +54,8 @@ contrib/%.fatbin: contrib/%.cu contrib/%.h config.status
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(NVCC) $(NVCC_FLAGS) $(CUDA_GENCODE) -fatbin -o $@ $<
 
 CLEANFILES += contrib/bench/kernels.fatbin
-EXTRA_DIST += contrib/bench/kernels.cu contrib/bench/plot.py contrib/bench/targets.py
+EXTRA_DIST += contrib/bench/frameworks.py contrib/bench/kernels.cu contrib/bench/plot.py \
+    contrib/bench/targets.py
 EXTRA_DIST += contrib/bench/instructions.c contrib/bench/instructions.py
 
 # Exports for using the build tree's own components, with nothing installed.
