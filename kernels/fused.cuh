@@ -30,8 +30,17 @@ class FusedSlots
         Routes &routes = block_memory<Routes>();
         const uint32_t i = thread_index();
         const bool has_two_phases = fused_.destinations.count > 0;
+        /* A broadcast has only one route, which is split to have more loads in flight. */
+        const bool is_split = shares_input_ && fused_.skipped_rank != GPUCOLL_FUSED_NOBODY;
+        const uint32_t span = arguments_.cut.chunk_bytes / (is_split ? splits : 1);
 
-        if (i < GPUCOLL_MAX_FAN) {
+        if (i < GPUCOLL_MAX_FAN && is_split) {
+            const uint32_t root = fused_.skipped_rank;
+
+            routes.sends[i] = own_ == root ? split(send_to(root, true), i, span) : Route{};
+            routes.receives[i] = split(receive_from(root), i, span);
+            routes.operands[i] = {};
+        } else if (i < GPUCOLL_MAX_FAN) {
             /* Each rank starts with itself, so that not all turn to one GPU at once. */
             const uint32_t peer = own_ + i < ranks_ ? own_ + i : own_ + i - ranks_;
 
@@ -45,13 +54,25 @@ class FusedSlots
         }
         /* With no host to meet them afterwards, a rank must outstay those who read its scratch. */
         return Pipeline(arguments_, channel_, routes,
-                        {ranks_, reduces_ ? fused_.sources.count : 0U, own_ - fused_.sources.first,
-                         has_two_phases ? 2U : 1U,
+                        {is_split ? splits : ranks_, reduces_ ? fused_.sources.count : 0U,
+                         own_ - fused_.sources.first, has_two_phases ? 2U : 1U, span,
                          Channel::is_enqueued && (has_two_phases || shares_input_)})
             .run();
     }
 
   private:
+    static constexpr uint32_t splits = 4;
+
+    GPUCOLL_INLINE Route split(const Route &whole, uint32_t i, uint32_t span)
+    {
+        const uint32_t start = i * span;
+
+        return i < splits && start < whole.from.bytes
+                   ? route(whole.from.address + start, whole.to.address + start,
+                           whole.from.bytes - start)
+                   : Route{};
+    }
+
     GPUCOLL_MEMBER uint64_t input_for(uint32_t reducer) const
     {
         return arguments_.input + (reducer - fused_.reducers.first) * fused_.input_stride;

@@ -59,6 +59,7 @@ typedef struct gpucoll_fused_scratch {
     uint32_t channels;
     uint32_t packet_channels; /* the first so many have room for packets */
     uint32_t slot_bytes;
+    uint32_t sharers; /* the most local ranks that one GPU has */
 } gpucoll_fused_scratch_t;
 
 enum {

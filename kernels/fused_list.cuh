@@ -46,7 +46,8 @@ GPUCOLL_ENTRY(gpucoll_fused_list, gpucoll_fused_list_arguments_t, GPUCOLL_FUSED_
     }
     channel.leave(Pipeline(arguments.common, channel, routes,
                            {larger(arguments.send_count, larger(arguments.reduced_slots, receives)),
-                            arguments.reduced_slots, GPUCOLL_FUSED_NOBODY, 1, false})
+                            arguments.reduced_slots, GPUCOLL_FUSED_NOBODY, 1,
+                            arguments.common.cut.chunk_bytes, false})
                       .run());
 }
 

@@ -47,6 +47,7 @@ struct Flow {
     uint32_t operands;    /* if any, it reduces */
     uint32_t own_operand; /* if there is one, the first send loads it */
     uint32_t phases;
+    uint32_t span; /* how much of each chunk a route moves */
     bool meets_at_the_end;
 };
 
@@ -249,15 +250,14 @@ class Pipeline
         const uint64_t chunk = chunk_of(round_ - lag);
 
         if constexpr (is_whole) {
-            const uint64_t at =
-                offset < cut_.chunk_bytes ? chunk * cut_.chunk_bytes + offset : nowhere;
+            const uint64_t at = offset < flow_.span ? chunk * cut_.chunk_bytes + offset : nowhere;
 
             return {at, at, at};
         } else {
             const uint64_t row = static_cast<uint32_t>(chunk) / cut_.chunks_in_a_row;
             const uint64_t at = (chunk - row * cut_.chunks_in_a_row) * cut_.chunk_bytes + offset;
 
-            return {chunk < cut_.chunks && offset < cut_.chunk_bytes ? at : nowhere,
+            return {chunk < cut_.chunks && offset < flow_.span ? at : nowhere,
                     row * arguments_.fused.input_pitch + at,
                     row * arguments_.fused.output_pitch + at};
         }
@@ -272,7 +272,7 @@ class Pipeline
 
         for (; round_ < rounds_ && (!is_whole || chunk_of(round_) < arguments_.whole_chunks);
              round_++) {
-            for (uint32_t start = 0; start < cut_.chunk_bytes; start += depth * row_bytes) {
+            for (uint32_t start = 0; start < flow_.span; start += depth * row_bytes) {
                 Step step(arguments_, routes_, flow_, [&](uint32_t j) {
                     const uint32_t offset =
                         start + j * row_bytes + thread_index() * GPUCOLL_VECTOR_BYTES;
@@ -284,7 +284,7 @@ class Pipeline
                 });
 
                 if (!run_step(step, batch, round_ > 0 && start == 0,
-                              start + depth * row_bytes >= cut_.chunk_bytes &&
+                              start + depth * row_bytes >= flow_.span &&
                                   (round_ + 1 < rounds_ || flow_.meets_at_the_end))) {
                     return false;
                 }

@@ -8,8 +8,8 @@ enum {
     MOST_PAIRS = 512,
     MOST_PAIRS_WITH_PACKETS = 256,
     SCRATCH_SLOT_BYTES = 16 << 20,
-    /* Of all ranks on a GPU. A call touches half, which then stays in the cache. */
-    CACHED_SLOT_BYTES = 32 << 20,
+    /* If the ranks of a GPU use no more than this together, it stays in the cache. */
+    CACHED_SLOT_BYTES = 16 << 20,
     LONGEST_CHUNK = 32 << 10,
     SHORTEST_CHUNK = 4 << 10, /* a vector for each thread */
     ROW_BYTES = GPUCOLL_FUSED_PACKETS * GPUCOLL_VECTOR_BYTES,
@@ -31,13 +31,13 @@ gpucoll_fused_scratch_t gpucoll_fused_scratch_for(int local_ranks, int sms, int 
     const int allowed = most_channels > 0 ? most_channels : GPUCOLL_FUSED_CHANNELS;
     const uint32_t channels =
         power_of_two_within((uint64_t)MIN(fitting, MIN(allowed, GPUCOLL_FUSED_CHANNELS)));
-    const uint64_t room = MIN(SCRATCH_SLOT_BYTES, CACHED_SLOT_BYTES / sharers);
     const uint64_t slots = UINT64_C(2) * GPUCOLL_FUSED_PHASES * channels * (uint64_t)local_ranks;
 
     return (gpucoll_fused_scratch_t){
         (uint32_t)local_ranks, channels,
         MIN(channels, MOST_PAIRS_WITH_PACKETS / (uint32_t)local_ranks),
-        MAX(SHORTEST_CHUNK, MIN(LONGEST_CHUNK, power_of_two_within(room / slots)))};
+        MAX(SHORTEST_CHUNK, MIN(LONGEST_CHUNK, power_of_two_within(SCRATCH_SLOT_BYTES / slots))),
+        (uint32_t)sharers};
 }
 
 static gpucoll_rank_range_t all_of(gpucoll_fused_scratch_t scratch)
@@ -112,7 +112,8 @@ gpucoll_fused_t gpucoll_fused_plan(gpucoll_fused_scratch_t scratch, gpucoll_patt
     const gpucoll_fused_t whole = in_one_phase(scratch, pattern, root, bytes);
 
     if (!gpucoll_pattern_has_one_block(pattern) || suits_packets(scratch, &whole) ||
-        (pattern == GPUCOLL_BROADCAST && scratch.local_ranks <= 2)) {
+        (pattern == GPUCOLL_BROADCAST &&
+         (scratch.local_ranks <= 2 || gpucoll_fused_is_on_one_gpu(scratch)))) {
         return whole;
     }
     const uint64_t slice_bytes = gpucoll_slice_bytes(bytes, scratch.local_ranks);
@@ -127,11 +128,14 @@ gpucoll_fused_t gpucoll_fused_plan(gpucoll_fused_scratch_t scratch, gpucoll_patt
     return sliced;
 }
 
+/* A slot has `room`, and in each round a rank fills so many on average. */
 static gpucoll_fused_cut_t cut_in_chunks(gpucoll_fused_scratch_t scratch, uint64_t bytes,
-                                         uint64_t rows, uint32_t slot_bytes)
+                                         uint64_t rows, uint32_t room, uint32_t filled)
 {
     const uint64_t even = roundup(howmany(bytes * rows, scratch.channels), SHORTEST_CHUNK);
-    const uint32_t chunk_bytes = (uint32_t)MIN(even, slot_bytes);
+    const uint32_t cached = CACHED_SLOT_BYTES / (2 * scratch.channels * scratch.sharers * filled);
+    const uint32_t longest = MIN(room, MAX(SHORTEST_CHUNK, MIN(LONGEST_CHUNK, cached)));
+    const uint32_t chunk_bytes = (uint32_t)MIN(even, power_of_two_within(longest));
     const uint32_t in_a_row = (uint32_t)howmany(bytes, chunk_bytes);
     const uint32_t chunks = in_a_row * (uint32_t)rows;
 
@@ -141,9 +145,7 @@ static gpucoll_fused_cut_t cut_in_chunks(gpucoll_fused_scratch_t scratch, uint64
 gpucoll_fused_cut_t gpucoll_fused_cut_list(gpucoll_fused_scratch_t scratch, uint64_t bytes,
                                            uint32_t slots)
 {
-    const uint32_t room = gpucoll_fused_turn_bytes(scratch);
-
-    return cut_in_chunks(scratch, bytes, 1, MIN(LONGEST_CHUNK, power_of_two_within(room / slots)));
+    return cut_in_chunks(scratch, bytes, 1, gpucoll_fused_turn_bytes(scratch) / slots, slots);
 }
 
 gpucoll_fused_cut_t gpucoll_fused_cut(gpucoll_fused_scratch_t scratch, const gpucoll_fused_t *fused)
@@ -153,11 +155,11 @@ gpucoll_fused_cut_t gpucoll_fused_cut(gpucoll_fused_scratch_t scratch, const gpu
     if (suits_packets(scratch, fused)) {
         return (gpucoll_fused_cut_t){.blocks = (uint32_t)howmany(bytes, ROW_BYTES)};
     }
-    const uint32_t slots = gpucoll_fused_shares_input(fused) ? scratch.local_ranks : 1;
-
-    return cut_in_chunks(
-        scratch, bytes, fused->rows,
-        MIN(LONGEST_CHUNK, power_of_two_within((uint64_t)slots * scratch.slot_bytes)));
+    return gpucoll_fused_shares_input(fused)
+               ? cut_in_chunks(scratch, bytes, fused->rows, gpucoll_fused_turn_bytes(scratch), 1)
+               : cut_in_chunks(
+                     scratch, bytes, fused->rows, scratch.slot_bytes,
+                     howmany(fused->sources.count * fused->reducers.count, scratch.local_ranks));
 }
 
 uint32_t gpucoll_fused_whole_chunks(const gpucoll_fused_arguments_t *arguments, uint64_t address,

@@ -14,6 +14,11 @@ static inline size_t gpucoll_fused_scratch_bytes(gpucoll_fused_scratch_t scratch
     return gpucoll_fused_slots_at(scratch, scratch.channels, 0);
 }
 
+static inline bool gpucoll_fused_is_on_one_gpu(gpucoll_fused_scratch_t scratch)
+{
+    return scratch.sharers >= scratch.local_ranks;
+}
+
 /* A whole call among the local ranks. `bytes` is one block's length. */
 gpucoll_fused_t gpucoll_fused_plan(gpucoll_fused_scratch_t scratch, gpucoll_pattern_t pattern,
                                    int root, uint64_t bytes);

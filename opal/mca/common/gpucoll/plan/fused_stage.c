@@ -81,12 +81,16 @@ bool gpucoll_fused_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
         stage = stage_for(shape, choice->protocol, choice->fragment_bytes);
     }
     const uint32_t phases = stage.fused.destinations.count > 0 ? 2 : 1;
+    /* Within one GPU, what all ranks read is written once. */
+    const uint32_t parts =
+        shape->pattern == GPUCOLL_BROADCAST && gpucoll_fused_is_on_one_gpu(stage.scratch)
+            ? 1
+            : phases * ((uint32_t)shape->size - 1);
 
     choice->passes = howmany(shape->bytes, choice->fragment_bytes);
-    gpucoll_fused_count_effort(shape,
-                               (gpucoll_fused_work_t){stage.cut, stage.fused.part_bytes,
-                                                      phases * ((uint32_t)shape->size - 1), phases},
-                               choice, effort);
+    gpucoll_fused_count_effort(
+        shape, (gpucoll_fused_work_t){stage.cut, stage.fused.part_bytes, parts, phases}, choice,
+        effort);
     return true;
 }
 

@@ -122,14 +122,23 @@ static const char *why_barred(const gpucoll_shape_t *shape, const gpucoll_planne
     return shape->fabric->no_lines;
 }
 
-/*
- * Without MPS, the kernels of a GPU's ranks take turns. Under MPS they are charged the same unless
- * they spare a bounce: one kernel over mapped buffers moves each byte once, which no term shows.
- */
-static bool takes_turns(const gpucoll_shape_t *shape)
+static bool shares_a_gpu(const gpucoll_shape_t *shape)
 {
-    return shape->preferences->share_gpu && shape->fabric->gpus < shape->size &&
-           !(shape->has_mps && gpucoll_bounce_is_needed(shape));
+    return shape->preferences->share_gpu && shape->fabric->gpus < shape->size;
+}
+
+/*
+ * Without MPS, the kernels of a GPU's ranks take turns. Under MPS they are charged the same if
+ * another way passes through the GPU's memory less often, which no term shows. One kernel over
+ * mapped buffers does so least. A fused kernel comes next, but in a scan a chain does.
+ */
+static bool takes_turns(const gpucoll_shape_t *shape, const gpucoll_planner_t *planner)
+{
+    const bool is_next_best =
+        planner->algorithm == GPUCOLL_ALGORITHM_DIRECT || gpucoll_pattern_scans(shape->pattern);
+
+    return shares_a_gpu(shape) &&
+           !(shape->has_mps && is_next_best && gpucoll_bounce_is_needed(shape));
 }
 
 /* Its cost, or infinity if it cannot run the call. Past `to_beat`, a lower bound will do. */
@@ -148,7 +157,7 @@ static double try_planner(const gpucoll_shape_t *shape, const gpucoll_planner_t 
         return INFINITY;
     }
     choice->uses_scratch |= choice->effort.spins;
-    choice->effort.takes_turns = choice->effort.spins && takes_turns(shape);
+    choice->effort.takes_turns = choice->effort.spins && takes_turns(shape, planner);
     if (choice->effort.steps > 0 && choice->channels == 0 &&
         gpucoll_plan_cost(shape, choice) < to_beat) {
         gpucoll_pipeline_size(shape, choice);
@@ -176,7 +185,7 @@ static bool is_better_staged(const gpucoll_shape_t *shape)
 
     return shape->may_stage && !shape->has_mps && longest_output(shape) <= MOST_BYTES &&
            shape->preferences->algorithm == GPUCOLL_ALGORITHM_AUTO &&
-           shape->preferences->protocol == GPUCOLL_PROTOCOL_AUTO && takes_turns(shape) &&
+           shape->preferences->protocol == GPUCOLL_PROTOCOL_AUTO && shares_a_gpu(shape) &&
            !gpucoll_sums_halves(shape->reduction) && gpucoll_all_run_kernels(shape) &&
            gpucoll_bounce_is_needed(shape);
 }
