@@ -17,7 +17,9 @@ static void choose_columns(bench_cell_t *cell, const bench_entry_t *entries, int
     for (int i = 0; i < count; i++) {
         const bench_contender_t *contender = entries[i].contender;
 
-        add_column(cell, contender->name, contender, behind && contender == &bench_floor);
+        /* These two are not ordered after any stream. */
+        add_column(cell, contender->name, contender,
+                   behind && (contender == &bench_floor || contender == &bench_stock));
         if (behind && contender == &bench_gpucoll) {
             add_column(cell, "sync-first", contender, true);
         }

@@ -28,6 +28,7 @@ static const char usage[] =
     "  --vmm              allocate by cuMemCreate, so that NVLS can bind the buffers\n"
     "  --csv FILE         also write the figures to FILE, which must not exist\n"
     "  --matrix           in place of the loops, time single calls of gpucoll, floor and nccl\n"
+    "                     and, if it is named, stock\n"
     "                     (default: allreduce, allgather and alltoall of 8, 64K, 1M, 16M, 256M)\n"
     "With --matrix:\n"
     "  --memory LIST      all (the default), or of malloc, pool, private-vmm, split-vmm,\n"
@@ -163,9 +164,10 @@ static void settle_matrix(bench_options_t *options)
     for (int i = 0; i < bench_contender_count; i++) {
         const bench_contender_t *contender = bench_contenders[i];
 
-        if (contender != &bench_gpucoll && contender != &bench_floor && contender != &bench_nccl) {
+        if (contender != &bench_gpucoll && contender != &bench_floor && contender != &bench_nccl &&
+            (all || contender != &bench_stock)) {
             if (!all && bench_chosen(options->contenders, i)) {
-                leave(2, "--matrix runs gpucoll, floor and nccl, not", contender->name);
+                leave(2, "--matrix runs gpucoll, floor, nccl and stock, not", contender->name);
             }
             options->contenders &= ~(1U << i);
         }

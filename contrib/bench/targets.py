@@ -18,6 +18,7 @@ SHORT = range(4 * MEBIBYTE + 1)
 LONG = range(SHORT.stop, 1 << 40)
 EVERY_SIZE = range(LONG.stop)
 WORST_CELLS = 10
+PEER_MPIS = ("ob1", "ucx", "ucc")
 
 
 class Point(NamedTuple):
@@ -205,7 +206,8 @@ def allowances(size: int, times: dict[str, float]) -> dict[str, float]:
         allowed["1.2 x floor"] = 1.2 * times["floor"]
     # Either of those two will do.
     allowed = dict(sorted(allowed.items(), key=lambda item: item[1])[-1:])
-    return allowed | {peer: times[peer] for peer in ("nccl", "sync-first") if peer in times}
+    rivals = ("nccl", "sync-first", *PEER_MPIS)
+    return allowed | {rival: times[rival] for rival in rivals if rival in times}
 
 
 def excesses(size: int, times: dict[str, float]) -> dict[str, float]:
@@ -245,7 +247,12 @@ def show_matrix(results: Results) -> None:
         if (point.collective, point.size) == ("allreduce", 8) and point.loop.endswith("/tight")
     }
     show("matrix: us for 8 B on any memory, without MPS", shortest, "<=", 50)
-    show_worst_cells(matrix_cells(results, "matrix-mps"))
+    cells = matrix_cells(results, "matrix-mps")
+    for peer in PEER_MPIS:
+        theirs = results.figures.get((f"matrix-{peer}-mps", "stock"), {})
+        for point in theirs.keys() & cells.keys():
+            cells[point][peer] = theirs[point]
+    show_worst_cells(cells)
 
 
 def main() -> None:

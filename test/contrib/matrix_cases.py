@@ -22,7 +22,12 @@ def every_cell_is_recorded_and_ranked(folder):
     times = {(row["loop"], row["bytes"], row["contender"]): float(row["value"]) for row in rows}
     for memory, pattern, size in product(MEMORIES, PATTERNS, ("8", "4096")):
         cell = (f"{memory}/{pattern}", size)
-        for column in ("gpucoll", "floor", *(("sync-first", "kernels") * (pattern == "behind"))):
+        for column in (
+            "gpucoll",
+            "floor",
+            "stock",
+            *(("sync-first", "kernels") * (pattern == "behind")),
+        ):
             assert times[(*cell, column)] <= times[(*cell, f"{column}-p99")], (cell, column)
     ranking = subprocess.check_output([sys.executable, "-B", TARGETS, folder], text=True)
     assert " of 48 cells miss" in ranking, ranking
@@ -32,7 +37,7 @@ def runs():
     # Its arena takes most of a GPU, which other cases would then lack.
     yield Case(
         "bench_matrix",
-        f"{BRIEFLY} --contenders gpucoll,floor --collectives allreduce --sizes 8,4K "
+        f"{BRIEFLY} --contenders gpucoll,floor,stock --collectives allreduce --sizes 8,4K "
         "--csv {scratch}/matrix-mps-2.csv",
         ranks=2,
         needs=("alone",),
@@ -60,7 +65,7 @@ def bad_options():
         ("empty_list", "--matrix --patterns ,", "the list is empty: --patterns"),
         ("sizes", "--matrix --sizes 1M --max-bytes 1K", "no size is left"),
         ("time", "--matrix --milliseconds 0", "takes 1 to 10000, not: 0"),
-        ("contender", "--matrix --contenders stock", "floor and nccl, not: stock"),
+        ("contender", "--matrix --contenders staged", "nccl and stock, not: staged"),
         ("loops", "--matrix --loops tight", "not: --loops"),
         ("absent", "--memory pool", "need: --matrix"),
     ):
@@ -104,9 +109,9 @@ def ranking():
         r"2.55  median / \(nccl / 1.7\) +2 ranks, allreduce, pool/tight, 8 B",
         r"2.00  median / \(1.2 x floor\) +8 ranks, allreduce, managed/new",
         r"1.10  median / \(nccl\) +2 ranks, allreduce, malloc/new",
-        r"0.92  median / \(1.2 x floor\) +2 ranks, allreduce, malloc/tight",
+        r"0.96  median / \(ob1\) +2 ranks, allreduce, malloc/tight",
         r"0.83  .* pool/behind",
-        r"0.51  median / \(nccl / 1.7\) +2 ranks, allreduce, arena/tight",
+        r"0.60  median / \(ucc\) +2 ranks, allreduce, arena/tight",
         r"0.25  .* pool/many",
     )
     yield Case(
@@ -116,6 +121,9 @@ def ranking():
         files={
             "matrix-mps-2.csv": table(2, two),
             "matrix-mps-8.csv": table(8, eight),
+            "matrix-ucc-mps-2.csv": table(2, {("arena/tight", 8): {"stock": 50}}),
+            "matrix-ob1-mps-2.csv": table(2, {("malloc/tight", 8): {"stock": 11.5}}),
+            "matrix-ucx-mps-2.csv": table(2, {("malloc/tight", 8): {"stock": 20}}),
             "matrix-4.csv": table(4, without_mps),
         },
         shows=(
