@@ -126,10 +126,10 @@ struct AnyBytes {
     }
 };
 
-/* These two are told how many bytes are left to the buffer's end. */
+/* These two are told how many bytes are left to the buffer's end. The first needs whole vectors. */
 
 struct Streamed {
-    uint32_t no_padding;
+    GPUCOLL_MEMBER explicit Streamed(uint32_t /*padding*/) {}
 
     GPUCOLL_INLINE Vector load(uint64_t address, uint64_t /*left*/)
     {
@@ -144,6 +144,8 @@ struct Streamed {
 
 struct Ragged {
     uint32_t padding;
+
+    GPUCOLL_MEMBER explicit Ragged(uint32_t of_a_vector) : padding(of_a_vector) {}
 
     GPUCOLL_MEMBER Vector load(uint64_t address, uint64_t left) const
     {

@@ -20,57 +20,59 @@ class FusedSlots
         : arguments_(arguments), fused_(arguments.fused), channel_(channel),
           own_(arguments.local_rank), ranks_(arguments.scratch.local_ranks),
           part_(own_ - fused_.reducers.first),
-          reduces_(!fused_.lays_out && part_ < fused_.reducers.count),
-          shares_input_(gpucoll_fused_shares_input(&fused_))
+          reduces_(!fused_.lays_out && part_ < fused_.reducers.count)
     {
     }
 
     GPUCOLL_MEMBER bool run() const
     {
-        Routes &routes = block_memory<Routes>();
+        CopyTable &table = block_memory<CopyTable>();
         const uint32_t i = thread_index();
         const bool has_two_phases = fused_.destinations.count > 0;
-        /* A broadcast has only one route, which is split to have more loads in flight. */
-        const bool is_split = shares_input_ && fused_.skipped_rank != GPUCOLL_FUSED_NOBODY;
-        const uint32_t span = arguments_.cut.chunk_bytes / (is_split ? splits : 1);
+        /* A broadcast is one copy, which is split to have more loads in flight. */
+        const bool is_split = fused_.shares_input && fused_.skipped_rank != GPUCOLL_FUSED_NOBODY;
+        PipelineShape shape{};
 
+        shape.entries = is_split ? splits : ranks_;
+        shape.entry_bytes = arguments_.cut.chunk_bytes / (is_split ? splits : 1);
+        shape.operands = reduces_ ? fused_.sources.count : 0;
+        shape.own_operand = own_ - fused_.sources.first;
+        shape.phases = has_two_phases ? 2 : 1;
+        /* With no host to meet them afterwards, a rank must outstay those who read its scratch. */
+        shape.meets_at_the_end = Channel::is_enqueued && (has_two_phases || fused_.shares_input);
         if (i < GPUCOLL_MAX_FAN && is_split) {
             const uint32_t root = fused_.skipped_rank;
 
-            routes.sends[i] = own_ == root ? split(send_to(root, true), i, span) : Route{};
-            routes.receives[i] = split(receive_from(root), i, span);
-            routes.operands[i] = {};
+            table.sends[i] =
+                own_ == root ? split(send_to(root, true), i, shape.entry_bytes) : Copy{};
+            table.receives[i] = split(receive_from(root), i, shape.entry_bytes);
+            table.operands[i] = {};
         } else if (i < GPUCOLL_MAX_FAN) {
             /* Each rank starts with itself, so that not all turn to one GPU at once. */
             const uint32_t peer = own_ + i < ranks_ ? own_ + i : own_ + i - ranks_;
 
-            routes.sends[i] = i >= ranks_ ? Route{} : i > 0 ? send_to(peer, i == 1) : own_input();
-            routes.operands[i] = operand(fused_.sources.first + i);
-            routes.receives[i] = i > 0 && i < ranks_ ? receive_from(peer) : Route{};
+            table.sends[i] = i >= ranks_ ? Copy{} : i > 0 ? send_to(peer, i == 1) : own_input();
+            table.operands[i] = operand(fused_.sources.first + i);
+            table.receives[i] = i > 0 && i < ranks_ ? receive_from(peer) : Copy{};
         } else if (i == GPUCOLL_MAX_FAN) {
-            routes.own_output = own_output();
-            routes.result_slot = {channel_.slot(own_, second_phase, own_),
-                                  has_two_phases ? own_length() : 0};
+            table.own_output = own_output();
+            table.result_slot = {channel_.slot(own_, second_phase, own_),
+                                 has_two_phases ? own_length() : 0};
         }
-        /* With no host to meet them afterwards, a rank must outstay those who read its scratch. */
-        return Pipeline(arguments_, channel_, routes,
-                        {is_split ? splits : ranks_, reduces_ ? fused_.sources.count : 0U,
-                         own_ - fused_.sources.first, has_two_phases ? 2U : 1U, span,
-                         Channel::is_enqueued && (has_two_phases || shares_input_)})
-            .run();
+        return Pipeline(arguments_, channel_, table, shape).run();
     }
 
   private:
     static constexpr uint32_t splits = 4;
 
-    GPUCOLL_INLINE Route split(const Route &whole, uint32_t i, uint32_t span)
+    GPUCOLL_INLINE Copy split(const Copy &whole, uint32_t i, uint32_t bytes)
     {
-        const uint32_t start = i * span;
+        const uint32_t start = i * bytes;
 
         return i < splits && start < whole.from.bytes
-                   ? route(whole.from.address + start, whole.to.address + start,
-                           whole.from.bytes - start)
-                   : Route{};
+                   ? copy_of(whole.from.address + start, whole.to.address + start,
+                             whole.from.bytes - start)
+                   : Copy{};
     }
 
     GPUCOLL_MEMBER uint64_t input_for(uint32_t reducer) const
@@ -85,7 +87,7 @@ class FusedSlots
 
     GPUCOLL_MEMBER uint64_t first_slot(uint32_t from, uint32_t to) const
     {
-        return shares_input_ ? channel_.slots(from) : channel_.slot(to, first_phase, from);
+        return fused_.shares_input ? channel_.slots(from) : channel_.slot(to, first_phase, from);
     }
 
     /* Of the part that it reduces, or of its own that it lays out. */
@@ -102,42 +104,42 @@ class FusedSlots
                    : 0;
     }
 
-    GPUCOLL_MEMBER Route own_input() const
+    GPUCOLL_MEMBER Copy own_input() const
     {
         return {{input_for(own_), in_range(fused_.sources, own_) ? own_length() : 0}, {}};
     }
 
-    GPUCOLL_MEMBER End own_output() const
+    GPUCOLL_MEMBER Span own_output() const
     {
         if (fused_.lays_out) {
             return {output_of(own_ - fused_.sources.first), own_length()};
         }
         return fused_.destinations.count == 0
-                   ? End{arguments_.output, own_length()}
-                   : End{output_of(part_), receives_parts(fused_, own_) ? own_length() : 0};
+                   ? Span{arguments_.output, own_length()}
+                   : Span{output_of(part_), receives_parts(fused_, own_) ? own_length() : 0};
     }
 
-    GPUCOLL_MEMBER Route send_to(uint32_t peer, bool is_first) const
+    GPUCOLL_MEMBER Copy send_to(uint32_t peer, bool is_first) const
     {
         const uint32_t part =
             fused_.lays_out ? own_ - fused_.sources.first : peer - fused_.reducers.first;
 
         if (!in_range(fused_.sources, own_) ||
-            !(shares_input_ ? is_first : in_range(fused_.reducers, peer))) {
+            !(fused_.shares_input ? is_first : in_range(fused_.reducers, peer))) {
             return {};
         }
-        return route(input_for(peer), first_slot(own_, peer), part_length(fused_, part));
+        return copy_of(input_for(peer), first_slot(own_, peer), part_length(fused_, part));
     }
 
-    GPUCOLL_MEMBER End operand(uint32_t peer) const
+    GPUCOLL_MEMBER Span operand(uint32_t peer) const
     {
         return reduces_ && peer != own_ && in_range(fused_.sources, peer)
-                   ? End{first_slot(peer, own_), own_length()}
-                   : End{};
+                   ? Span{first_slot(peer, own_), own_length()}
+                   : Span{};
     }
 
     /* What a source sent, or a reducer's result. */
-    GPUCOLL_MEMBER Route receive_from(uint32_t peer) const
+    GPUCOLL_MEMBER Copy receive_from(uint32_t peer) const
     {
         const gpucoll_rank_range_t senders = fused_.lays_out ? fused_.sources : fused_.reducers;
         const uint32_t part = peer - senders.first;
@@ -145,9 +147,9 @@ class FusedSlots
         if (part >= senders.count || !receives_parts(fused_, own_)) {
             return {};
         }
-        return route(fused_.lays_out ? first_slot(peer, own_)
-                                     : channel_.slot(peer, second_phase, peer),
-                     output_of(part), part_length(fused_, part));
+        return copy_of(fused_.lays_out ? first_slot(peer, own_)
+                                       : channel_.slot(peer, second_phase, peer),
+                       output_of(part), part_length(fused_, part));
     }
 
     const gpucoll_fused_arguments_t &arguments_;
@@ -157,7 +159,6 @@ class FusedSlots
     const uint32_t ranks_;
     const uint32_t part_;
     const bool reduces_;
-    const bool shares_input_;
 };
 
 GPUCOLL_ENTRY(gpucoll_fused, gpucoll_fused_arguments_t, GPUCOLL_FUSED_THREADS, 2)

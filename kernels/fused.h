@@ -3,7 +3,7 @@
  * loop. Ranks are local ranks. It is one-shot, with the first phase alone, or two-shot:
  *
  *   1. Each source sends each reducer its part. The reducer reduces those, or lays them out.
- *   2. Each reducer sends its result to every destination.
+ *   2. Every destination gets each reducer's result.
  *
  * Each block is a channel, and talks only to the same channel of its peers. Enqueued channels count
  * their own rounds in GPU memory, so a launch can be replayed, and calls need no barrier between
@@ -30,13 +30,18 @@ typedef struct gpucoll_rank_range {
     uint8_t count;
 } gpucoll_rank_range_t;
 
-/* Alike on all ranks. Parts are numbered by reducer, but by source where they are laid out. */
+/*
+ * Alike on all ranks, but for the strides, and for a root that skips itself because it is in place.
+ * Parts are numbered by reducer, but by source where they are laid out.
+ */
 typedef struct gpucoll_fused {
     gpucoll_rank_range_t sources;
     gpucoll_rank_range_t reducers;
     gpucoll_rank_range_t destinations; /* none: there is no second phase */
     uint8_t skipped_rank; /* it has the data, so the destinations' count leaves it out */
     bool lays_out;
+    bool shares_input; /* several ranks lay out the same part of a source, from one slot of its own
+                        */
     uint64_t part_bytes;    /* in each row */
     uint64_t total_bytes;   /* cuts the last parts short */
     uint64_t input_stride;  /* from one reducer's part to the next */
@@ -92,12 +97,6 @@ GPUCOLL_SHARED_FUNCTION uint32_t gpucoll_fused_slots_at(gpucoll_fused_scratch_t 
 {
     return gpucoll_fused_packets_at(scratch, scratch.packet_channels, 0) +
            (2 * channel + turn) * gpucoll_fused_turn_bytes(scratch);
-}
-
-/* Whether a source has the same part for several ranks. It then needs one slot, of any length. */
-GPUCOLL_SHARED_FUNCTION bool gpucoll_fused_shares_input(const gpucoll_fused_t *fused)
-{
-    return fused->lays_out && fused->input_stride == 0 && fused->reducers.count > 1;
 }
 
 /* How a launch cuts the parts, which is alike on all ranks too. */

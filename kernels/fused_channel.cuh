@@ -46,7 +46,7 @@ class FusedChannel
                                uint64_t{arguments_.scratch.slot_bytes};
     }
 
-    /* How far behind those the slots lie that this round fills. */
+    /* How far past those the slots lie that this round fills. */
     GPUCOLL_MEMBER uint32_t outgoing_turn() const
     {
         return rounds_ % 2 * gpucoll_fused_turn_bytes(arguments_.scratch);

@@ -21,12 +21,12 @@ static_assert(int{GPUCOLL_FUSED_THREADS} == int{GPUCOLL_SHORT_FUSED_THREADS},
 
 GPUCOLL_OUTLINE Vector load_odd_bytes(uint64_t address, uint32_t left, uint32_t padding)
 {
-    return load_buffer(address, data_bytes(left, padding));
+    return Ragged(padding).load(address, left);
 }
 
 GPUCOLL_OUTLINE void store_odd_bytes(uint64_t address, uint32_t left, uint32_t padding, Vector v)
 {
-    store_buffer(address, data_bytes(left, padding), v);
+    Ragged(padding).store(address, left, v);
 }
 
 template <typename Channel>

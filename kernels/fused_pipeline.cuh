@@ -1,6 +1,6 @@
 /*
  * How the long fused kernels move data. A kernel lists what its rank sends, reduces and receives,
- * and each channel takes every so-manyth chunk of all those. In one round it sends a chunk, reduces
+ * and the channels take chunks of all those in turn. In one round a channel sends a chunk, reduces
  * the one before, and receives the one before that; then it meets its peers.
  *
  * A thread has the same vector of every part, and reads it before it writes it, so this is safe in
@@ -18,83 +18,83 @@ namespace gpucoll
 {
 
 /* A place in a buffer or in the first turn's slot. With no bytes, it is unused. */
-struct alignas(16) End {
+struct alignas(16) Span {
     uint64_t address;
     uint64_t bytes; /* in each row */
 };
 
-struct Route {
-    End from;
-    End to;
+struct Copy {
+    Span from;
+    Span to;
 };
 
-GPUCOLL_INLINE Route route(uint64_t from, uint64_t to, uint64_t bytes)
+GPUCOLL_INLINE Copy copy_of(uint64_t from, uint64_t to, uint64_t bytes)
 {
     return {{from, bytes}, {to, bytes}};
 }
 
 /* In a block's memory, which spares the registers. */
-struct Routes {
-    Route sends[GPUCOLL_MAX_FAN];    /* from the input to a slot */
-    End operands[GPUCOLL_MAX_FAN];   /* from slots, in order */
-    Route receives[GPUCOLL_MAX_FAN]; /* from a slot to the output */
-    End own_output;                  /* of the reduction, or else of the first send */
-    End result_slot;
+struct CopyTable {
+    Copy sends[GPUCOLL_MAX_FAN];    /* from the input to a slot */
+    Span operands[GPUCOLL_MAX_FAN]; /* from slots, in order */
+    Copy receives[GPUCOLL_MAX_FAN]; /* from a slot to the output */
+    Span own_output;                /* of the reduction, or else of the first send */
+    Span result_slot;
 };
 
-struct Flow {
-    uint32_t routes;      /* in the longest list */
+struct PipelineShape {
+    uint32_t entries;     /* in the table's longest list */
+    uint32_t entry_bytes; /* how much of each chunk one of them moves */
     uint32_t operands;    /* if any, it reduces */
     uint32_t own_operand; /* if there is one, the first send loads it */
     uint32_t phases;
-    uint32_t span; /* how much of each chunk a route moves */
     bool meets_at_the_end;
 };
 
 /*
- * A thread's `depth` vectors of each route, for `batch` routes at a time. It has no branches but
- * those of the reduction, and so every load and store hangs on one comparison.
+ * A thread's `depth` vectors of each entry, for `batch` entries at a time. A branch would cost more
+ * than the wait for memory, so every load and store depends on one comparison and nothing else.
  */
 template <int depth, int batch, bool may_reduce, typename Access>
 class PipelineStep
 {
   public:
     /* Where one of the thread's vectors lies in each part. It may be past all their ends. */
-    struct Place {
+    struct Offsets {
         uint64_t at; /* in its row */
         uint64_t input;
         uint64_t output;
     };
 
-    struct Places {
-        Place sent;
-        Place reduced;
-        Place received;
+    struct Position {
+        Offsets sent;
+        Offsets reduced;
+        Offsets received;
         uint32_t incoming; /* in the slots */
         uint32_t outgoing;
     };
 
     template <typename Locate>
-    GPUCOLL_MEMBER PipelineStep(const gpucoll_fused_arguments_t &arguments, const Routes &routes,
-                                const Flow &flow, Locate locate)
-        : arguments_(arguments), routes_(routes), flow_(flow), access_{arguments.reduction.padding}
+    GPUCOLL_MEMBER PipelineStep(const gpucoll_fused_arguments_t &arguments, const CopyTable &table,
+                                const PipelineShape &shape, Locate locate)
+        : arguments_(arguments), table_(table), shape_(shape), access_(arguments.reduction.padding)
     {
         GPUCOLL_UNROLL
         for (uint32_t j = 0; j < depth; j++) {
-            places_[j] = locate(j);
+            positions_[j] = locate(j);
         }
     }
 
     GPUCOLL_MEMBER void load_input(uint32_t first)
     {
         each([&](uint32_t i, uint32_t j) {
-            const End end = routes_.sends[first + i].from;
+            const Span span = table_.sends[first + i].from;
             const bool is_operand =
-                may_reduce && first + i == 0 && flow_.own_operand < flow_.operands;
-            const Place place = is_operand ? places_[j].reduced : places_[j].sent;
+                may_reduce && first + i == 0 && shape_.own_operand < shape_.operands;
+            const Offsets offsets = is_operand ? positions_[j].reduced : positions_[j].sent;
 
-            sent_[j][i] = place.at < end.bytes
-                              ? access_.load(end.address + place.input, end.bytes - place.at)
+            sent_[j][i] = offsets.at < span.bytes
+                              ? access_.load(span.address + offsets.input, span.bytes - offsets.at)
                               : Vector{};
         });
     }
@@ -103,16 +103,16 @@ class PipelineStep
     {
         each([&](uint32_t i, uint32_t j) {
             if constexpr (may_reduce) {
-                operands_[j][i] = load_slot(routes_.operands[first + i], places_[j].reduced, j);
+                operands_[j][i] = load_slot(table_.operands[first + i], positions_[j].reduced, j);
             }
-            received_[j][i] = load_slot(routes_.receives[first + i].from, places_[j].received, j);
+            received_[j][i] = load_slot(table_.receives[first + i].from, positions_[j].received, j);
         });
     }
 
     GPUCOLL_MEMBER void send(uint32_t first) const
     {
         each([&](uint32_t i, uint32_t j) {
-            store_slot(routes_.sends[first + i].to, places_[j].sent, j, sent_[j][i]);
+            store_slot(table_.sends[first + i].to, positions_[j].sent, j, sent_[j][i]);
         });
     }
 
@@ -126,15 +126,15 @@ class PipelineStep
             }
             GPUCOLL_UNROLL
             for (uint32_t i = 0; i < batch; i++) {
-                operands_[j][i] = first + i == flow_.own_operand ? own_[j] : operands_[j][i];
+                operands_[j][i] = first + i == shape_.own_operand ? own_[j] : operands_[j][i];
             }
-            if (first < flow_.operands) {
+            if (first < shape_.operands) {
                 sums_[j].take(arguments_.reduction, sums_in_floats(), operands_[j],
-                              flow_.operands - first, first == 0);
+                              shape_.operands - first, first == 0);
             }
             if (is_last) {
                 own_[j] = sums_[j].result(arguments_.reduction, sums_in_floats());
-                store_slot(routes_.result_slot, places_[j].reduced, j, own_[j]);
+                store_slot(table_.result_slot, positions_[j].reduced, j, own_[j]);
             }
         }
     }
@@ -142,10 +142,10 @@ class PipelineStep
     GPUCOLL_MEMBER void store_output(uint32_t first, bool is_last) const
     {
         each([&](uint32_t i, uint32_t j) {
-            store_buffer(routes_.receives[first + i].to, places_[j].received, received_[j][i]);
+            store_buffer(table_.receives[first + i].to, positions_[j].received, received_[j][i]);
             if (i == 0 && is_last) {
-                store_buffer(routes_.own_output, reduces() ? places_[j].reduced : places_[j].sent,
-                             own_[j]);
+                store_buffer(table_.own_output,
+                             reduces() ? positions_[j].reduced : positions_[j].sent, own_[j]);
             }
         });
     }
@@ -165,38 +165,39 @@ class PipelineStep
 
     GPUCOLL_MEMBER bool reduces() const
     {
-        return may_reduce && flow_.operands > 0;
+        return may_reduce && shape_.operands > 0;
     }
 
     GPUCOLL_MEMBER bool sums_in_floats() const
     {
-        return arguments_.sums_in_floats && flow_.operands > 1;
+        return arguments_.sums_in_floats && shape_.operands > 1;
     }
 
-    GPUCOLL_MEMBER Vector load_slot(End end, const Place &place, uint32_t j) const
+    GPUCOLL_MEMBER Vector load_slot(Span span, const Offsets &offsets, uint32_t j) const
     {
-        return place.at < end.bytes ? load_payload(end.address + places_[j].incoming) : Vector{};
+        return offsets.at < span.bytes ? load_payload(span.address + positions_[j].incoming)
+                                       : Vector{};
     }
 
-    GPUCOLL_MEMBER void store_slot(End end, const Place &place, uint32_t j, Vector v) const
+    GPUCOLL_MEMBER void store_slot(Span span, const Offsets &offsets, uint32_t j, Vector v) const
     {
-        if (place.at < end.bytes) {
-            store_payload(end.address + places_[j].outgoing, v);
+        if (offsets.at < span.bytes) {
+            store_payload(span.address + positions_[j].outgoing, v);
         }
     }
 
-    GPUCOLL_MEMBER void store_buffer(End end, Place place, Vector v) const
+    GPUCOLL_MEMBER void store_buffer(Span span, Offsets offsets, Vector v) const
     {
-        if (place.at < end.bytes) {
-            access_.store(end.address + place.output, end.bytes - place.at, v);
+        if (offsets.at < span.bytes) {
+            access_.store(span.address + offsets.output, span.bytes - offsets.at, v);
         }
     }
 
     const gpucoll_fused_arguments_t &arguments_;
-    const Routes &routes_;
-    const Flow &flow_;
+    const CopyTable &table_;
+    const PipelineShape &shape_;
     const Access access_;
-    Places places_[depth];
+    Position positions_[depth];
     Vector sent_[depth][batch];
     Vector operands_[depth][batch];
     Vector received_[depth][batch];
@@ -209,31 +210,31 @@ class Pipeline
 {
   public:
     GPUCOLL_MEMBER Pipeline(const gpucoll_fused_arguments_t &arguments, Channel &channel,
-                            const Routes &routes, const Flow &flow)
-        : arguments_(arguments), cut_(arguments.cut), channel_(channel), routes_(routes),
-          flow_(flow), round_(channel.first_round()),
-          rounds_((cut_.chunks - block_index() + block_count() - 1) / block_count() + flow.phases)
+                            const CopyTable &table, const PipelineShape &shape)
+        : arguments_(arguments), cut_(arguments.cut), channel_(channel), table_(table),
+          shape_(shape), round_(channel.first_round()),
+          rounds_((cut_.chunks - block_index() + block_count() - 1) / block_count() + shape.phases)
     {
     }
 
-    /* All threads call it, once the routes are filled in. False if a wait ran out. */
+    /* All threads call it, once the table is filled in. False if a wait ran out. */
     GPUCOLL_MEMBER bool run()
     {
         block_barrier();
         return run_whole_rounds() && run_rounds<1, 2, true, Ragged>() &&
-               (!flow_.meets_at_the_end || channel_.await_peers());
+               (!shape_.meets_at_the_end || channel_.await_peers());
     }
 
   private:
     static constexpr uint64_t nowhere = UINT64_MAX;
-    static constexpr uint32_t row_bytes = GPUCOLL_FUSED_THREADS * GPUCOLL_VECTOR_BYTES;
+    static constexpr uint32_t block_bytes = GPUCOLL_FUSED_THREADS * GPUCOLL_VECTOR_BYTES;
 
     /* Each has as many loads in flight as the registers hold. */
     GPUCOLL_MEMBER bool run_whole_rounds()
     {
-        if (flow_.operands > 0) {
-            return flow_.routes <= 2 ? run_rounds<2, 2, true, Streamed>()
-                                     : run_rounds<1, 4, true, Streamed>();
+        if (shape_.operands > 0) {
+            return shape_.entries <= 2 ? run_rounds<2, 2, true, Streamed>()
+                                       : run_rounds<1, 4, true, Streamed>();
         }
         return run_rounds<2, 4, false, Streamed>();
     }
@@ -244,20 +245,21 @@ class Pipeline
         return uint64_t{round} * block_count() + block_index();
     }
 
-    template <typename Place, bool is_whole>
-    GPUCOLL_MEMBER Place locate(uint32_t lag, uint32_t offset) const
+    template <typename Offsets, bool is_whole>
+    GPUCOLL_MEMBER Offsets locate(uint32_t lag, uint32_t offset) const
     {
         const uint64_t chunk = chunk_of(round_ - lag);
 
         if constexpr (is_whole) {
-            const uint64_t at = offset < flow_.span ? chunk * cut_.chunk_bytes + offset : nowhere;
+            const uint64_t at =
+                offset < shape_.entry_bytes ? chunk * cut_.chunk_bytes + offset : nowhere;
 
             return {at, at, at};
         } else {
             const uint64_t row = static_cast<uint32_t>(chunk) / cut_.chunks_in_a_row;
             const uint64_t at = (chunk - row * cut_.chunks_in_a_row) * cut_.chunk_bytes + offset;
 
-            return {chunk < cut_.chunks && offset < flow_.span ? at : nowhere,
+            return {chunk < cut_.chunks && offset < shape_.entry_bytes ? at : nowhere,
                     row * arguments_.fused.input_pitch + at,
                     row * arguments_.fused.output_pitch + at};
         }
@@ -267,25 +269,25 @@ class Pipeline
     GPUCOLL_MEMBER bool run_rounds()
     {
         using Step = PipelineStep<depth, batch, may_reduce, Access>;
-        using Place = typename Step::Place;
+        using Offsets = typename Step::Offsets;
         constexpr bool is_whole = std::is_same_v<Access, Streamed>;
 
         for (; round_ < rounds_ && (!is_whole || chunk_of(round_) < arguments_.whole_chunks);
              round_++) {
-            for (uint32_t start = 0; start < flow_.span; start += depth * row_bytes) {
-                Step step(arguments_, routes_, flow_, [&](uint32_t j) {
+            for (uint32_t start = 0; start < shape_.entry_bytes; start += depth * block_bytes) {
+                Step step(arguments_, table_, shape_, [&](uint32_t j) {
                     const uint32_t offset =
-                        start + j * row_bytes + thread_index() * GPUCOLL_VECTOR_BYTES;
+                        start + j * block_bytes + thread_index() * GPUCOLL_VECTOR_BYTES;
 
-                    return typename Step::Places{
-                        locate<Place, is_whole>(0, offset), locate<Place, is_whole>(1, offset),
-                        locate<Place, is_whole>(flow_.phases, offset),
+                    return typename Step::Position{
+                        locate<Offsets, is_whole>(0, offset), locate<Offsets, is_whole>(1, offset),
+                        locate<Offsets, is_whole>(shape_.phases, offset),
                         channel_.incoming_turn() + offset, channel_.outgoing_turn() + offset};
                 });
 
                 if (!run_step(step, batch, round_ > 0 && start == 0,
-                              start + depth * row_bytes >= flow_.span &&
-                                  (round_ + 1 < rounds_ || flow_.meets_at_the_end))) {
+                              start + depth * block_bytes >= shape_.entry_bytes &&
+                                  (round_ + 1 < rounds_ || shape_.meets_at_the_end))) {
                     return false;
                 }
             }
@@ -299,7 +301,7 @@ class Pipeline
         uint32_t first = 0;
 
         do {
-            const bool is_last = first + batch >= flow_.routes;
+            const bool is_last = first + batch >= shape_.entries;
 
             step.load_input(first);
             if (awaits && first == 0 && !channel_.await_peers()) {
@@ -313,15 +315,15 @@ class Pipeline
             }
             step.store_output(first, is_last);
             first += batch;
-        } while (first < flow_.routes);
+        } while (first < shape_.entries);
         return true;
     }
 
     const gpucoll_fused_arguments_t &arguments_;
     const gpucoll_fused_cut_t &cut_;
     Channel &channel_;
-    const Routes &routes_;
-    const Flow flow_;
+    const CopyTable &table_;
+    const PipelineShape shape_;
     uint32_t round_;
     const uint32_t rounds_;
 };

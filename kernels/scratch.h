@@ -1,5 +1,5 @@
 /*
- * An operation leases a scratch buffer on each rank, and that rank's peers write into it:
+ * An operation leases a scratch buffer on each rank, which that rank's peers have mapped:
  *
  *   counters | data
  *

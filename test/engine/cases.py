@@ -18,6 +18,7 @@ def below_mpi():
         "leases_cannot_deadlock",
     ):
         yield engine(name, environment={**OWN_GPUS, "GPUCOLL_SIM_SEED": 3})
+    yield engine("shared_slots_pause_at_once", environment={"GPUCOLL_SIM_SEED": 3})
     yield engine("multicast_pauses_at_once", environment=OWN_GPUS, needs=SIMULATOR)
     yield engine("service_refuses_other_users", ranks=1, needs=("root",))
     yield engine("a_large_grid_passes_its_gate_whole", ranks=1)

@@ -116,8 +116,8 @@ TEST(kernels_pause_at_once, WITH_GPU)
     on_every_path(100001, repeat);
 }
 
-/* A scan takes the kernel for listed blocks. A round that ran again would read refilled slots. */
-TEST(listed_blocks_pause_at_once, WITH_GPU)
+/* This rank gets the sum of so many ranks' buffers. A round that ran again would spoil that. */
+static void pause_in(gpucoll_pattern_t pattern, int summed)
 {
     const buffer_t buffer = ints_create(POOL, 300001);
     gpucoll_call_t call = sum_of(&buffer);
@@ -129,15 +129,29 @@ TEST(listed_blocks_pause_at_once, WITH_GPU)
     settings.model.values[gpucoll_launch_us] = 10000;
     gpucoll_coll_queue_t *coll_queue = create_coll_queue(&buffer);
 
-    call.pattern = GPUCOLL_SCAN;
+    call.pattern = pattern;
+    if (pattern == GPUCOLL_BROADCAST) {
+        call.reduction = (gpucoll_reduction_t){0};
+        call.sides[rank == 0 ? GPUCOLL_OUTPUT : GPUCOLL_INPUT] = (gpucoll_side_t){0};
+    }
     for (int salt = 1; salt <= 4; salt++) {
         ints_fill(&buffer, rank, salt);
         gpucoll_run(coll_queue, &call, &result);
         CHECK(result.status == GPUCOLL_OK && strcmp(result.path.algorithm, "relay") == 0);
-        ints_expect_sum(&buffer, rank + 1, salt);
+        ints_expect_sum(&buffer, summed, salt);
     }
     gpucoll_coll_queue_destroy(coll_queue);
     gpucoll_engine_close();
+}
+
+TEST(listed_blocks_pause_at_once, WITH_GPU)
+{
+    pause_in(GPUCOLL_SCAN, rank + 1);
+}
+
+TEST(shared_slots_pause_at_once, WITH_GPU)
+{
+    pause_in(GPUCOLL_BROADCAST, 1);
 }
 
 /* A call of another length has a plan of its own, and leaves the marked one for the next. */

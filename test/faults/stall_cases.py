@@ -54,6 +54,13 @@ def slow():
         shows=("Rank 2 waits for its kernel.\n  The program's work in the legacy default stream",),
         never=("Rank [01] waits for its kernel.\n  The program's work",),
     )
+    for suffix, maps in (("on_mapped_buffers", 1), ("on_bounced_buffers", 0)):
+        yield stall(
+            "a_busy_default_stream_times_out",
+            suffix,
+            settings={"map_buffers": maps},
+            shows=(TIMED_OUT,),
+        )
 
 
 def stopped():

@@ -277,6 +277,22 @@ TEST(a_busy_default_stream_is_named, WITH_GPU)
     end_trial(&trial);
 }
 
+/* Rank 0 would launch for all if the buffers are mapped. Its stream goes on after the error. */
+TEST(a_busy_default_stream_times_out, WITH_GPU)
+{
+    resident_t holder = resident_create();
+    trial_t trial = begin_trial("short");
+
+    holder.stream = CU_STREAM_LEGACY;
+    if (rank == 0) {
+        resident_start(&holder);
+    }
+    set_timeout(1);
+    CHECK(error_class(make_call(&trial)) == MPI_ERR_OTHER);
+    resident_end(&holder);
+    end_trial(&trial);
+}
+
 static MPI_Comm without_victim(void)
 {
     MPI_Comm others;

@@ -47,6 +47,12 @@ def fused():
     yield suite(
         "held_up_calls_leave_scratch_to_others", shows=(row("direct", "ll", operation=ANY),)
     )
+    yield suite("early_launches_follow_the_default_stream", settings=STRICT)
+    yield suite(
+        "a_send_type_may_have_no_extent",
+        settings={**FUSED, **STRICT, "algorithm": "direct"},
+        shows=rows("relay", "simple", "scatter alltoall"),
+    )
     yield suite(
         "neighbors_meet_twice",
         "_fused",

@@ -1,7 +1,7 @@
 /* Calls on buffers that no peer maps, where a fused kernel in GPU scratch is not to be had. */
 #include <dlfcn.h>
 
-#include "test/support/support.h"
+#include "test/support/calls.h"
 
 static int time_slices(void)
 {
@@ -65,6 +65,61 @@ TEST(short_sums_keep_their_bits, WITH_GPU)
     for (int i = 0; i < 5; i++) {
         MPI_Allreduce(input.data, output.data, 1, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
         buffer_expect(&output, &(float){1});
+    }
+}
+
+/* Rank 0's blocks all lie in one place, which its peers' calls do not show. */
+TEST(a_send_type_may_have_no_extent, WITH_GPU)
+{
+    enum { INTS = 100000 };
+    const buffer_t input = ints_create(POOL, size * INTS);
+    const buffer_t output = ints_create(POOL, size * INTS);
+    MPI_Datatype block;
+    MPI_Datatype stacked;
+
+    MPI_Type_contiguous(INTS, MPI_INT, &block);
+    MPI_Type_create_resized(block, 0, rank == 0 ? 0 : INTS * sizeof(int), &stacked);
+    MPI_Type_commit(&stacked);
+    for (int round = 1; round <= 2; round++) {
+        const int blocks = round == 1 ? 1 : size;
+        int wrong = 0;
+
+        CUDA(cuMemsetD32((CUdeviceptr)input.data, 10 * rank + round, (size_t)size * INTS));
+        if (round == 1) {
+            MPI_Scatter(input.data, 1, stacked, output.data, INTS, MPI_INT, 0, MPI_COMM_WORLD);
+        } else {
+            MPI_Alltoall(input.data, 1, stacked, output.data, INTS, MPI_INT, MPI_COMM_WORLD);
+        }
+        int *received = buffer_read(&output);
+
+        for (int i = 0; i < blocks * INTS; i++) {
+            wrong += received[i] != 10 * (i / INTS) + round;
+        }
+        CHECK(wrong == 0);
+        free(received);
+    }
+    MPI_Type_free(&stacked);
+    MPI_Type_free(&block);
+}
+
+TEST(early_launches_follow_the_default_stream, WITH_GPU)
+{
+    const buffer_t source = ints_create(DEVICE, 100);
+    const buffer_t buffer = ints_create(POOL, 100);
+    const call_t call = {.collective = ALLREDUCE,
+                         .send = {MPI_IN_PLACE},
+                         .op = MPI_SUM,
+                         .receive = {buffer.data, {100}, .types = {MPI_INT}}};
+
+    for (int round = 0; round < 2 * FORMS; round++) {
+        ints_fill(&source, rank, round);
+        if (rank == round % size) {
+            delay_stream(CU_STREAM_LEGACY, 100);
+        }
+        CUDA(cuMemcpyAsync((CUdeviceptr)buffer.data, (CUdeviceptr)source.data, source.bytes,
+                           CU_STREAM_LEGACY));
+        CHECK(call_make(&call, round % FORMS, MPI_COMM_WORLD) == MPI_SUCCESS);
+        ints_expect_sum(&buffer, size, round);
     }
 }
 

@@ -82,6 +82,7 @@ gpucoll_fused_t gpucoll_fused_spreading(gpucoll_rank_range_t to, gpucoll_slices_
         whole_parts((gpucoll_rank_range_t){0, (uint8_t)slices.count}, to, slices.slice_bytes);
 
     fused.lays_out = true;
+    fused.shares_input = to.count > 1;
     fused.total_bytes = slices.bytes;
     fused.output_stride = fused.part_bytes;
     return fused;
@@ -99,6 +100,7 @@ static gpucoll_fused_t in_one_phase(gpucoll_fused_scratch_t scratch, gpucoll_pat
                                         to_root ? only_root : all_of(scratch), bytes);
 
     fused.lays_out = !gpucoll_pattern_reduces(pattern);
+    fused.shares_input = fused.lays_out && !has_part_for_each && fused.reducers.count > 1;
     fused.skipped_rank = pattern == GPUCOLL_BROADCAST ? (uint8_t)root : fused.skipped_rank;
     fused.input_stride = has_part_for_each ? bytes : 0;
     fused.output_stride = fused.lays_out ? bytes : 0;
@@ -155,7 +157,7 @@ gpucoll_fused_cut_t gpucoll_fused_cut(gpucoll_fused_scratch_t scratch, const gpu
     if (suits_packets(scratch, fused)) {
         return (gpucoll_fused_cut_t){.blocks = (uint32_t)howmany(bytes, ROW_BYTES)};
     }
-    return gpucoll_fused_shares_input(fused)
+    return fused->shares_input
                ? cut_in_chunks(scratch, bytes, fused->rows, gpucoll_fused_turn_bytes(scratch), 1)
                : cut_in_chunks(
                      scratch, bytes, fused->rows, scratch.slot_bytes,

@@ -4,7 +4,6 @@
 
 #include "opal/mca/common/gpucoll/coll/describe.h"
 #include "opal/mca/common/gpucoll/coll/kernel.h"
-#include "opal/mca/common/gpucoll/coll/order.h"
 #include "opal/mca/common/gpucoll/memory/copy_queue.h"
 
 typedef gpucoll_execution_t execution_t;
@@ -147,12 +146,6 @@ void gpucoll_execution_begin(execution_t *self, bool tests_lines)
     if (tests_lines) {
         self->lease->queue->mailbox->torn = 0;
     }
-    if (self->lease->is_early) {
-        gpucoll_task_env_t *env = self->lease->env;
-
-        self->is_behind_stream = gpucoll_order_is_pending(env->order);
-        gpucoll_order_leave_to_stream(env->order, env, self->lease->queue->stream);
-    }
     self->tests_lines = tests_lines;
     begin_stage(self);
 }
@@ -170,7 +163,7 @@ static void poll_kernel(execution_t *self)
             queue->mailbox->abort = gpucoll_ctrl_peer_failed(ctrl);
         }
     } else if (outcome == GPUCOLL_OUTCOME_PAUSED && !gpucoll_ctrl_peer_failed(ctrl)) {
-        self->is_behind_stream = false;
+        self->has_paused = true;
         launch(self, GPUCOLL_START_RESUMED);
     } else {
         self->has_kernel = false;
@@ -242,9 +235,12 @@ void gpucoll_execution_describe(const execution_t *self, FILE *out)
 {
     const gpucoll_ctrl_t *ctrl = &self->lease->env->team->ctrl;
     const gpucoll_intranode_plan_t *plan = self->lease->plan;
+    /* One that had started would have paused by now. */
+    const bool is_queued =
+        self->has_kernel && !self->has_paused && self->pass == 0 && plan->orders_by_stream;
 
     gpucoll_describe_wait(ctrl, self->has_kernel ? "its kernel" : "the other ranks' kernels",
-                          self->has_kernel && self->is_behind_stream, out);
+                          is_queued, out);
     fprintf(out, "  algorithm %s, protocol %s, pass %" PRIu64 " of %" PRIu64 ", stage %u of %u\n",
             gpucoll_choice_name(&plan->choice), gpucoll_protocol_name(plan->choice.protocol),
             self->pass + 1, plan->choice.passes, self->stage + 1, plan->schedule.stage_count);

@@ -15,7 +15,7 @@ typedef struct gpucoll_execution {
     uint32_t polls;
     bool has_kernel; /* that it has not seen end */
     bool tests_lines;
-    bool is_behind_stream; /* the legacy one, for all that it knows */
+    bool has_paused;
 } gpucoll_execution_t;
 
 /* Before all ranks are ready: launches the first stage behind a gate, which beginning opens. */

@@ -12,6 +12,7 @@
 #include "opal/mca/common/gpucoll/coll/tasks/intranode/lending.h"
 #include "opal/mca/common/gpucoll/cuda/release.h"
 #include "opal/mca/common/gpucoll/memory/wire.h"
+#include "opal/mca/common/gpucoll/observe/watchdog.h"
 #include "opal/mca/gpuproxy/base/base.h"
 
 enum { POLLS_BETWEEN_PEER_CHECKS = 4096 };
@@ -59,6 +60,12 @@ static inline state_t post_confirmation(intranode_t *task, gpucoll_status_t stat
     return CONFIRMING;
 }
 
+/* A call could not return then, if its kernel were queued behind the program's work. */
+static bool may_be_cut_short(const gpucoll_task_env_t *env)
+{
+    return gpucoll_watchdog_settings.timeout_seconds != 0 || env->error_state->check != NULL;
+}
+
 /* It can be repeated, until the order lets it post. */
 static state_t confirm(intranode_t *task)
 {
@@ -72,16 +79,15 @@ static state_t confirm(intranode_t *task)
     }
     const gpucoll_status_t status =
         gpucoll_lease_equip(&task->lease, gpucoll_planner_tests_lines(&task->planner));
-    const bool is_sole_worker = status == GPUCOLL_OK && plan->choice.workers == 1 &&
-                                !plan->choice.uses_scratch && task->lease.queue != NULL;
+    const bool is_left_to_stream =
+        status == GPUCOLL_OK && plan->orders_by_stream && !may_be_cut_short(env);
 
-    if (is_sole_worker) {
+    if (is_left_to_stream) {
         gpucoll_order_leave_to_stream(env->order, env, task->lease.queue->stream);
-    } else if (status == GPUCOLL_OK && !task->lease.is_early &&
-               !gpucoll_order_test(env->order, env)) {
+    } else if (status == GPUCOLL_OK && !gpucoll_order_test(env->order, env)) {
         return ORDERING;
     }
-    return post_confirmation(task, status, is_sole_worker);
+    return post_confirmation(task, status, is_left_to_stream);
 }
 
 /* Passing the gate costs about as much as waiting for one rank's query. */

@@ -155,9 +155,7 @@ void gpucoll_planner_choose(gpucoll_intranode_planner_t *planner)
     plan->shape.host_scratch = plan->access == GPUCOLL_ACCESS_HOST_SCRATCH;
     plan->shape.fabric = &planner->fabric;
     plan->choice = gpucoll_plan_choose(&plan->shape);
-    plan->orders_by_stream =
-        plan->choice.launches_early ||
-        (plan->rank == 0 && plan->choice.workers == 1 && !plan->choice.uses_scratch);
+    plan->orders_by_stream = false;
     plan->path = (gpucoll_path_t){.algorithm = gpucoll_choice_name(&plan->choice),
                                   .protocol = gpucoll_protocol_name(plan->choice.protocol),
                                   .transport = "ipc",

@@ -57,13 +57,14 @@ typedef struct gpucoll_intranode_plan {
     bool ends_loans;
     gpucoll_shape_t shape;
     gpucoll_choice_t choice; /* without passes if the plan is not valid */
-    bool orders_by_stream;   /* this rank leaves it to its stream to follow the legacy one */
     gpucoll_path_t path;     /* for the report */
 
     uint64_t pass; /* the next three are for that */
     bool launches_anything;
     gpucoll_schedule_t schedule;
     gpucoll_stage_launch_t launches[GPUCOLL_MAX_STAGES];
+
+    bool orders_by_stream; /* our stream can wait for the legacy one, in place of the host */
 
     /* What our kernels need mapped. Each count takes in the one before. */
     gpucoll_peer_memory_t **mapped;
