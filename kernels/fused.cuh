@@ -1,6 +1,6 @@
 /*
- * A long fused kernel. What is for one rank goes to a slot in that rank's scratch. What is for
- * several goes once to a slot in the sender's own, where they all read it.
+ * A long fused kernel. Data goes to a slot in its receiver's scratch. Where ranks pull, what is for
+ * several of them goes only to one in the sender's.
  */
 #ifndef GPUCOLL_KERNELS_FUSED_CUH
 #define GPUCOLL_KERNELS_FUSED_CUH
@@ -30,16 +30,17 @@ class FusedSlots
         const uint32_t i = thread_index();
         const bool has_two_phases = fused_.destinations.count > 0;
         /* A broadcast is one copy, which is split to have more loads in flight. */
-        const bool is_split = fused_.shares_input && fused_.skipped_rank != GPUCOLL_FUSED_NOBODY;
+        const bool is_split = pulls_input() && fused_.skipped_rank != GPUCOLL_FUSED_NOBODY;
         PipelineShape shape{};
 
         shape.entries = is_split ? splits : ranks_;
         shape.entry_bytes = arguments_.cut.chunk_bytes / (is_split ? splits : 1);
         shape.operands = reduces_ ? fused_.sources.count : 0;
         shape.own_operand = own_ - fused_.sources.first;
+        shape.results = fused_.pulls ? has_two_phases : fused_.destinations.count;
         shape.phases = has_two_phases ? 2 : 1;
         /* With no host to meet them afterwards, a rank must outstay those who read its scratch. */
-        shape.meets_at_the_end = Channel::is_enqueued && (has_two_phases || fused_.shares_input);
+        shape.meets_at_the_end = Channel::is_enqueued && fused_.pulls;
         if (i < GPUCOLL_MAX_FAN && is_split) {
             const uint32_t root = fused_.skipped_rank;
 
@@ -53,11 +54,10 @@ class FusedSlots
 
             table.sends[i] = i >= ranks_ ? Copy{} : i > 0 ? send_to(peer, i == 1) : own_input();
             table.operands[i] = operand(fused_.sources.first + i);
+            table.results[i] = i < shape.results ? result_for(destination_at(fused_, i)) : Span{};
             table.receives[i] = i > 0 && i < ranks_ ? receive_from(peer) : Copy{};
         } else if (i == GPUCOLL_MAX_FAN) {
             table.own_output = own_output();
-            table.result_slot = {channel_.slot(own_, second_phase, own_),
-                                 has_two_phases ? own_length() : 0};
         }
         return Pipeline(arguments_, channel_, table, shape).run();
     }
@@ -85,9 +85,24 @@ class FusedSlots
         return arguments_.output + part * fused_.output_stride;
     }
 
+    GPUCOLL_MEMBER bool pulls_input() const
+    {
+        return fused_.pulls && fused_.lays_out;
+    }
+
     GPUCOLL_MEMBER uint64_t first_slot(uint32_t from, uint32_t to) const
     {
-        return fused_.shares_input ? channel_.slots(from) : channel_.slot(to, first_phase, from);
+        return pulls_input() ? channel_.slots(from) : channel_.slot(to, first_phase, from);
+    }
+
+    GPUCOLL_MEMBER uint64_t second_slot(uint32_t from, uint32_t to) const
+    {
+        return channel_.slot(fused_.pulls ? from : to, second_phase, from);
+    }
+
+    GPUCOLL_MEMBER Span result_for(uint32_t peer) const
+    {
+        return {second_slot(own_, peer), fused_.pulls || peer != own_ ? own_length() : 0};
     }
 
     /* Of the part that it reduces, or of its own that it lays out. */
@@ -125,7 +140,7 @@ class FusedSlots
             fused_.lays_out ? own_ - fused_.sources.first : peer - fused_.reducers.first;
 
         if (!in_range(fused_.sources, own_) ||
-            !(fused_.shares_input ? is_first : in_range(fused_.reducers, peer))) {
+            !(pulls_input() ? is_first : in_range(fused_.reducers, peer))) {
             return {};
         }
         return copy_of(input_for(peer), first_slot(own_, peer), part_length(fused_, part));
@@ -147,8 +162,7 @@ class FusedSlots
         if (part >= senders.count || !receives_parts(fused_, own_)) {
             return {};
         }
-        return copy_of(fused_.lays_out ? first_slot(peer, own_)
-                                       : channel_.slot(peer, second_phase, peer),
+        return copy_of(fused_.lays_out ? first_slot(peer, own_) : second_slot(peer, own_),
                        output_of(part), part_length(fused_, part));
     }
 

@@ -40,8 +40,7 @@ typedef struct gpucoll_fused {
     gpucoll_rank_range_t destinations; /* none: there is no second phase */
     uint8_t skipped_rank; /* it has the data, so the destinations' count leaves it out */
     bool lays_out;
-    bool shares_input; /* several ranks lay out the same part of a source, from one slot of its own
-                        */
+    bool pulls; /* ranks that all get the same part read it from one slot of its sender's */
     uint64_t part_bytes;    /* in each row */
     uint64_t total_bytes;   /* cuts the last parts short */
     uint64_t input_stride;  /* from one reducer's part to the next */

@@ -43,7 +43,6 @@ GPUCOLL_ENTRY(gpucoll_fused_list, gpucoll_fused_list_arguments_t, GPUCOLL_FUSED_
                          : Copy{};
     } else if (i == GPUCOLL_MAX_FAN) {
         table.own_output = result;
-        table.result_slot = {};
     }
     shape.entries = larger(arguments.send_count, larger(arguments.reduced_slots, receives));
     shape.entry_bytes = arguments.common.cut.chunk_bytes;

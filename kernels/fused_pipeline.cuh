@@ -38,8 +38,8 @@ struct CopyTable {
     Copy sends[GPUCOLL_MAX_FAN];    /* from the input to a slot */
     Span operands[GPUCOLL_MAX_FAN]; /* from slots, in order */
     Copy receives[GPUCOLL_MAX_FAN]; /* from a slot to the output */
+    Span results[GPUCOLL_MAX_FAN];  /* the slots that get the reduction */
     Span own_output;                /* of the reduction, or else of the first send */
-    Span result_slot;
 };
 
 struct PipelineShape {
@@ -47,6 +47,7 @@ struct PipelineShape {
     uint32_t entry_bytes; /* how much of each chunk one of them moves */
     uint32_t operands;    /* if any, it reduces */
     uint32_t own_operand; /* if there is one, the first send loads it */
+    uint32_t results;
     uint32_t phases;
     bool meets_at_the_end;
 };
@@ -134,7 +135,10 @@ class PipelineStep
             }
             if (is_last) {
                 own_[j] = sums_[j].result(arguments_.reduction, sums_in_floats());
-                store_slot(table_.result_slot, positions_[j].reduced, j, own_[j]);
+                GPUCOLL_NO_UNROLL
+                for (uint32_t i = 0; i < shape_.results; i++) {
+                    store_slot(table_.results[i], positions_[j].reduced, j, own_[j]);
+                }
             }
         }
     }

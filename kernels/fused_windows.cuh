@@ -32,7 +32,12 @@ class FusedWindows
     {
         make_offers();
         channel_.send_handshake(peers_.offers[input], peers_.offers[output]);
-        return channel_.receive_handshakes(offers_);
+        if (!channel_.receive_handshakes(offers_)) {
+            return false;
+        }
+        /* No sooner, or it could take the room of a peer on this GPU. */
+        admit_next_kernel();
+        return true;
     }
 
     GPUCOLL_MEMBER bool hold_all_buffers() const

@@ -176,6 +176,8 @@ TEST(a_full_gpu_gets_its_buffers_back, WITH_GPU)
     }
     const buffer_t again = allocate(rank == 0 ? 2 * BYTES : (is_simulated() ? 8 : 2) * MIB);
 
+    /* MPS may have given back an earlier job's memory meanwhile. */
+    fill_gpu_but_for(BYTES / 2);
     sum(&again, MANY_CALLS);
 }
 

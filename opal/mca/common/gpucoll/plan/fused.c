@@ -55,6 +55,12 @@ static bool suits_packets(gpucoll_fused_scratch_t scratch, const gpucoll_fused_t
             for_a_rank * scratch.local_ranks <= MOST_PACKET_BYTES_IN_TWO_PHASES);
 }
 
+/* Pulling saves stores, but it adds the latency of a load from a peer, and of a last meeting. */
+static bool is_worth_pulling(gpucoll_fused_scratch_t scratch, uint64_t part_bytes, int receivers)
+{
+    return receivers > 1 && part_bytes > (uint64_t)scratch.channels * SHORTEST_CHUNK;
+}
+
 static gpucoll_fused_t whole_parts(gpucoll_rank_range_t sources, gpucoll_rank_range_t reducers,
                                    uint64_t bytes)
 {
@@ -82,7 +88,7 @@ gpucoll_fused_t gpucoll_fused_spreading(gpucoll_rank_range_t to, gpucoll_slices_
         whole_parts((gpucoll_rank_range_t){0, (uint8_t)slices.count}, to, slices.slice_bytes);
 
     fused.lays_out = true;
-    fused.shares_input = to.count > 1;
+    fused.pulls = to.count > 1;
     fused.total_bytes = slices.bytes;
     fused.output_stride = fused.part_bytes;
     return fused;
@@ -100,7 +106,8 @@ static gpucoll_fused_t in_one_phase(gpucoll_fused_scratch_t scratch, gpucoll_pat
                                         to_root ? only_root : all_of(scratch), bytes);
 
     fused.lays_out = !gpucoll_pattern_reduces(pattern);
-    fused.shares_input = fused.lays_out && !has_part_for_each && fused.reducers.count > 1;
+    fused.pulls = fused.lays_out && !has_part_for_each &&
+                  (from_root || is_worth_pulling(scratch, bytes, fused.reducers.count));
     fused.skipped_rank = pattern == GPUCOLL_BROADCAST ? (uint8_t)root : fused.skipped_rank;
     fused.input_stride = has_part_for_each ? bytes : 0;
     fused.output_stride = fused.lays_out ? bytes : 0;
@@ -126,6 +133,7 @@ gpucoll_fused_t gpucoll_fused_plan(gpucoll_fused_scratch_t scratch, gpucoll_patt
     sliced.destinations = whole.reducers;
     sliced.destinations.count -= pattern == GPUCOLL_BROADCAST;
     sliced.skipped_rank = whole.skipped_rank;
+    sliced.pulls = is_worth_pulling(scratch, slice_bytes, sliced.destinations.count);
     sliced.output_stride = sliced.part_bytes;
     return sliced;
 }
@@ -157,7 +165,7 @@ gpucoll_fused_cut_t gpucoll_fused_cut(gpucoll_fused_scratch_t scratch, const gpu
     if (suits_packets(scratch, fused)) {
         return (gpucoll_fused_cut_t){.blocks = (uint32_t)howmany(bytes, ROW_BYTES)};
     }
-    return fused->shares_input
+    return fused->pulls && fused->lays_out
                ? cut_in_chunks(scratch, bytes, fused->rows, gpucoll_fused_turn_bytes(scratch), 1)
                : cut_in_chunks(
                      scratch, bytes, fused->rows, scratch.slot_bytes,
