@@ -1,6 +1,6 @@
 """The report: its times, and whose calls it counts."""
 
-from case import ANY, TWO_NODES, Case, row
+from case import ANY, SIMULATOR, TWO_NODES, Case, row
 
 SUITE = "test/observe/suite"
 FLAGS = "--mca coll gpucoll --mca osc gpucoll"
@@ -76,8 +76,13 @@ def callers():
     yield only_the_sums(
         "romio_under_a_pmpi_tool", environment=ROMIO | TOOL, shows=("the tool saw MPI_Allreduce",)
     )
+    # It has only host buffers. Ubuntu's Open MPI 4.1.6 has hung in han here, without gpucoll too.
     yield only_the_sums(
-        "han", COMMUNICATORS, nodes=TWO_NODES, environment={"OMPI_MCA_coll_han_priority": 50}
+        "han",
+        COMMUNICATORS,
+        nodes=TWO_NODES,
+        environment={"OMPI_MCA_coll_han_priority": 50},
+        needs=SIMULATOR,
     )
     yield only_the_sums(
         "internal_calls_behind_monitoring",
