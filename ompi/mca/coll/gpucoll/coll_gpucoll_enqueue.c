@@ -55,7 +55,7 @@ static int open_comm(ompi_communicator_t *comm, gpucoll_comm_state_t *state)
         &state->stream_comm);
 
     if (state->stream_comm != NULL && gpucoll_stream_comm_wants_mps(state->stream_comm)) {
-        opal_show_help(MCA_COMMON_GPUCOLL_HELP, "no-mps", true);
+        MCA_COMMON_GPUCOLL_SHOW_HELP("no-mps", true);
     }
     /* All ranks fail alike, so one speaks. */
     return status == GPUCOLL_OK || ompi_comm_rank(comm) == 0 ? conclude(status, call, comm)

@@ -47,7 +47,7 @@ bool mca_coll_gpucoll_needs_serial(const mca_coll_gpucoll_call_t *call)
     const bool possible = params->remote_size == 0 && params->agreement != GPUCOLL_AGREEMENT_NONE;
 
     if (matters && !possible && !atomic_flag_test_and_set(&warned)) {
-        opal_show_help(MCA_COMMON_GPUCOLL_HELP, "not-reproducible", true, params->why_no_ctrl);
+        MCA_COMMON_GPUCOLL_SHOW_HELP("not-reproducible", true, params->why_no_ctrl);
     }
     return matters && possible;
 }

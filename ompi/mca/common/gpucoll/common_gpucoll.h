@@ -13,6 +13,10 @@
 
 #define MCA_COMMON_GPUCOLL_HELP "help-mpi-common-gpucoll.txt"
 
+/* Where several threads may be at work: OPAL's parser of the help file crashes under two. */
+#define MCA_COMMON_GPUCOLL_SHOW_HELP(...)                                                          \
+    (flockfile(stderr), opal_show_help(MCA_COMMON_GPUCOLL_HELP, __VA_ARGS__), funlockfile(stderr))
+
 /* As OBJ_NEW but zeroed, for an object without which a rank cannot take part in a call. */
 static inline void *mca_common_gpucoll_new(opal_class_t *type)
 {

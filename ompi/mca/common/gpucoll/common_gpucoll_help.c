@@ -149,16 +149,14 @@ static void warn(const gpucoll_result_t *result)
     if ((atomic_fetch_or(&shown, bit) & bit) != 0) {
         return;
     }
-    flockfile(stderr);
     if (result->warning == GPUCOLL_GPU_UNLISTED) {
-        opal_show_help(MCA_COMMON_GPUCOLL_HELP, "bad-file", true, "coll_gpucoll_topology_file",
-                       result->explanation);
+        MCA_COMMON_GPUCOLL_SHOW_HELP("bad-file", true, "coll_gpucoll_topology_file",
+                                     result->explanation);
     } else {
-        opal_show_help(MCA_COMMON_GPUCOLL_HELP,
-                       result->warning == GPUCOLL_MULTICAST_FAILED ? "no-multicast" : "no-scratch",
-                       true, result->explanation);
+        MCA_COMMON_GPUCOLL_SHOW_HELP(result->warning == GPUCOLL_MULTICAST_FAILED ? "no-multicast"
+                                                                                 : "no-scratch",
+                                     true, result->explanation);
     }
-    funlockfile(stderr);
 }
 
 int mca_common_gpucoll_conclude(const gpucoll_result_t *result, const char *operation,

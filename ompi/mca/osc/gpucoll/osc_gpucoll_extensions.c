@@ -132,7 +132,7 @@ static int open_channels(const char *call, MPI_Win win)
     MCA_OSC_GPUCOLL_TRY(check_window(win, call));
     MCA_OSC_GPUCOLL_TRY(mca_osc_gpucoll_conclude(win, call, gpucoll_channels_open(window_of(win))));
     if (gpucoll_channels_want_mps(window_of(win))) {
-        opal_show_help(MCA_COMMON_GPUCOLL_HELP, "no-mps", true);
+        MCA_COMMON_GPUCOLL_SHOW_HELP("no-mps", true);
     }
     return MPI_SUCCESS;
 }
