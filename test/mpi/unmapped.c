@@ -28,7 +28,7 @@ static int sum_in_place(kind_t kind, int count)
     return taken;
 }
 
-/* The driver copies managed memory by a kernel. */
+/* The driver copies managed memory by a kernel. The simulator counts each row of a copy. */
 TEST(short_calls_take_no_time_slice, WITH_GPU)
 {
     enum { MOST_INTS = (128 << 10) / sizeof(int) };
@@ -36,7 +36,7 @@ TEST(short_calls_take_no_time_slice, WITH_GPU)
     for (kind_t kind = DEVICE; kind < MANAGED; kind++) {
         CHECK(sum_in_place(kind, 1) == 0 && sum_in_place(kind, MOST_INTS) == 0);
     }
-    CHECK(sum_in_place(MANAGED, 2) >= 1);
+    CHECK(sum_in_place(MANAGED, 2) == 3);
     CHECK(sum_in_place(POOL, MOST_INTS + 1) >= 1);
 }
 
