@@ -57,6 +57,7 @@ TCP = {"OMPI_MCA_gpuproxy": "ipc,ucx", "UCX_TLS": "tcp"}
 QUIET = (r"UCX +(WARN|ERROR)",)
 PAIR = "node-a:1,node-b:1"
 STRICT = {"strict": 1}
+NO_MPS = {"GPUCOLL_SIM_NO_MPS": 1}
 OWN_GPUS = {"GPUCOLL_SIM_DEVICES": 8}
 SLOW_LINKS = {"tuning_file": "{source}/test/topologies/slow-links.tuning"}
 QUICK_MAPPINGS = {"tuning_file": "{source}/test/topologies/quick-mappings.tuning"}

@@ -1,12 +1,11 @@
 """Each call that gpucoll makes fails in turn. TEST_EXHAUSTIVE=1 tries every way to reach it."""
 
-from case import ANY, OWN_GPUS, PAIR, PLAIN_STOCK, SIMULATOR, TCP, Case, row
+from case import ANY, NO_MPS, OWN_GPUS, PAIR, PLAIN_STOCK, SIMULATOR, TCP, Case, row
 
 SUITE = "test/faults/suite"
 TRIED = r"[1-9]\d+ points were tried"
 # Open MPI 4.1's mpirun garbles some of so many help messages.
 FLAGS = "--mca coll gpucoll --mca osc gpucoll --mca orte_execute_quiet 1"
-NO_MPS = {"GPUCOLL_SIM_NO_MPS": 1}
 BETWEEN_NODES = {"nodes": PAIR, "environment": TCP, "needs": (*SIMULATOR, "ucx")}
 
 

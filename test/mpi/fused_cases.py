@@ -1,10 +1,9 @@
 """Standard calls on buffers that no peer maps: in fused kernels, and where those cannot run."""
 
-from case import ANY, OWN_GPUS, PLAIN_STOCK, SIMULATOR, STAGED, STRICT, row, suite
+from case import ANY, NO_MPS, OWN_GPUS, PLAIN_STOCK, SIMULATOR, STAGED, STRICT, row, suite
 
 UNMAPPED = {"map_buffers": 0}
 FUSED = {**UNMAPPED, "tuning_file": "{source}/test/topologies/slow-launches.tuning"}
-NO_MPS = {"GPUCOLL_SIM_NO_MPS": 1}
 EVEN = "bcast gather scatter allgather alltoall reduce allreduce reduce_scatter_block"
 LISTED = "gatherv scatterv allgatherv alltoallv reduce_scatter scan exscan neighbor_alltoallv"
 
