@@ -55,6 +55,7 @@ pkgconfig_DATA = gpucoll.pc
 include kernels/Makefile.am
 include opal/Makefile.am
 include ompi/Makefile.am
+include ompi/mca/pml/gpucoll/Makefile.am
 include ompi/mca/coll/gpucoll/Makefile.am
 include ompi/mca/osc/gpucoll/Makefile.am
 include contrib/Makefile.am

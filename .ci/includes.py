@@ -16,7 +16,7 @@ ROWS = (
     (CORE + "team/",),
     ("opal/mca/gpuproxy/",),
     (CORE + "transfer/",),
-    (CORE + "coll/", CORE + "rma/"),
+    (CORE + "coll/", CORE + "p2p/", CORE + "rma/"),
     ("ompi/",),
     ("contrib/",),
     ("test/",),

@@ -144,28 +144,34 @@ typedef struct gpucoll_short_move_arguments {
     uint32_t bytes[GPUCOLL_SHORT_MOVES]; /* 0 past the last move */
 } gpucoll_short_move_arguments_t;
 
-enum { GPUCOLL_MAX_REPACKS = 16 };
+/* As many as fit in a launch's 4 KiB of arguments. Repacks that walk alike share a walk. */
+enum { GPUCOLL_MAX_REPACKS = 48, GPUCOLL_MAX_WALKS = 24, GPUCOLL_CONTIGUOUS = GPUCOLL_MAX_WALKS };
 
-typedef struct gpucoll_strided {
-    uint64_t address;
+/* How one end of a repack lies, if it is not contiguous. */
+typedef struct gpucoll_walk {
     uint64_t start; /* in its packed data */
     uint64_t table;
     gpucoll_strides_t strides;
-} gpucoll_strided_t;
+} gpucoll_walk_t;
 
 typedef struct gpucoll_repack {
-    gpucoll_strided_t from;
-    gpucoll_strided_t to;
+    uint64_t from;
+    uint64_t to;
     uint64_t bytes;
     uint16_t first_block;
     uint16_t blocks;
+    uint8_t from_walk; /* an index, or GPUCOLL_CONTIGUOUS */
+    uint8_t to_walk;
     uint8_t unit;
 } gpucoll_repack_t;
 
 typedef struct gpucoll_repack_arguments {
     gpucoll_frame_t frame;
+    uint64_t mark_address; /* if any, the last block stores the mark there */
+    uint64_t mark;
     uint8_t repack_of_block[GPUCOLL_MAX_BLOCKS];
     gpucoll_repack_t repacks[GPUCOLL_MAX_REPACKS];
+    gpucoll_walk_t walks[GPUCOLL_MAX_WALKS];
 } gpucoll_repack_arguments_t;
 
 /* As many as fit in a launch's 4 KiB of arguments. */

@@ -105,6 +105,19 @@ GPUCOLL_INLINE uint64_t report_line(const gpucoll_frame_t &frame, uint32_t line)
            line * sizeof(gpucoll_report_line_t);
 }
 
+/* For one thread of each block. The last gets the sum of all amounts, and the others 0. */
+GPUCOLL_INLINE uint64_t count_departures(const gpucoll_frame_t &frame, uint64_t amount)
+{
+    const uint64_t departures = frame.control + offsetof(gpucoll_control_t, departures);
+    const uint64_t count = count_departure(departures, amount);
+
+    if (static_cast<uint32_t>(count) != block_count()) {
+        return 0;
+    }
+    store_control(departures, 0);
+    return count;
+}
+
 /* All threads call it last, to tell the host. Of many blocks, the last to leave speaks for all. */
 GPUCOLL_INLINE void depart(const gpucoll_frame_t &frame, bool finished)
 {
@@ -116,13 +129,11 @@ GPUCOLL_INLINE void depart(const gpucoll_frame_t &frame, bool finished)
         return;
     }
     if (many) {
-        const uint64_t departures = frame.control + offsetof(gpucoll_control_t, departures);
-        const uint64_t count = count_departure(departures, finished ? 1 : 1 + one_paused);
+        const uint64_t count = count_departures(frame, finished ? 1 : 1 + one_paused);
 
-        if (static_cast<uint32_t>(count) != block_count()) {
+        if (count == 0) {
             return;
         }
-        store_control(departures, 0);
         finished = count < one_paused;
     }
     publish_outcome(report_line(frame, many ? 0 : block_index()),

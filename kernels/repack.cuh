@@ -41,18 +41,19 @@ GPUCOLL_OUTLINE uint64_t look_up(uint64_t table, uint32_t run_count, uint64_t pa
            row * field(run, offsetof(gpucoll_run_t, pitch)) + packed;
 }
 
-GPUCOLL_INLINE uint64_t locate(const gpucoll_strided_t &side, uint64_t at)
+GPUCOLL_INLINE uint64_t locate(const gpucoll_repack_arguments_t &arguments, uint64_t address,
+                               uint8_t walk_index, uint64_t at)
 {
-    const gpucoll_strides_t &strides = side.strides;
-
-    at += side.start;
-    if (strides.piece_bytes == 0) {
-        return side.address + at;
+    if (walk_index == GPUCOLL_CONTIGUOUS) {
+        return address + at;
     }
-    uint64_t index = divide(at, strides.piece_bytes);
-    uint64_t address =
-        side.address + (strides.run_count > 0 ? look_up(side.table, strides.run_count, at) : at);
+    const gpucoll_walk_t &walk = arguments.walks[walk_index];
+    const gpucoll_strides_t &strides = walk.strides;
 
+    at += walk.start;
+    uint64_t index = divide(at, strides.piece_bytes);
+
+    address += strides.run_count > 0 ? look_up(walk.table, strides.run_count, at) : at;
     GPUCOLL_NO_UNROLL
     for (uint32_t level = 0; level < strides.levels; level++) {
         const uint64_t above = divide(index, strides.counts[level]);
@@ -63,7 +64,8 @@ GPUCOLL_INLINE uint64_t locate(const gpucoll_strided_t &side, uint64_t at)
 }
 
 template <uint32_t unit, typename Load, typename Store>
-GPUCOLL_INLINE void repack_units(const gpucoll_repack_t &repack, Load load, Store store)
+GPUCOLL_INLINE void repack_units(const gpucoll_repack_arguments_t &arguments,
+                                 const gpucoll_repack_t &repack, Load load, Store store)
 {
     constexpr uint32_t in_flight = 4;
     constexpr uint64_t row_bytes = uint64_t{GPUCOLL_REPACK_THREADS} * unit;
@@ -75,13 +77,14 @@ GPUCOLL_INLINE void repack_units(const gpucoll_repack_t &repack, Load load, Stor
         GPUCOLL_UNROLL
         for (uint32_t i = 0; i < in_flight; i++) {
             if (at + i * row_bytes < repack.bytes) {
-                loaded[i] = load(locate(repack.from, at + i * row_bytes));
+                loaded[i] =
+                    load(locate(arguments, repack.from, repack.from_walk, at + i * row_bytes));
             }
         }
         GPUCOLL_UNROLL
         for (uint32_t i = 0; i < in_flight; i++) {
             if (at + i * row_bytes < repack.bytes) {
-                store(locate(repack.to, at + i * row_bytes), loaded[i]);
+                store(locate(arguments, repack.to, repack.to_walk, at + i * row_bytes), loaded[i]);
             }
         }
     }
@@ -91,10 +94,10 @@ GPUCOLL_ENTRY(gpucoll_repack, gpucoll_repack_arguments_t, GPUCOLL_REPACK_THREADS
 {
     const gpucoll_repack_t &repack = arguments.repacks[arguments.repack_of_block[block_index()]];
 
-    run_once(arguments.frame, [&repack] {
+    run_once(arguments.frame, [&] {
 #define GPUCOLL_REPACK_BY(bytes, name)                                                             \
     repack_units<bytes>(                                                                           \
-        repack, [](uint64_t address) { return load_##name(address); },                             \
+        arguments, repack, [](uint64_t address) { return load_##name(address); },                  \
         [](uint64_t address, auto value) { store_##name(address, value); })
         if (repack.unit == 16) {
             GPUCOLL_REPACK_BY(16, payload);
@@ -107,6 +110,11 @@ GPUCOLL_ENTRY(gpucoll_repack, gpucoll_repack_arguments_t, GPUCOLL_REPACK_THREADS
         }
 #undef GPUCOLL_REPACK_BY
     });
+    /* Every thread of the block has stored its units by now. */
+    if (arguments.mark_address != 0 && thread_index() == 0 &&
+        (block_count() == 1 || count_departures(arguments.frame, 1) != 0)) {
+        publish_counter(arguments.mark_address, arguments.mark);
+    }
 }
 
 } // namespace gpucoll

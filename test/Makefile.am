@@ -92,6 +92,7 @@ include test/channels/Makefile.am
 include test/contexts/Makefile.am
 include test/fuzz/Makefile.am
 include test/host/Makefile.am
+include test/messages/Makefile.am
 include test/mpi/Makefile.am
 include test/observe/Makefile.am
 include test/soak/Makefile.am

@@ -25,6 +25,6 @@ coll_sources = \
     ompi/mca/coll/gpucoll/coll_gpucoll_trace.c
 
 component_LTLIBRARIES += components/mca_coll_gpucoll.la
-components_mca_coll_gpucoll_la_SOURCES = $(coll_sources) $(common_sources)
+components_mca_coll_gpucoll_la_SOURCES = $(coll_sources) $(pml_sources) $(common_sources)
 components_mca_coll_gpucoll_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 components_mca_coll_gpucoll_la_LIBADD = opal/libgpucoll.la ompi/libmpi_ext_gpucoll.la $(OMPI_LIBS) -ldl

@@ -1,5 +1,6 @@
 #include "ompi/mca/coll/gpucoll/coll_gpucoll.h"
 
+#include "ompi/mca/pml/gpucoll/pml_gpucoll_component.h"
 #include "opal/mca/common/gpucoll/observe/recorder.h"
 
 GPUCOLL_EXPORT extern const mca_common_gpucoll_coll_component_t mca_coll_gpucoll_component;
@@ -8,7 +9,12 @@ static bool is_open;
 
 static int component_register(void)
 {
-    return mca_coll_gpucoll_register(&mca_coll_gpucoll_component.collm_version);
+    const int error = mca_coll_gpucoll_register(&mca_coll_gpucoll_component.collm_version);
+
+    if (error == OMPI_SUCCESS) {
+        mca_pml_gpucoll_register();
+    }
+    return error;
 }
 
 static int component_open(void)
@@ -23,12 +29,20 @@ static int component_open(void)
     mca_coll_gpucoll_trace_open(parameters->trace, (size_t)parameters->trace_events);
     mca_coll_gpucoll_open_streams();
     is_open = true;
-    return mca_common_gpucoll_publish(&parameters->settings, parameters->priority);
+    return mca_common_gpucoll_publish(&parameters->settings, parameters->priority,
+                                      mca_pml_gpucoll_open());
+}
+
+static int component_init(bool progress_threads, bool mpi_threads)
+{
+    mca_pml_gpucoll_install(&mca_coll_gpucoll_parameters.settings);
+    return mca_common_gpucoll_fix_host_ops(progress_threads, mpi_threads);
 }
 
 static int component_close(void)
 {
     if (is_open) {
+        mca_pml_gpucoll_close();
         mca_coll_gpucoll_close_streams();
         mca_coll_gpucoll_trace_close();
         gpucoll_recorder_close();
@@ -51,6 +65,6 @@ const mca_common_gpucoll_coll_component_t mca_coll_gpucoll_component = {
                                             GPUCOLL_VERSION_PATCH),
                       .mca_register_component_params = component_register,
                       .mca_open_component = component_open, .mca_close_component = component_close},
-    .collm_init_query = mca_common_gpucoll_fix_host_ops,
+    .collm_init_query = component_init,
     .collm_comm_query = component_comm_query,
 };

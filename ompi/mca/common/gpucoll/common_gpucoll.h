@@ -64,6 +64,10 @@ int mca_common_gpucoll_fix_host_ops(bool progress_threads, bool mpi_threads);
 
 /* The steps of registering. */
 
+/* Those of the framework's gpucoll component, and the ones that all share. */
+void mca_common_gpucoll_register_parameters(const char *framework,
+                                            const mca_common_gpucoll_parameter_t *own);
+
 /* Whether this Open MPI is the one built against. If not it says so, and nothing else is safe. */
 bool mca_common_gpucoll_check_open_mpi(void);
 /*
@@ -106,7 +110,10 @@ void mca_common_gpucoll_print_failure(const char *operation, gpucoll_object_t ob
 /* Membership. */
 
 /* From a component's open function: tells the job what this process is. */
-int mca_common_gpucoll_publish(const gpucoll_settings_t *settings, int priority);
+int mca_common_gpucoll_publish(const gpucoll_settings_t *settings, int priority, uint64_t messages);
+/* What that process has published of its `messages`, or 0. It is near if it shares our node. */
+uint64_t mca_common_gpucoll_messages_of(ompi_group_t *group, int rank, bool *is_near,
+                                        gpucoll_process_t *process);
 void mca_common_gpucoll_forget_peers(void);
 /* Alike on a node's processes. Open MPI's locality flags can differ between a pair's two sides. */
 uint64_t mca_common_gpucoll_own_node(void);

@@ -1,6 +1,7 @@
 #include "ompi/mca/common/gpucoll/common_gpucoll_compat.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "ompi/runtime/params.h"
 #include "opal/util/info_subscriber.h"
@@ -13,15 +14,20 @@
  */
 #if OMPI_MAJOR_VERSION == 4
 #include "opal/mca/pmix/pmix.h"
+#include "opal/runtime/opal_params.h"
 
+#pragma weak opal_built_with_cuda_support
+#pragma weak opal_cuda_support
 #pragma weak opal_pmix
 #pragma weak opal_value_t_class
 #define MODEX_GLOBAL OPAL_PMIX_GLOBAL
 #define MODEX_UINT64 OPAL_UINT64
 #define COMM_ID ompi_comm_get_cid
 #else
+#include "opal/mca/accelerator/base/base.h"
 #include "opal/mca/pmix/pmix-internal.h"
 
+#pragma weak opal_accelerator_base_selected_component
 #pragma weak ompi_mpi_errors_abort
 #define MODEX_GLOBAL PMIX_GLOBAL
 #define MODEX_UINT64 PMIX_UINT64
@@ -52,6 +58,16 @@ bool mca_common_gpucoll_is_of_world(const ompi_communicator_t *comm)
     return true;
 #else
     return ompi_comm_instances_same(comm, MPI_COMM_WORLD);
+#endif
+}
+
+bool mca_common_gpucoll_is_cuda_aware(void)
+{
+#if OMPI_MAJOR_VERSION == 4
+    return opal_built_with_cuda_support && opal_cuda_support;
+#else
+    return strcmp(opal_accelerator_base_selected_component.base_version.mca_component_name,
+                  "cuda") == 0;
 #endif
 }
 

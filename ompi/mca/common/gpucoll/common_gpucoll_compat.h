@@ -51,6 +51,9 @@ bool mca_common_gpucoll_is_of_world(const ompi_communicator_t *comm);
 
 bool mca_common_gpucoll_fault_tolerance_is_on(void);
 
+/* Whether Open MPI's own sends and receives take GPU memory. */
+bool mca_common_gpucoll_is_cuda_aware(void);
+
 /* With what MPI knows of the communicator's failures. That must outlive it. */
 void mca_common_gpucoll_error_state_init(gpucoll_error_state_t *error_state,
                                          ompi_communicator_t *comm);

@@ -53,7 +53,8 @@ static void register_parameter(const char *framework,
     }
 }
 
-static void register_parameters(const char *framework, const mca_common_gpucoll_parameter_t *own)
+void mca_common_gpucoll_register_parameters(const char *framework,
+                                            const mca_common_gpucoll_parameter_t *own)
 {
     /* These go when the component does. */
     for (; own->name != NULL; own++) {
@@ -93,7 +94,7 @@ int mca_common_gpucoll_register(const mca_base_component_t *component,
     const bool usable = mca_common_gpucoll_check_open_mpi();
 
     if (usable) {
-        register_parameters(component->mca_type_name, parameters);
+        mca_common_gpucoll_register_parameters(component->mca_type_name, parameters);
         mca_common_gpucoll_register_variables(component);
     }
     /* A debug build's lists differ too, and cannot be touched. */

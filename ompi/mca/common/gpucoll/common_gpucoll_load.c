@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "ompi/message/message.h"
 #include "ompi/request/request.h"
 #include "opal/mca/base/mca_base_vari.h"
 #include "opal/util/argv.h"
@@ -28,6 +29,7 @@ static const char *first_different_class(void)
     CHECK_CLASS(opal_convertor_t)
     CHECK_CLASS(ompi_op_t)
     CHECK_CLASS(ompi_request_t)
+    CHECK_CLASS(ompi_message_t)
     CHECK_CLASS(ompi_win_t)
     CHECK_CLASS(mca_coll_base_module_t)
 #undef CHECK_CLASS

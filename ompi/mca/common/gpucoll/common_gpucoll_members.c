@@ -16,9 +16,10 @@
 enum { HAS_DRIVER = 1, HAS_GPUCOLL = 2, HIDES_POSITIONS = 4 };
 
 /* What a process publishes. */
-typedef enum fact { NODE, PROCESS, FINGERPRINT, FACTS } fact_t;
+typedef enum fact { NODE, PROCESS, FINGERPRINT, MESSAGES, FACTS } fact_t;
 
-static const char *const keys[FACTS] = {"gpucoll.node", "gpucoll.process", "gpucoll.fingerprint"};
+static const char *const keys[FACTS] = {"gpucoll.node", "gpucoll.process", "gpucoll.fingerprint",
+                                        "gpucoll.messages"};
 static uint64_t own[FACTS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static opal_hash_table_t known; /* of the other ranks of our job; under the lock */
@@ -56,7 +57,7 @@ uint64_t mca_common_gpucoll_own_node(void)
     return hash;
 }
 
-int mca_common_gpucoll_publish(const gpucoll_settings_t *settings, int priority)
+int mca_common_gpucoll_publish(const gpucoll_settings_t *settings, int priority, uint64_t messages)
 {
     const gpucoll_preferences_t *preferences = &settings->preferences;
     char text[128];
@@ -73,6 +74,7 @@ int mca_common_gpucoll_publish(const gpucoll_settings_t *settings, int priority)
     }
     own[NODE] = mca_common_gpucoll_own_node();
     own[PROCESS] = gpucoll_wire_self;
+    own[MESSAGES] = messages;
     OBJ_CONSTRUCT(&known, opal_hash_table_t);
     int error = opal_hash_table_init(&known, 64);
 
@@ -85,6 +87,14 @@ int mca_common_gpucoll_publish(const gpucoll_settings_t *settings, int priority)
 void mca_common_gpucoll_forget_peers(void)
 {
     OBJ_DESTRUCT(&known);
+}
+
+uint64_t mca_common_gpucoll_messages_of(ompi_group_t *group, int rank, bool *is_near,
+                                        gpucoll_process_t *process)
+{
+    *is_near = fact_of(NODE, group, rank) == own[NODE];
+    *process = *is_near ? fact_of(PROCESS, group, rank) : 0;
+    return fact_of(MESSAGES, group, rank);
 }
 
 gpucoll_process_t mca_common_gpucoll_process_of(void *oob_context, int rank)

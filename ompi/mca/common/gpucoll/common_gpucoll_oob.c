@@ -25,6 +25,7 @@ static int tag_of(const oob_context_t *oob_context, gpucoll_oob_tag_t oob_tag)
 {
     const int tags[] = {[GPUCOLL_OOB_TAG_FORWARD] = oob_context->tag,
                         [GPUCOLL_OOB_TAG_BACKWARD] = oob_context->backward_tag,
+                        [GPUCOLL_OOB_TAG_REQUEST] = oob_context->backward_tag + TAGS_BACKWARD,
                         [GPUCOLL_OOB_TAG_ABORT_MESSAGE] = MCA_COMMON_GPUCOLL_TAG_ABORT_MESSAGE};
 
     return tags[oob_tag];
@@ -51,9 +52,10 @@ static gpucoll_status_t send_message(void *state, gpucoll_oob_tag_t oob_tag, int
     const oob_context_t *oob_context = state;
     ompi_communicator_t *carrier = carrier_of(oob_context, oob_tag);
     /* A team that spans nodes is all of one job. */
-    const int to = carrier == oob_context->comm
-                       ? rank
-                       : (int)ompi_group_get_proc_name(oob_context->comm->c_local_group, rank).vpid;
+    const int to =
+        carrier == oob_context->comm
+            ? rank
+            : (int)ompi_group_get_proc_name(oob_context->comm->c_remote_group, rank).vpid;
     ompi_request_t *request = NULL;
     const int error = MCA_PML_CALL(isend(data, bytes, MPI_BYTE, to, tag_of(oob_context, oob_tag),
                                          MCA_PML_BASE_SEND_STANDARD, carrier, &request));

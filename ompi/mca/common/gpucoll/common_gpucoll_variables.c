@@ -8,19 +8,28 @@
 #include "opal/mca/common/gpucoll/observe/tally.h"
 
 typedef struct path {
-    bool of_windows;
+    gpucoll_family_t family;
     const char *algorithm; /* as in the report; NULL: all */
 } path_t;
 
+static const char *const frameworks[] = {
+    [GPUCOLL_OF_COLLECTIVES] = "coll", [GPUCOLL_OF_WINDOWS] = "osc", [GPUCOLL_OF_MESSAGES] = "pml"};
+
+#define COLL GPUCOLL_OF_COLLECTIVES
+#define OSC GPUCOLL_OF_WINDOWS
+#define PML GPUCOLL_OF_MESSAGES
+
 static const path_t paths[] = {
-    {false, NULL},    {false, "direct"},        {false, "two_level"},
-    {false, "ring"},  {false, "chain"},         {false, "pairwise"},
-    {false, "tree"},  {false, "pat"},           {false, "copy_engine"},
-    {false, "nvls"},  {false, "nvls_bound"},    {false, "nvls_tree"},
-    {false, "host"},  {false, "collnet_chain"}, {false, "collnet_direct"},
-    {false, "stock"}, {false, "relay"},         {true, NULL},
-    {true, "copy"},   {true, "bounce"},         {true, "kernel"},
-    {true, "host"},   {true, "direct"},         {true, "proxy"},
+    {COLL, NULL},    {COLL, "direct"},        {COLL, "two_level"},
+    {COLL, "ring"},  {COLL, "chain"},         {COLL, "pairwise"},
+    {COLL, "tree"},  {COLL, "pat"},           {COLL, "copy_engine"},
+    {COLL, "nvls"},  {COLL, "nvls_bound"},    {COLL, "nvls_tree"},
+    {COLL, "host"},  {COLL, "collnet_chain"}, {COLL, "collnet_direct"},
+    {COLL, "stock"}, {COLL, "relay"},         {OSC, NULL},
+    {OSC, "copy"},   {OSC, "bounce"},         {OSC, "kernel"},
+    {OSC, "host"},   {OSC, "direct"},         {OSC, "proxy"},
+    {PML, NULL},     {PML, "direct"},         {PML, "bounce"},
+    {PML, "proxy"},  {PML, "host"},           {PML, "stock"},
 };
 
 static int read_value(const mca_base_pvar_t *variable, void *value, void *object)
@@ -30,11 +39,10 @@ static int read_value(const mca_base_pvar_t *variable, void *value, void *object
     (void)object;
     if (variable->var_class == MCA_BASE_PVAR_CLASS_TIMER) {
         *(double *)value =
-            (double)gpucoll_totals_read(path->of_windows, path->algorithm, GPUCOLL_NANOSECONDS) *
-            1e-9;
+            (double)gpucoll_totals_read(path->family, path->algorithm, GPUCOLL_NANOSECONDS) * 1e-9;
     } else {
         *(unsigned long long *)value = gpucoll_totals_read(
-            path->of_windows, path->algorithm,
+            path->family, path->algorithm,
             variable->var_class == MCA_BASE_PVAR_CLASS_COUNTER ? GPUCOLL_CALLS : GPUCOLL_BYTES);
     }
     return OPAL_SUCCESS;
@@ -72,10 +80,8 @@ static void register_variable(const mca_base_component_t *component, const path_
 
 void mca_common_gpucoll_register_variables(const mca_base_component_t *component)
 {
-    const bool of_windows = strcmp(component->mca_type_name, "osc") == 0;
-
     for (const path_t *path = paths; path < paths + sizeof paths / sizeof paths[0]; path++) {
-        if (path->of_windows == of_windows) {
+        if (strcmp(frameworks[path->family], component->mca_type_name) == 0) {
             register_variable(component, path, "calls", MCA_BASE_PVAR_CLASS_COUNTER,
                               "Calls that took this path");
             register_variable(component, path, "bytes", MCA_BASE_PVAR_CLASS_AGGREGATE,

@@ -12,6 +12,8 @@ opal_libgpucoll_la_SOURCES += \
     opal/mca/common/gpucoll/cuda/idle_probe.c \
     opal/mca/common/gpucoll/cuda/idle_probe.h \
     opal/mca/common/gpucoll/cuda/kernels.c \
+    opal/mca/common/gpucoll/cuda/legacy_marks.c \
+    opal/mca/common/gpucoll/cuda/legacy_marks.h \
     opal/mca/common/gpucoll/cuda/legacy_stream.c \
     opal/mca/common/gpucoll/cuda/legacy_stream.h \
     opal/mca/common/gpucoll/cuda/legacy_wait.c \

@@ -4,7 +4,7 @@
 
 #include "opal/mca/common/gpucoll/cuda/context.h"
 
-gpucoll_status_t gpucoll_legacy_await(const gpucoll_context_t *context);
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_legacy_await(const gpucoll_context_t *context);
 /* Part of that: a green context that the caller is in has a legacy stream of its own. */
 void gpucoll_green_legacy_await(const gpucoll_context_t *context);
 

@@ -36,8 +36,8 @@ static inline void gpucoll_memory_attributes_relate(gpucoll_memory_attributes_t 
 }
 
 /* GPUCOLL_ERR_BUFFER if it runs past a GPU allocation. */
-gpucoll_status_t gpucoll_block_locate(const gpucoll_block_t *block,
-                                      gpucoll_memory_attributes_t *attributes);
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_block_locate(const gpucoll_block_t *block,
+                                                     gpucoll_memory_attributes_t *attributes);
 /* Whether any of it is in GPU memory, which is then `context`'s. */
 GPUCOLL_EXPORT gpucoll_status_t gpucoll_block_context(const gpucoll_block_t *block,
                                                       gpucoll_context_t **context);

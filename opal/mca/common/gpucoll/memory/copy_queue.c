@@ -291,14 +291,39 @@ gpucoll_status_t gpucoll_copy_queue_store(gpucoll_copy_queue_t *queue, gpucoll_w
     return GPUCOLL_OK;
 }
 
-gpucoll_status_t gpucoll_copy_queue_mark(gpucoll_copy_queue_t *queue, uint64_t *mark)
+static gpucoll_status_t mark_by_write(gpucoll_copy_queue_t *queue)
 {
     GPUCOLL_TRY(gpucoll_copy_queue_submit(queue));
-    if (queue->unmarked) {
-        GPUCOLL_TRY(write_value(queue, (uint64_t)&queue->memory->reached, queue->marks + 1));
-        queue->marks++;
-        queue->unmarked = false;
+    return queue->unmarked ? write_value(queue, (uint64_t)&queue->memory->reached, queue->marks + 1)
+                           : GPUCOLL_OK;
+}
+
+/* That is sooner than a write behind it. Its blocks count themselves in the control block. */
+static gpucoll_status_t mark_by_repacks(gpucoll_copy_queue_t *queue)
+{
+    gpucoll_repack_arguments_t *arguments = &queue->repacks->arguments;
+
+    GPUCOLL_TRY(gpucoll_copy_queue_prepare(queue));
+    if (gpucoll_queue_equip(queue->cuda) != GPUCOLL_OK) {
+        return mark_by_write(queue);
     }
+    arguments->frame.control = queue->cuda->control;
+    arguments->mark_address = (uint64_t)&queue->memory->reached;
+    arguments->mark = queue->marks + 1;
+    const gpucoll_status_t status = submit_packs(queue);
+
+    arguments->mark_address = 0;
+    return status;
+}
+
+gpucoll_status_t gpucoll_copy_queue_mark(gpucoll_copy_queue_t *queue, uint64_t *mark)
+{
+    GPUCOLL_TRY(has_repacks(queue) && !gpucoll_copy_queue_has_batch(queue) ? mark_by_repacks(queue)
+                                                                           : mark_by_write(queue));
+    queue->marks += queue->unmarked;
+    queue->unmarked = false;
+    /* Its owner may free that layout once the mark is reached. */
+    queue->uploaded = NULL;
     queue->copies_since_idle = 0;
     *mark = queue->marks;
     return GPUCOLL_OK;

@@ -85,6 +85,12 @@ GPUCOLL_EXPORT gpucoll_status_t gpucoll_copy_queue_pack(gpucoll_copy_queue_t *qu
                                                         gpucoll_memory_type_t memory_type,
                                                         uint64_t host_on_gpu);
 /*
+ * A packed copy of a block in the context's own GPU memory, whose `host` kernels reach and which
+ * may have strides. All such copies share a launch, which needs the kernels loaded.
+ */
+gpucoll_status_t gpucoll_copy_queue_repack(gpucoll_copy_queue_t *queue, const gpucoll_copy_t *copy,
+                                           const gpucoll_strides_t *strides);
+/*
  * For the 2D blocks (block2d.h) of any two layouts. Once the queue is open, only pageable memory
  * makes this wait for the stream. Launches, stores and marks wait only if the stream is full.
  */

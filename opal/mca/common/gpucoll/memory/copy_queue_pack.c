@@ -5,6 +5,9 @@
 
 #include "opal/mca/common/gpucoll/memory/repack.h"
 
+/* The kernel moves what is not aligned to words byte by byte, and the driver does not. */
+enum { MOST_BYTES_ONE_BY_ONE = 256 << 10 };
+
 gpucoll_status_t gpucoll_copy_queue_add(gpucoll_copy_queue_t *queue, const gpucoll_copy_t *copy)
 {
     if (queue->context == NULL) {
@@ -71,9 +74,11 @@ static gpucoll_status_t upload_table(gpucoll_copy_queue_t *queue, const gpucoll_
 }
 
 static gpucoll_status_t add_repack(gpucoll_copy_queue_t *queue, const gpucoll_copy_t *copy,
-                                   uint64_t host_on_gpu)
+                                   gpucoll_strided_t other)
 {
-    const gpucoll_strided_t block = gpucoll_block_strided(copy->block);
+    gpucoll_strided_t block = copy->block->layout != NULL
+                                  ? gpucoll_block_strided(copy->block)
+                                  : (gpucoll_strided_t){.address = copy->block->address};
 
     if (queue->repacks == NULL && (queue->repacks = calloc(1, sizeof *queue->repacks)) == NULL) {
         return gpucoll_fail_no_memory();
@@ -81,13 +86,13 @@ static gpucoll_status_t add_repack(gpucoll_copy_queue_t *queue, const gpucoll_co
     if (block.strides.run_count > 0 && queue->uploaded != copy->block->layout) {
         GPUCOLL_TRY(upload_table(queue, copy->block->layout));
     }
-    if (queue->repacks->count == GPUCOLL_MAX_REPACKS) {
+    if (gpucoll_repacks_are_full(queue->repacks)) {
         GPUCOLL_TRY(gpucoll_copy_queue_submit(queue));
     }
-    const gpucoll_strided_t ends[] = {
-        {block.address, copy->start, queue->cuda->tables, block.strides}, {.address = host_on_gpu}};
-
-    gpucoll_repacks_add(queue->repacks, ends[!copy->to_host], ends[copy->to_host], copy->bytes);
+    block.start = copy->start;
+    block.table = queue->cuda->tables;
+    gpucoll_repacks_add(queue->repacks, copy->to_host ? block : other,
+                        copy->to_host ? other : block, copy->bytes);
     return GPUCOLL_OK;
 }
 
@@ -104,7 +109,7 @@ static gpucoll_status_t pack_on_stream(gpucoll_copy_queue_t *queue, const gpucol
     }
     return copy->packed && host_on_gpu != 0 && memory_type == GPUCOLL_IN_DEVICE &&
                    queue->context->module_status == GPUCOLL_OK
-               ? add_repack(queue, copy, host_on_gpu)
+               ? add_repack(queue, copy, (gpucoll_strided_t){.address = host_on_gpu})
                : gpucoll_copy_on_stream(copy, queue->stream);
 }
 
@@ -120,6 +125,22 @@ gpucoll_status_t gpucoll_copy_queue_pack(gpucoll_copy_queue_t *queue, const gpuc
 
     gpucoll_copy_queue_rest(queue);
     return status;
+}
+
+gpucoll_status_t gpucoll_copy_queue_repack(gpucoll_copy_queue_t *queue, const gpucoll_copy_t *copy,
+                                           const gpucoll_strides_t *strides)
+{
+    const uint64_t bits = (copy->block->address + copy->start) | copy->host | copy->bytes;
+
+    GPUCOLL_TRY(gpucoll_copy_queue_prepare(queue));
+    if (strides == NULL && copy->block->layout == NULL && bits % sizeof(uint32_t) != 0 &&
+        copy->bytes > MOST_BYTES_ONE_BY_ONE) {
+        return gpucoll_copy_on_stream(copy, queue->stream);
+    }
+    return add_repack(
+        queue, copy,
+        (gpucoll_strided_t){.address = copy->host,
+                            .strides = strides != NULL ? *strides : (gpucoll_strides_t){0}});
 }
 
 gpucoll_status_t gpucoll_copy_now(gpucoll_context_t *context, const gpucoll_copy_t *copy)

@@ -42,6 +42,20 @@ static record_t records[RECORDS];
 static _Atomic uint64_t lent_bytes; /* on all GPUs */
 static _Atomic uint64_t calls;      /* of which threads may lose a few */
 
+const char *gpucoll_loan_note(gpucoll_loan_t loan)
+{
+    static const char *const refusals[] = {
+        [GPUCOLL_LOAN_RECALLED] = "bounced: its mapping was taken back",
+        [GPUCOLL_LOAN_TOO_FEW_USES] = "bounced: too few uses to repay mapping",
+        [GPUCOLL_LOAN_OVER_LIMIT] = "bounced: over the limit for mapping",
+        [GPUCOLL_LOAN_MEMORY_TIGHT] = "bounced: GPU memory is too tight to map",
+        [GPUCOLL_LOAN_PRIVATE] = "bounced: memory that peers cannot map",
+        [GPUCOLL_LOAN_IRREGULAR] = "bounced: an irregular datatype, or several allocations",
+        [GPUCOLL_LOAN_DISABLED] = "bounced: mapping is off"};
+
+    return refusals[loan];
+}
+
 static record_t *set_of(uint64_t id)
 {
     return &records[id % SETS * WAYS];

@@ -28,6 +28,9 @@ static inline bool gpucoll_loan_ends(gpucoll_loan_t loan)
     return loan == GPUCOLL_LOAN_FOR_THE_CALL || loan == GPUCOLL_LOAN_RECALLED;
 }
 
+/* For the report: why a buffer with that refusal was bounced. */
+const char *gpucoll_loan_note(gpucoll_loan_t loan);
+
 static inline uint64_t gpucoll_loan_limit(const gpucoll_context_t *context)
 {
     return context->memory_bytes / 64;

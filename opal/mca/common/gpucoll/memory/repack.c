@@ -3,6 +3,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+_Static_assert(sizeof(gpucoll_repack_arguments_t) <= 4096, "they fit in a launch");
+
 enum { BLOCKS_ON_AN_SM = 4, UNITS_FOR_A_BLOCK = 4 * GPUCOLL_REPACK_THREADS };
 
 gpucoll_strided_t gpucoll_block_strided(const gpucoll_block_t *block)
@@ -31,15 +33,41 @@ static uint64_t alignment_bits(const gpucoll_strided_t *side)
     return side->address | side->start | side->strides.unit;
 }
 
+/* Returns the index of its walk. A contiguous end has none, and its address takes the start. */
+static uint8_t add_walk(gpucoll_repack_batch_t *batch, gpucoll_strided_t *side)
+{
+    const gpucoll_walk_t walk = {side->start, side->table, side->strides};
+    gpucoll_walk_t *walks = batch->arguments.walks;
+    uint8_t index = 0;
+
+    if (side->strides.piece_bytes == 0) {
+        side->address += side->start;
+        return GPUCOLL_CONTIGUOUS;
+    }
+    while (index < batch->walk_count && memcmp(&walks[index], &walk, sizeof walk) != 0) {
+        index++;
+    }
+    if (index == batch->walk_count) {
+        walks[batch->walk_count++] = walk;
+    }
+    return index;
+}
+
 void gpucoll_repacks_add(gpucoll_repack_batch_t *batch, gpucoll_strided_t from,
                          gpucoll_strided_t to, uint64_t bytes)
 {
     const uint64_t bits =
         alignment_bits(&from) | alignment_bits(&to) | bytes | GPUCOLL_VECTOR_BYTES;
     const uint8_t unit = (uint8_t)(bits & -bits);
+    const uint8_t from_walk = add_walk(batch, &from);
+    const uint8_t to_walk = add_walk(batch, &to);
 
-    batch->arguments.repacks[batch->count++] =
-        (gpucoll_repack_t){.from = from, .to = to, .bytes = bytes, .unit = unit == 2 ? 1 : unit};
+    batch->arguments.repacks[batch->count++] = (gpucoll_repack_t){.from = from.address,
+                                                                  .to = to.address,
+                                                                  .bytes = bytes,
+                                                                  .from_walk = from_walk,
+                                                                  .to_walk = to_walk,
+                                                                  .unit = unit == 2 ? 1 : unit};
 }
 
 /* Blocks are shared out by the number of units. */
@@ -64,6 +92,6 @@ unsigned gpucoll_repacks_seal(gpucoll_repack_batch_t *batch, uint64_t sms)
         memset(&arguments->repack_of_block[blocks], (int)i, repack->blocks);
         blocks += repack->blocks;
     }
-    batch->count = 0;
+    batch->count = batch->walk_count = 0;
     return (unsigned)MAX(blocks, 1);
 }

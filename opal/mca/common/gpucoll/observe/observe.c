@@ -70,8 +70,10 @@ void gpucoll_activity_end(gpucoll_activity_t *activity, const gpucoll_path_t *pa
         tell_operation(activity, GPUCOLL_EVENT_OPERATION_END, end_ns, path, failed);
     }
     if (path != &no_path) {
-        gpucoll_totals_add(activity->object.is_window, path->algorithm, activity->bytes,
-                           end_ns - activity->begin_ns);
+        gpucoll_totals_add(activity->is_message         ? GPUCOLL_OF_MESSAGES
+                           : activity->object.is_window ? GPUCOLL_OF_WINDOWS
+                                                        : GPUCOLL_OF_COLLECTIVES,
+                           path->algorithm, activity->bytes, end_ns - activity->begin_ns);
     }
 }
 

@@ -57,6 +57,7 @@ typedef struct gpucoll_activity {
     uint64_t bytes;
     int peer;
     bool overlaps; /* the call returns before it ends */
+    bool is_message;
 
     bool is_open;
     unsigned slot;

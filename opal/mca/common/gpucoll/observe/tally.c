@@ -10,7 +10,7 @@ enum { ROWS = 64 }; /* far more than the strings in the code that name an algori
 static struct row {
     _Atomic(const char *) algorithm;
     _Atomic uint64_t sums[GPUCOLL_MEASURES];
-} rows[2][ROWS];
+} rows[GPUCOLL_FAMILIES][ROWS];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(gpucoll_tally_t *) tallies;
@@ -60,9 +60,10 @@ static bool claims(struct row *row, const char *algorithm)
            found == algorithm;
 }
 
-void gpucoll_totals_add(bool on_window, const char *algorithm, uint64_t bytes, uint64_t elapsed_ns)
+void gpucoll_totals_add(gpucoll_family_t family, const char *algorithm, uint64_t bytes,
+                        uint64_t elapsed_ns)
 {
-    for (struct row *row = rows[on_window]; row < rows[on_window] + ROWS; row++) {
+    for (struct row *row = rows[family]; row < rows[family] + ROWS; row++) {
         if (claims(row, algorithm)) {
             row->sums[GPUCOLL_CALLS]++;
             row->sums[GPUCOLL_BYTES] += bytes;
@@ -79,14 +80,15 @@ static bool is_wanted(const char *algorithm, const char *wanted)
     return algorithm != NULL && (wanted == NULL || strcmp(algorithm, wanted) == 0);
 }
 
-uint64_t gpucoll_totals_read(bool on_window, const char *algorithm, gpucoll_measure_t measure)
+uint64_t gpucoll_totals_read(gpucoll_family_t family, const char *algorithm,
+                             gpucoll_measure_t measure)
 {
     uint64_t total = 0;
 
-    for (const struct row *row = rows[on_window]; row < rows[on_window] + ROWS; row++) {
+    for (const struct row *row = rows[family]; row < rows[family] + ROWS; row++) {
         total += is_wanted(row->algorithm, algorithm) ? row->sums[measure] : 0;
     }
-    if (!on_window && measure != GPUCOLL_NANOSECONDS &&
+    if (family == GPUCOLL_OF_COLLECTIVES && measure != GPUCOLL_NANOSECONDS &&
         is_wanted(GPUCOLL_TALLY_ALGORITHM, algorithm)) {
         for (const gpucoll_tally_t *tally = tallies; tally != NULL; tally = tally->next) {
             total += measure == GPUCOLL_CALLS ? tally->calls : tally->bytes;

@@ -16,11 +16,19 @@ typedef enum gpucoll_measure {
     GPUCOLL_MEASURES,
 } gpucoll_measure_t;
 
+typedef enum gpucoll_family {
+    GPUCOLL_OF_COLLECTIVES,
+    GPUCOLL_OF_WINDOWS,
+    GPUCOLL_OF_MESSAGES,
+    GPUCOLL_FAMILIES,
+} gpucoll_family_t;
+
 /* The name is static. */
-void gpucoll_totals_add(bool on_window, const char *algorithm, uint64_t bytes, uint64_t elapsed_ns);
+void gpucoll_totals_add(gpucoll_family_t family, const char *algorithm, uint64_t bytes,
+                        uint64_t elapsed_ns);
 
 /* Of all algorithms if that is NULL. */
-GPUCOLL_EXPORT uint64_t gpucoll_totals_read(bool on_window, const char *algorithm,
+GPUCOLL_EXPORT uint64_t gpucoll_totals_read(gpucoll_family_t family, const char *algorithm,
                                             gpucoll_measure_t measure);
 
 #define GPUCOLL_TALLY_ALGORITHM "stock"

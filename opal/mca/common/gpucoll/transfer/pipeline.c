@@ -129,7 +129,7 @@ static gpucoll_status_t open_flow(gpucoll_active_t *active)
         .drained = &active->drained};
 
     gpucoll_net_buffer_offer_flush(shared->net_buffer, &params);
-    shared->summary.used_flow = true;
+    shared->summary.used_flow = active->transfer->used_flow = true;
     shared->summary.used_zero_copy |= zero_copy;
     return gpuproxy_flow_open(active->flow, &params);
 }

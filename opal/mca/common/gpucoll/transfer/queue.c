@@ -40,13 +40,19 @@ struct gpucoll_transfer_queue {
     uint64_t flow_steps; /* as of the latest check */
 };
 
+void gpucoll_transfer_queue_adopt(gpucoll_transfer_queue_t *queue, gpucoll_context_t *context)
+{
+    queue->shared.params.context = context;
+    queue->directions[SENDS].copies.context = context;
+    queue->directions[RECEIVES].copies.context = context;
+}
+
 gpucoll_transfer_queue_t *gpucoll_transfer_queue_create(const gpucoll_transfer_params_t *params)
 {
     gpucoll_transfer_queue_t *queue = gpucoll_vital_calloc(1, sizeof *queue);
 
     queue->shared.params = *params;
-    queue->directions[SENDS].copies.context = params->context;
-    queue->directions[RECEIVES].copies.context = params->context;
+    gpucoll_transfer_queue_adopt(queue, params->context);
     return queue;
 }
 
@@ -77,7 +83,7 @@ static void post(gpucoll_transfer_queue_t *queue, direction_t *direction,
 {
     transfer->next = NULL;
     transfer->bytes = transfer->bytes_read = 0;
-    transfer->is_over = false;
+    transfer->is_over = transfer->used_flow = false;
     *(direction->first == NULL ? &direction->first : &direction->last->next) = transfer;
     direction->last = transfer;
     queue->unfinished++;

@@ -51,6 +51,7 @@ typedef struct gpucoll_transfer {
     const struct gpucoll_transfer *in_place;
 
     uint64_t bytes; /* that were moved, once it is over */
+    bool used_flow;
 
     /* Private. */
     struct gpucoll_transfer *next;
@@ -70,6 +71,8 @@ typedef struct gpucoll_transfer_queue gpucoll_transfer_queue_t;
 /* Local, and it cannot fail. What it leases at first need, it keeps until it is destroyed. */
 GPUCOLL_EXPORT gpucoll_transfer_queue_t *
 gpucoll_transfer_queue_create(const gpucoll_transfer_params_t *params);
+/* Gives a context to one that has none. */
+void gpucoll_transfer_queue_adopt(gpucoll_transfer_queue_t *queue, gpucoll_context_t *context);
 /* It must be idle. */
 GPUCOLL_EXPORT void gpucoll_transfer_queue_destroy(gpucoll_transfer_queue_t *queue);
 

@@ -17,14 +17,15 @@ typedef enum gpucoll_event_kind {
     GPUCOLL_EVENT_PROXY_STEP
 } gpucoll_event_kind_t;
 
-/* A collective, a one-sided call, or a window's synchronization. */
+/* A collective, a send or receive on GPU memory, a one-sided call, or a window's synchronization.
+ */
 typedef struct gpucoll_operation_event {
     uint64_t id;        /* pairs an end with its beginning, within a process */
     const char *call;   /* such as MPI_Allreduce */
     const char *object; /* the communicator's or window's name, in any bytes that the program set */
     uint64_t sequence;
     uint64_t bytes;
-    int peer;      /* a one-sided call's target, else negative */
+    int peer;      /* the other end of a message or a one-sided call, else negative */
     bool overlaps; /* it is nonblocking, and may end on another thread */
 
     /* At its end. The path is as in the report; "-" where there is none. */

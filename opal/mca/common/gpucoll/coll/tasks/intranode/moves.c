@@ -147,7 +147,7 @@ gpucoll_status_t gpucoll_launch_repacks(const gpucoll_launch_t *launch)
         const gpucoll_place_t *places = &plan->schedule.places[move->first_place];
 
         for (uint32_t j = 1; j <= move->destination_count; j++) {
-            if (batch.count == GPUCOLL_MAX_REPACKS) {
+            if (gpucoll_repacks_are_full(&batch)) {
                 GPUCOLL_TRY(launch_repacks(launch, &batch, false));
             }
             gpucoll_repacks_add(&batch, gpucoll_place_locate(plan, places[0]),

@@ -194,7 +194,7 @@ static void prepare_stage(const gpucoll_intranode_plan_t *plan, const gpucoll_st
     }
     launch->launcher = launcher_of(plan, stage, places);
     launch->is_one_launch =
-        launch->launcher == GPUCOLL_LAUNCH_REPACKS && destinations <= GPUCOLL_MAX_REPACKS;
+        launch->launcher == GPUCOLL_LAUNCH_REPACKS && destinations <= GPUCOLL_REPACKS_THAT_FIT;
     if (launch->launcher == GPUCOLL_LAUNCH_MOVES) {
         launch->is_one_launch =
             stage->move_count <= GPUCOLL_MAX_MOVES && places.count <= GPUCOLL_MAX_ADDRESSES;

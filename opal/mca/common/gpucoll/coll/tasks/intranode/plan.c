@@ -91,14 +91,6 @@ static void take_shape(gpucoll_intranode_plan_t *plan, const gpucoll_task_env_t 
 
 static const char *why_bounced(const gpucoll_intranode_plan_t *plan, int rank, gpucoll_space_t side)
 {
-    static const char *const refusals[] = {
-        [GPUCOLL_LOAN_RECALLED] = "bounced: its mapping was taken back",
-        [GPUCOLL_LOAN_TOO_FEW_USES] = "bounced: too few uses to repay mapping",
-        [GPUCOLL_LOAN_OVER_LIMIT] = "bounced: over the limit for mapping",
-        [GPUCOLL_LOAN_MEMORY_TIGHT] = "bounced: GPU memory is too tight to map",
-        [GPUCOLL_LOAN_PRIVATE] = "bounced: memory that peers cannot map",
-        [GPUCOLL_LOAN_IRREGULAR] = "bounced: an irregular datatype, or several allocations",
-        [GPUCOLL_LOAN_DISABLED] = "bounced: mapping is off"};
     const gpucoll_call_descriptor_t *descriptor = &plan->descriptors[rank];
 
     if (descriptor->reach[side] == GPUCOLL_REACH_HOST) {
@@ -107,7 +99,7 @@ static const char *why_bounced(const gpucoll_intranode_plan_t *plan, int rank, g
     if (plan->members[rank].sides[side].reach == GPUCOLL_REACH_MAPPED) {
         return "bounced: in place";
     }
-    return descriptor->reach[side] == GPUCOLL_REACH_OWN ? refusals[descriptor->loans[side]]
+    return descriptor->reach[side] == GPUCOLL_REACH_OWN ? gpucoll_loan_note(descriptor->loans[side])
                                                         : "bounced: mapping failed";
 }
 

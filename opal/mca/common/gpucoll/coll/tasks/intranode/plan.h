@@ -11,6 +11,7 @@
 
 #include "opal/mca/common/gpucoll/coll/task.h"
 #include "opal/mca/common/gpucoll/memory/import.h"
+#include "opal/mca/common/gpucoll/memory/repack.h"
 
 /* What peers may map. A call steps down when any rank fails to. */
 typedef enum gpucoll_access {

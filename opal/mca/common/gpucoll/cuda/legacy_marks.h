@@ -1,0 +1,31 @@
+/*
+ * Marks places in a context's legacy default stream, and tells without waiting how far that stream
+ * has got. Marks count up from 1. There is no lock: one thread uses them at a time.
+ */
+#ifndef GPUCOLL_CUDA_LEGACY_MARKS_H
+#define GPUCOLL_CUDA_LEGACY_MARKS_H
+
+#include "opal/mca/common/gpucoll/cuda/queue.h"
+
+/* With so many ahead of the stream, the latest is moved instead, and so comes later than it must.
+ */
+enum { GPUCOLL_LEGACY_MARKS = 256 };
+
+/* Starts zeroed but for the context. */
+typedef struct gpucoll_legacy_marks {
+    gpucoll_context_t *context;
+    uint64_t made;
+    uint64_t passed;
+
+    /* Private. */
+    uint64_t origin; /* the mark before that of the first event */
+    gpucoll_cuda_event_t *events[GPUCOLL_LEGACY_MARKS];
+} gpucoll_legacy_marks_t;
+
+/* Afterwards `made` follows all work that is there now. */
+gpucoll_status_t gpucoll_legacy_marks_add(gpucoll_legacy_marks_t *marks);
+/* Brings `passed` up to date. After a failure all count as passed. */
+gpucoll_status_t gpucoll_legacy_marks_test(gpucoll_legacy_marks_t *marks);
+void gpucoll_legacy_marks_close(gpucoll_legacy_marks_t *marks);
+
+#endif

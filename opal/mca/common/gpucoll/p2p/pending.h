@@ -1,0 +1,42 @@
+/* The process's ops, and the lock that guards them, their devices and the outbox. */
+#ifndef GPUCOLL_P2P_PENDING_H
+#define GPUCOLL_P2P_PENDING_H
+
+#include <pthread.h>
+
+#include "opal/mca/common/gpucoll/p2p/p2p.h"
+
+typedef struct gpucoll_p2p_pending {
+    gpucoll_p2p_settings_t settings;
+
+    /* Never held across a call into Open MPI, whose callbacks take it. */
+    pthread_mutex_t lock;
+    gpucoll_p2p_list_t all; /* that are not over */
+    bool has_dropped_mapping;
+
+    /* Written under the lock, and read without it too. */
+    _Atomic size_t count;   /* from their beginning until they are handed back */
+    _Atomic size_t started; /* the same from their start */
+    _Atomic size_t moving;  /* from their start until they are over */
+    _Atomic uint64_t steps;
+
+    /* Without the lock. */
+    atomic_bool is_awaited; /* an MPI call has polled since the watchdog looked */
+    gpucoll_failure_t abort;
+} gpucoll_p2p_pending_t;
+
+extern gpucoll_p2p_pending_t gpucoll_p2p_pending;
+
+/* Cheaper than an atomic addition, for what only the lock's holder writes. */
+#define GPUCOLL_P2P_COUNT(field, amount)                                                           \
+    atomic_store_explicit(&gpucoll_p2p_pending.field,                                              \
+                          atomic_load_explicit(&gpucoll_p2p_pending.field, memory_order_relaxed) + \
+                              (amount),                                                            \
+                          memory_order_relaxed)
+
+static inline void gpucoll_p2p_note_step(void)
+{
+    GPUCOLL_P2P_COUNT(steps, 1);
+}
+
+#endif
