@@ -1,4 +1,6 @@
 bench_sources = \
+    contrib/bench/arguments.c \
+    contrib/bench/arguments.h \
     contrib/bench/bench.h \
     contrib/bench/calls.c \
     contrib/bench/calls.h \
@@ -6,6 +8,8 @@ bench_sources = \
     contrib/bench/cell.h \
     contrib/bench/collectives.c \
     contrib/bench/costs.c \
+    contrib/bench/csv.c \
+    contrib/bench/csv.h \
     contrib/bench/floor.c \
     contrib/bench/gpu.c \
     contrib/bench/host.c \

@@ -111,6 +111,8 @@ void bench_launch(CUfunction kernel, size_t items, CUstream stream, void *argume
 void bench_compute(unsigned blocks, unsigned rounds, CUstream stream);
 void bench_start_fill(CUdeviceptr input, size_t bytes, unsigned salt); /* in the default stream */
 void bench_fill(CUdeviceptr input, size_t bytes, unsigned salt);       /* the same, and waits */
+/* On this rank. A pattern of no ranks is skipped. */
+bool bench_patterns_hold(const bench_pattern_t *patterns, int count);
 bool bench_result_is_right(const bench_call_t *call, CUdeviceptr output,
                            unsigned salt); /* collective */
 bool bench_all(bool mine);

@@ -121,26 +121,39 @@ bool bench_all(bool mine)
     return mine;
 }
 
-bool bench_result_is_right(const bench_call_t *call, CUdeviceptr output, unsigned salt)
+bool bench_patterns_hold(const bench_pattern_t *patterns, int count)
 {
-    const uint64_t count = call->block / sizeof(float);
     uint32_t wrong = 1;
 
     CUDA(cuMemsetD32Async(bench.wrong, 0, 1, bench.stream));
-    for (int block = 0; block < bench_output_blocks(call->collective); block++) {
-        const bench_origin_t origin = bench_origin(call->collective, bench.rank, block);
-        bench_pattern_t pattern = {.buffer = output + (size_t)block * call->block,
-                                   .count = count,
-                                   .wrong = bench.wrong,
-                                   .first_rank = (uint32_t)origin.first_rank,
-                                   .ranks = (uint32_t)origin.ranks,
-                                   .salt = salt + (uint32_t)((uint64_t)origin.block * count)};
+    for (int i = 0; i < count; i++) {
+        bench_pattern_t pattern = patterns[i];
 
-        if (origin.ranks > 0) {
-            bench_launch(bench.check, count, bench.stream, &pattern);
+        pattern.wrong = bench.wrong;
+        if (pattern.ranks > 0) {
+            bench_launch(bench.check, pattern.count, bench.stream, &pattern);
         }
     }
     CUDA(cuMemcpyDtoHAsync(&wrong, bench.wrong, sizeof wrong, bench.stream));
     CUDA(cuStreamSynchronize(bench.stream));
-    return bench_all(wrong == 0);
+    return wrong == 0;
+}
+
+bool bench_result_is_right(const bench_call_t *call, CUdeviceptr output, unsigned salt)
+{
+    const uint64_t count = call->block / sizeof(float);
+    const int blocks = bench_output_blocks(call->collective);
+    bench_pattern_t patterns[BENCH_MAX_RANKS];
+
+    for (int block = 0; block < blocks; block++) {
+        const bench_origin_t origin = bench_origin(call->collective, bench.rank, block);
+
+        patterns[block] =
+            (bench_pattern_t){.buffer = output + (size_t)block * call->block,
+                              .count = count,
+                              .first_rank = (uint32_t)origin.first_rank,
+                              .ranks = (uint32_t)origin.ranks,
+                              .salt = salt + (uint32_t)((uint64_t)origin.block * count)};
+    }
+    return bench_all(bench_patterns_hold(patterns, blocks));
 }

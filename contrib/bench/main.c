@@ -1,34 +1,16 @@
 /* Runs what the options choose, and prints the loops' tables. */
 #include "contrib/bench/bench.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "contrib/bench/csv.h"
 #include "contrib/bench/options.h"
-
-static FILE *csv;
-
-static void open_csv(const char *path)
-{
-    if (bench.rank != 0 || path == NULL) {
-        return;
-    }
-    csv = fopen(path, "wx");
-    if (csv == NULL) {
-        bench_fail("cannot create %s: %s", path, strerror(errno));
-    }
-    fputs("device,ranks,collective,loop,bytes,contender,value,unit,result\n", csv);
-}
 
 void bench_record(const char *collective, const char *loop, size_t bytes, const char *contender,
                   double value, const char *unit, bool right)
 {
-    if (csv != NULL) {
-        fprintf(csv, "\"%s\",%d,%s,%s,%zu,%s,%.2f,%s,%s\n", bench.gpu, bench.size, collective, loop,
-                bytes, contender, value, unit, right ? "right" : "wrong");
-        fflush(csv); /* a peer may crash later */
-    }
+    bench_csv_print("\"%s\",%d,%s,%s,%zu,%s,%.2f,%s,%s\n", bench.gpu, bench.size, collective, loop,
+                    bytes, contender, value, unit, right ? "right" : "wrong");
 }
 
 void bench_report(const char *collective, const char *what, size_t bytes, const char *contender,
@@ -141,7 +123,8 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &bench.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &bench.size);
     bench_parse_options(argc, argv);
-    open_csv(bench_options.csv_path);
+    bench_csv_open(bench_options.csv_path,
+                   "device,ranks,collective,loop,bytes,contender,value,unit,result\n");
     bench.buffer_count = bench_chosen(bench_options.loops, BENCH_ROTATE) ? BENCH_BUFFERS : 1;
     bench_gpu_open();
     bench_create_communicators(needs_gpucoll());
@@ -175,9 +158,7 @@ int main(int argc, char **argv)
             entries[i].contender->close();
         }
     }
-    if (csv != NULL && fclose(csv) != 0) {
-        bench_fail("cannot write the CSV file: %s", strerror(errno));
-    }
+    bench_csv_close();
     MPI_Finalize();
     return right ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -42,6 +42,21 @@ const char *nccl_open(MPI_Comm oob_context)
     return NULL;
 }
 
+/* Both calls are enqueued before the one sync, which is NCCL's best. */
+void nccl_round_trip(CUdeviceptr input, CUdeviceptr output, size_t bytes)
+{
+    const int other = 1 - bench.rank;
+
+    for (int step = 0; step < 2; step++) {
+        if ((step == bench.rank
+                 ? nccl.Send(input, bytes, NCCL_BYTE, other, nccl.comm, bench.stream)
+                 : nccl.Recv(output, bytes, NCCL_BYTE, other, nccl.comm, bench.stream))) {
+            bench_fail("NCCL failed");
+        }
+    }
+    CUDA(cuStreamSynchronize(bench.stream));
+}
+
 void nccl_close(void)
 {
     if (nccl.comm != NULL) {

@@ -46,5 +46,7 @@ extern nccl_t nccl;
 /* Collective; `oob_context` carries its id. Returns NULL, or on all ranks why NCCL cannot run. */
 const char *nccl_open(MPI_Comm oob_context);
 void nccl_close(void);
+/* For ranks 0 and 1: each in turn sends its input to the other's output. */
+void nccl_round_trip(CUdeviceptr input, CUdeviceptr output, size_t bytes);
 
 #endif

@@ -1,19 +1,14 @@
 #include "contrib/bench/options.h"
 
 #include <getopt.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "contrib/bench/cell.h"
 
-#define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
-#define NAME(name, text) text,
+enum { DEFAULT_MILLISECONDS = 20 };
 
-enum { FEWEST_BYTES = 8, MOST_BYTES = 256 << 20 };
-enum { DEFAULT_MILLISECONDS = 20, MOST_MILLISECONDS = 10000 };
-
-static const char usage[] =
+const char bench_usage[] =
     "usage: mpirun -n RANKS --mca coll gpucoll bench [OPTION]...\n"
     "Times collectives of floats, and checks every result.\n"
     "  --collectives LIST all, or of allreduce (the default), bcast, reduce, reduce_scatter,\n"
@@ -44,99 +39,42 @@ const bench_contender_t *const bench_contenders[] = {&bench_gpucoll,     &bench_
                                                      &bench_enqueued,    &bench_enqueued_window,
 #endif
                                                      &bench_nccl,        &bench_nccl_window};
-const int bench_contender_count = COUNT(bench_contenders);
-const char *const bench_collective_names[] = {BENCH_COLLECTIVES(NAME)};
+const int bench_contender_count = BENCH_COUNT(bench_contenders);
+const char *const bench_collective_names[] = {BENCH_COLLECTIVES(BENCH_NAME)};
 const char *const bench_loop_names[BENCH_LOOP_NAMES] = {
     "tight", "solver", "rotate", "stream", "graph", "enqueue", "costs", "patterns", "host"};
-const char *const bench_memory_names[] = {BENCH_MEMORIES(NAME)};
-const char *const bench_call_pattern_names[] = {BENCH_CALL_PATTERNS(NAME)};
-
-static _Noreturn void leave(int status, const char *problem, const char *text)
-{
-    if (bench.rank == 0 && problem != NULL) {
-        fprintf(stderr, "bench: %s: %s\n", problem, text);
-    }
-    if (bench.rank == 0) {
-        fputs(usage, problem != NULL ? stderr : stdout);
-    }
-    MPI_Finalize();
-    exit(status);
-}
-
-static unsigned parse_names(const char *option, char *list, const char *const *names, int count)
-{
-    unsigned chosen = 0;
-
-    for (const char *name = strtok(list, ", "); name != NULL; name = strtok(NULL, ", ")) {
-        int i = 0;
-        while (i < count && strcmp(name, names[i]) != 0) {
-            i++;
-        }
-        if (i == count && strcmp(name, "all") != 0) {
-            leave(2, "unknown name", name);
-        }
-        chosen |= i == count ? ~0U : 1U << i;
-    }
-    if (chosen == 0) {
-        leave(2, "the list is empty", option);
-    }
-    return chosen;
-}
+const char *const bench_memory_names[] = {BENCH_MEMORIES(BENCH_NAME)};
+const char *const bench_call_pattern_names[] = {BENCH_CALL_PATTERNS(BENCH_NAME)};
 
 static unsigned parse_contenders(char *list)
 {
-    const char *names[COUNT(bench_contenders)];
+    const char *names[BENCH_COUNT(bench_contenders)];
 
     for (int i = 0; i < bench_contender_count; i++) {
         names[i] = bench_contenders[i]->name;
     }
-    return parse_names("--contenders", list, names, bench_contender_count);
-}
-
-static size_t parse_bytes(const char *problem, const char *text)
-{
-    char *unit;
-    size_t bytes = strtoul(text, &unit, 10);
-
-    if (bytes <= MOST_BYTES && *unit != '\0' && strchr("KkMm", *unit) != NULL) {
-        bytes <<= strchr("Kk", *unit++) != NULL ? 10 : 20;
-    }
-    if (*unit != '\0' || bytes < FEWEST_BYTES || bytes > MOST_BYTES) {
-        leave(2, problem, text);
-    }
-    return bytes - bytes % sizeof(float);
-}
-
-static int parse_milliseconds(const char *text)
-{
-    char *end;
-    const long value = strtol(text, &end, 10);
-
-    if (*end != '\0' || value < 1 || value > MOST_MILLISECONDS) {
-        leave(2, "--milliseconds takes 1 to 10000, not", text);
-    }
-    return (int)value;
+    return bench_parse_names("--contenders", list, names, bench_contender_count);
 }
 
 /* Without --max-bytes, the common buffers are as long as the largest size. */
 static void choose_sizes(char *list)
 {
-    const size_t limit = bench.max_bytes != 0 ? bench.max_bytes : MOST_BYTES;
+    const size_t limit = bench.max_bytes != 0 ? bench.max_bytes : BENCH_MOST_BYTES;
 
     for (const char *text = strtok(list, ", "); text != NULL; text = strtok(NULL, ", ")) {
-        const size_t bytes = parse_bytes("--sizes takes 8 to 256M, not", text);
+        const size_t bytes = bench_parse_bytes("--sizes takes 8 to 256M, not", text);
 
         if (bytes > limit) {
             continue;
         }
         if (bench_options.size_count == BENCH_MOST_SIZES) {
-            leave(2, "too many sizes", "at most 32");
+            bench_leave(2, "too many sizes", "at most 32");
         }
         bench_options.sizes[bench_options.size_count++] = bytes;
         bench.max_bytes = MAX(bench.max_bytes, bytes);
     }
     if (bench_options.size_count == 0) {
-        leave(2, "no size is left", "--sizes needs one within --max-bytes");
+        bench_leave(2, "no size is left", "--sizes needs one within --max-bytes");
     }
 }
 
@@ -148,7 +86,7 @@ static unsigned or_else(unsigned set, unsigned otherwise)
 static void settle_loops(bench_options_t *options)
 {
     if (options->memories != 0 || options->patterns != 0 || options->milliseconds != 0) {
-        leave(2, "--memory, --patterns and --milliseconds need", "--matrix");
+        bench_leave(2, "--memory, --patterns and --milliseconds need", "--matrix");
     }
     options->collectives = or_else(options->collectives, 1U << BENCH_ALLREDUCE);
     options->loops = or_else(options->loops, ~0U);
@@ -159,7 +97,8 @@ static void settle_matrix(bench_options_t *options)
     const bool all = options->contenders == ~0U;
 
     if (options->loops != 0 || bench.vmm) {
-        leave(2, "--matrix takes --patterns and --memory, not", bench.vmm ? "--vmm" : "--loops");
+        bench_leave(2, "--matrix takes --patterns and --memory, not",
+                    bench.vmm ? "--vmm" : "--loops");
     }
     for (int i = 0; i < bench_contender_count; i++) {
         const bench_contender_t *contender = bench_contenders[i];
@@ -167,7 +106,8 @@ static void settle_matrix(bench_options_t *options)
         if (contender != &bench_gpucoll && contender != &bench_floor && contender != &bench_nccl &&
             (all || contender != &bench_stock)) {
             if (!all && bench_chosen(options->contenders, i)) {
-                leave(2, "--matrix runs gpucoll, floor, nccl and stock, not", contender->name);
+                bench_leave(2, "--matrix runs gpucoll, floor, nccl and stock, not",
+                            contender->name);
             }
             options->contenders &= ~(1U << i);
         }
@@ -180,8 +120,6 @@ static void settle_matrix(bench_options_t *options)
         options->milliseconds = DEFAULT_MILLISECONDS;
     }
 }
-
-#define PARSE_NAMES(option, names) parse_names(option, optarg, names, COUNT(names))
 
 void bench_parse_options(int argc, char **argv)
 {
@@ -209,13 +147,14 @@ void bench_parse_options(int argc, char **argv)
         if (option == 'c') {
             options->contenders = parse_contenders(optarg);
         } else if (option == 'k') {
-            options->collectives = PARSE_NAMES("--collectives", bench_collective_names);
+            options->collectives =
+                BENCH_PARSE_NAMES("--collectives", optarg, bench_collective_names);
         } else if (option == 'l') {
-            options->loops = PARSE_NAMES("--loops", bench_loop_names);
+            options->loops = BENCH_PARSE_NAMES("--loops", optarg, bench_loop_names);
         } else if (option == 's') {
             sizes = optarg;
         } else if (option == 'm') {
-            bench.max_bytes = parse_bytes("--max-bytes takes 8 to 256M, not", optarg);
+            bench.max_bytes = bench_parse_bytes("--max-bytes takes 8 to 256M, not", optarg);
         } else if (option == 'o') {
             options->csv_path = optarg;
         } else if (option == 'v') {
@@ -223,22 +162,23 @@ void bench_parse_options(int argc, char **argv)
         } else if (option == 'x') {
             options->matrix = true;
         } else if (option == 'y') {
-            options->memories = PARSE_NAMES("--memory", bench_memory_names);
+            options->memories = BENCH_PARSE_NAMES("--memory", optarg, bench_memory_names);
         } else if (option == 'p') {
-            options->patterns = PARSE_NAMES("--patterns", bench_call_pattern_names);
+            options->patterns = BENCH_PARSE_NAMES("--patterns", optarg, bench_call_pattern_names);
         } else if (option == 't') {
-            options->milliseconds = parse_milliseconds(optarg);
+            options->milliseconds =
+                bench_parse_number("--milliseconds", optarg, BENCH_MOST_MILLISECONDS);
         } else if (option == 'h') {
-            leave(0, NULL, NULL);
+            bench_leave(0, NULL, NULL);
         } else {
-            leave(2, "bad option", argv[optind - 1]);
+            bench_leave(2, "bad option", argv[optind - 1]);
         }
     }
     if (optind < argc) {
-        leave(2, "bad option", argv[optind]);
+        bench_leave(2, "bad option", argv[optind]);
     }
     if (bench.size > BENCH_MAX_RANKS) {
-        leave(2, "too many ranks", "at most 16");
+        bench_leave(2, "too many ranks", "at most 16");
     }
     if (options->matrix) {
         settle_matrix(options);

@@ -2,9 +2,8 @@
 #ifndef BENCH_OPTIONS_H
 #define BENCH_OPTIONS_H
 
-#include "contrib/bench/bench.h"
+#include "contrib/bench/arguments.h"
 
-enum { BENCH_MOST_SIZES = 32 };
 /* --loops takes these too. */
 enum { BENCH_COSTS = BENCH_LOOPS, BENCH_PATTERNS, BENCH_HOST, BENCH_LOOP_NAMES };
 
@@ -33,10 +32,5 @@ extern const char *const bench_call_pattern_names[];
 
 /* Also sets `max_bytes` and `vmm` in `bench`. On a bad option, all ranks exit with status 2. */
 void bench_parse_options(int argc, char **argv);
-
-static inline bool bench_chosen(unsigned set, int index)
-{
-    return (set >> index & 1) != 0;
-}
 
 #endif

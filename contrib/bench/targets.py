@@ -8,10 +8,10 @@ a wrong result is left out.
 import argparse
 import csv
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 MEBIBYTE = 1 << 20
 SHORT = range(4 * MEBIBYTE + 1)
@@ -32,6 +32,8 @@ class Point(NamedTuple):
 
 
 Figures = dict[Point, float]
+Key = TypeVar("Key")
+Read = TypeVar("Read")
 
 
 @dataclass
@@ -70,20 +72,20 @@ class Results:
         return divided(self.of(run, above, loop, sizes), self.of(run, below, loop, sizes))
 
 
-def divided(above: Figures, below: Figures) -> Figures:
+def divided(above: dict[Key, float], below: dict[Key, float]) -> dict[Key, float]:
     return {point: above[point] / below[point] for point in above if point in below}
 
 
-def less(first: Figures, second: Figures) -> Figures:
+def less(first: dict[Key, float], second: dict[Key, float]) -> dict[Key, float]:
     return {point: first[point] - second[point] for point in first if point in second}
 
 
-def best(*contenders: Figures) -> Figures:
+def best(*contenders: dict[Key, float]) -> dict[Key, float]:
     points = {point for figures in contenders for point in figures}
     return {p: min(figures[p] for figures in contenders if p in figures) for p in points}
 
 
-def show(what: str, figures: Figures, relation: str, target: float) -> None:
+def show(what: str, figures: dict[Key, float], relation: str, target: float) -> None:
     if not figures:
         print(f"{what:<52} not measured")
         return
@@ -255,19 +257,24 @@ def show_matrix(results: Results) -> None:
     show_worst_cells(cells)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def read_folder(description: str, read: Callable[[list[Path]], Read]) -> Read:
+    """Reads the CSV files of the folder that the command line names."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("results", type=Path)
     folder = parser.parse_args().results
     paths = sorted(folder.glob("*.csv"))
     if not paths:
         sys.exit(f"{folder} holds no CSV file")
     try:
-        results = Results.read(paths)
+        return read(paths)
     except KeyError as column:
         sys.exit(f"a file in {folder} has no column {column}")
     except (OSError, ValueError) as error:
         sys.exit(f"{folder}: {error}")
+
+
+def main() -> None:
+    results = read_folder(__doc__, Results.read)
     for section in (show_allreduce, show_host, show_algorithms, show_collectives, show_streams):
         section(results)
     show_matrix(results)

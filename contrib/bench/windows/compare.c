@@ -44,24 +44,17 @@ static bool is_right(const way_t *way, size_t bytes, outcome_t outcome)
     static unsigned salt;
     bench_pattern_t pattern = {.buffer = OUTPUT,
                                .count = bytes / sizeof(float),
-                               .wrong = bench.wrong,
                                .first_rank = (uint32_t)OTHER,
                                .ranks = outcome == SUM_OF_BOTH ? 2 : 1,
                                .salt = ++salt};
-    uint32_t wrong = 0;
+    const bool receives = bench.rank == 1 || outcome == EACH_OTHERS_INPUT;
 
     bench_fill(INPUT, bytes, salt);
     bench_fill(OUTPUT, bytes, salt);
     MPI_Barrier(MPI_COMM_WORLD);
     way->run(bytes);
     settle(way);
-    if (bench.rank == 1 || outcome == EACH_OTHERS_INPUT) {
-        CUDA(cuMemsetD32Async(bench.wrong, 0, 1, bench.stream));
-        bench_launch(bench.check, pattern.count, bench.stream, &pattern);
-        CUDA(cuMemcpyDtoHAsync(&wrong, bench.wrong, sizeof wrong, bench.stream));
-        CUDA(cuStreamSynchronize(bench.stream));
-    }
-    return bench_all(wrong == 0);
+    return bench_all(!receives || bench_patterns_hold(&pattern, 1));
 }
 
 /* On rank 0's clock. */
