@@ -46,6 +46,7 @@ contrib_bench_bench_LDFLAGS = -no-install
 contrib_bench_bench_LDADD = ompi/libmpi_ext_gpucoll.la $(CUDA_PROGRAM_LIBS) -ldl
 
 include contrib/bench/channels/Makefile.am
+include contrib/bench/messages/Makefile.am
 include contrib/bench/network/Makefile.am
 include contrib/bench/windows/Makefile.am
 include contrib/examples/Makefile.am

@@ -73,6 +73,11 @@ bench_allocation_t bench_allocate(bench_memory_t memory, size_t bytes)
         CUDA(cuStreamSynchronize(CU_STREAM_LEGACY));
     } else if (memory == BENCH_MANAGED) {
         CUDA(cuMemAllocManaged(&allocation.address, bytes, CU_MEM_ATTACH_GLOBAL));
+    } else if (memory == BENCH_PINNED) {
+        void *pinned;
+
+        CUDA(cuMemHostAlloc(&pinned, bytes, 0));
+        allocation.address = (CUdeviceptr)pinned;
     } else if (memory == BENCH_ARENA) {
         allocation.address = carve(bytes);
     } else {
@@ -88,6 +93,8 @@ void bench_free(const bench_allocation_t *allocation)
     } else if (allocation->memory == BENCH_POOL) {
         CUDA(cuMemFreeAsync(allocation->address, CU_STREAM_LEGACY));
         CUDA(cuStreamSynchronize(CU_STREAM_LEGACY)); /* which lets the pool shrink */
+    } else if (allocation->memory == BENCH_PINNED) {
+        CUDA(cuMemFreeHost((void *)allocation->address));
     } else if (allocation->memory != BENCH_ARENA) {
         CUDA(cuMemFree(allocation->address));
     }

@@ -12,7 +12,8 @@
 typedef enum bench_memory {
     BENCH_MEMORIES(BENCH_ENUMERATOR)
     BENCH_MEMORY_COUNT,
-    BENCH_WHOLE_VMM /* one exportable handle, for --vmm */
+    BENCH_WHOLE_VMM, /* one exportable handle, for --vmm */
+    BENCH_PINNED     /* host memory, which any MPI takes */
 } bench_memory_t;
 // clang-format on
 
