@@ -1,4 +1,6 @@
 bench_sources = \
+    contrib/bench/arguments.c \
+    contrib/bench/arguments.h \
     contrib/bench/bench.h \
     contrib/bench/calls.c \
     contrib/bench/calls.h \
@@ -6,6 +8,8 @@ bench_sources = \
     contrib/bench/cell.h \
     contrib/bench/collectives.c \
     contrib/bench/costs.c \
+    contrib/bench/csv.c \
+    contrib/bench/csv.h \
     contrib/bench/floor.c \
     contrib/bench/gpu.c \
     contrib/bench/host.c \
@@ -42,6 +46,7 @@ contrib_bench_bench_LDFLAGS = -no-install
 contrib_bench_bench_LDADD = ompi/libmpi_ext_gpucoll.la $(CUDA_PROGRAM_LIBS) -ldl
 
 include contrib/bench/channels/Makefile.am
+include contrib/bench/messages/Makefile.am
 include contrib/bench/network/Makefile.am
 include contrib/bench/windows/Makefile.am
 include contrib/examples/Makefile.am
