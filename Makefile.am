@@ -56,6 +56,7 @@ include kernels/Makefile.am
 include opal/Makefile.am
 include ompi/Makefile.am
 include ompi/mca/pml/gpucoll/Makefile.am
+include ompi/aware/Makefile.am
 include ompi/mca/coll/gpucoll/Makefile.am
 include ompi/mca/osc/gpucoll/Makefile.am
 include contrib/Makefile.am

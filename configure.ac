@@ -29,7 +29,9 @@ GPUCOLL_CHECK_TRANSPORT([ucx], [UCX], [ucp/api/ucp.h], [-lucp -lucs], [ucp_am_re
 GPUCOLL_CHECK_TRANSPORT([verbs], [VERBS], [infiniband/verbs.h], [-libverbs], [ibv_reg_dmabuf_mr])
 
 AC_CONFIG_FILES([Makefile gpucoll.pc:config/gpucoll.pc.in
-                 gpucoll-uninstalled.pc:config/gpucoll-uninstalled.pc.in])
+                 gpucoll-uninstalled.pc:config/gpucoll-uninstalled.pc.in
+                 gpucoll-aware.pc:config/gpucoll-aware.pc.in
+                 gpucoll-aware-uninstalled.pc:config/gpucoll-aware-uninstalled.pc.in])
 AC_OUTPUT
 
 AS_IF([test $has_f08 = yes], [fortran_summary=on],

@@ -13,7 +13,7 @@ ROWS = (
     (CORE + "observe/",),
     (CORE + "cuda/", CORE + "plan/"),
     (CORE + "memory/",),
-    (CORE + "team/",),
+    (CORE + "team/", CORE + "pack/"),
     ("opal/mca/gpuproxy/",),
     (CORE + "transfer/",),
     (CORE + "coll/", CORE + "p2p/", CORE + "rma/"),

@@ -33,7 +33,7 @@ bin_PROGRAMS = contrib/tools/gpucoll-info contrib/tools/gpucoll-tune
 contrib_tools_gpucoll_info_SOURCES = contrib/tools/info.c contrib/tools/cluster.c \
     contrib/tools/cluster.h contrib/tools/parameters.c \
     contrib/tools/parameters.h contrib/tools/patterns.c contrib/tools/patterns.h
-contrib_tools_gpucoll_info_LDADD = opal/libgpucoll.la $(MPI_LIBS) -ldl -lm
+contrib_tools_gpucoll_info_LDADD = ompi/libforecast.la opal/libgpucoll.la $(MPI_LIBS) -ldl -lm
 
 contrib_tools_gpucoll_tune_SOURCES = contrib/tools/tune.c contrib/tools/fit.c \
     contrib/tools/patterns.c contrib/tools/trials.c contrib/tools/trials.h

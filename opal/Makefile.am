@@ -19,6 +19,7 @@ include opal/mca/common/gpucoll/cuda/Makefile.am
 include opal/mca/common/gpucoll/memory/Makefile.am
 include opal/mca/common/gpucoll/observe/Makefile.am
 include opal/mca/common/gpucoll/p2p/Makefile.am
+include opal/mca/common/gpucoll/pack/Makefile.am
 include opal/mca/common/gpucoll/plan/Makefile.am
 include opal/mca/common/gpucoll/rma/Makefile.am
 include opal/mca/common/gpucoll/team/Makefile.am

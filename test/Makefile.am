@@ -88,6 +88,7 @@ EXTRA_DIST += $(srcdir)/test/*/*.py
 EXTRA_DIST += test/case.py test/fake-node test/guest test/run.py test/sanitizers.py test/site.conf \
     test/topologies test/tsan.supp
 
+include test/aware/Makefile.am
 include test/channels/Makefile.am
 include test/contexts/Makefile.am
 include test/fuzz/Makefile.am

@@ -17,8 +17,9 @@ enum { MOST_RANKS = 1 << 16, MOST_NODES = 8192, TYPICAL_SMS = 132, TIMED_PLANS =
 
 static const char usage[] =
     "usage: gpucoll-info [OPTION]... [COLLECTIVE BYTES]\n"
-    "Prints the node's topology, its fast paths, the parameters and the cost model. With a\n"
-    "collective of floats and its longest buffer (8, 64K, 16M, 1G), prints the choice for it.\n"
+    "Prints the node's topology, its fast paths, who carries messages, the parameters and the\n"
+    "cost model. With a collective of floats and its longest buffer (8, 64K, 16M, 1G), prints the\n"
+    "choice for it.\n"
     "  --ranks N             which take the GPUs in turn (default: one for each GPU)\n"
     "  --nodes N             plan for so many nodes like this one, each with those ranks\n"
     "  --memory KIND         malloc (the default), vmm or pool\n"
@@ -203,6 +204,22 @@ static void print_fabric(void)
     print_fast_path("nvls", fabric.no_multicast);
 }
 
+static void print_carriers(const mca_common_gpucoll_forecast_t *forecast)
+{
+    const char *stock = forecast->is_cuda_aware ? "Open MPI" : "nobody";
+
+    printf("\n# Messages on GPU memory\nOpen MPI is %sCUDA-aware itself.\n",
+           forecast->is_cuda_aware ? "" : "not ");
+    if (forecast->why_off != NULL) {
+        printf("gpucoll's layer is off: %s.\n", forecast->why_off);
+    }
+    printf("%-14s %s\n", "on a node", forecast->why_off == NULL ? "gpucoll" : stock);
+    printf("%-14s %s\n", "between nodes",
+           forecast->crosses_nodes     ? "gpucoll"
+           : forecast->why_off == NULL ? "Open MPI"
+                                       : stock);
+}
+
 static gpucoll_shape_t shape_of_the_call(gpucoll_member_t *members)
 {
     const uint64_t bytes = pattern_block_bytes(options.pattern, options.ranks, options.bytes);
@@ -347,6 +364,7 @@ int main(int argc, char **argv)
     } else if (options.bytes > 0) {
         print_choices();
     } else {
+        print_carriers(&parameters.forecast);
         printf("\n# Parameters\n%s\n# Cost model\n", listing);
         gpucoll_tuning_write(stdout, &model, "the tuning file");
     }

@@ -45,6 +45,12 @@ static void name_number(value_t *value, MPI_T_enum choices)
     snprintf(value->text, PARAMETER_BYTES, "%d", number);
 }
 
+static bool is_listed(const char *name)
+{
+    return (strstr(name, PREFIX) == name || strstr(name, "pml_gpucoll_") == name) &&
+           strstr(name, "_version") == NULL;
+}
+
 static bool read_one(parameters_t *parameters, int index, FILE *listing)
 {
     char name[128];
@@ -58,8 +64,7 @@ static bool read_one(parameters_t *parameters, int index, FILE *listing)
     if (MPI_T_cvar_get_info(index, name, &(int){sizeof name}, &(int){0}, &type, &choices,
                             description, &(int){sizeof description}, &(int){0},
                             &(int){0}) != MPI_SUCCESS ||
-        strncmp(name, PREFIX, strlen(PREFIX)) != 0 || strstr(name, "_version") != NULL ||
-        MPI_T_cvar_handle_alloc(index, NULL, &handle, &count) != MPI_SUCCESS) {
+        !is_listed(name) || MPI_T_cvar_handle_alloc(index, NULL, &handle, &count) != MPI_SUCCESS) {
         return false;
     }
     MPI_T_cvar_read(handle, &value);
@@ -82,6 +87,7 @@ bool parameters_read(parameters_t *parameters, FILE *listing)
     for (int i = 0; i < count; i++) {
         found |= read_one(parameters, i, listing);
     }
+    parameters->forecast = mca_common_gpucoll_forecast();
     MPI_T_finalize();
     return found;
 }

@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 
+#include "ompi/mca/common/gpucoll/common_gpucoll_forecast.h"
 #include "opal/mca/common/gpucoll/plan/shape.h"
 
 enum { PARAMETER_BYTES = 4096 };
@@ -12,6 +13,7 @@ typedef struct parameters {
     gpucoll_preferences_t preferences;
     char tuning_file[PARAMETER_BYTES];
     char topology_file[PARAMETER_BYTES];
+    mca_common_gpucoll_forecast_t forecast;
 } parameters_t;
 
 /* Lists them all on `listing`. False if Open MPI does not find the component. */

@@ -27,11 +27,11 @@ test_mpi_suite_LDADD = ompi/libmpi_ext_gpucoll.la $(CUDA_PROGRAM_LIBS) -ldl -lm
 if FORTRAN
 check_DATA += test/mpi/modern_fortran
 endif
-test/mpi/modern_fortran: test/mpi/modern_fortran.f90 test/mpi/with_fortran.c
+test/mpi/modern_fortran: test/mpi/modern_fortran.f90 test/mpi/with_fortran.c test/mpi/with_fortran.inc
 	$(AM_V_GEN)$(MKDIR_P) test/mpi && $(MPIFORT) $(CUDA_CPPFLAGS) -o $@ \
 	    $(srcdir)/test/mpi/modern_fortran.f90 $(srcdir)/test/mpi/with_fortran.c $(CUDA_PROGRAM_LIBS)
 CLEANFILES += test/mpi/modern_fortran
-EXTRA_DIST += test/mpi/modern_fortran.f90 test/mpi/with_fortran.c
+EXTRA_DIST += test/mpi/modern_fortran.f90 test/mpi/with_fortran.c test/mpi/with_fortran.inc
 
 test_mpi_without_driver_SOURCES = test/mpi/without_driver.c
 test_mpi_without_driver_LDADD = $(MPI_LIBS)

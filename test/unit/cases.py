@@ -34,7 +34,7 @@ def tools():
         "targets",
     ):
         yield Case(f"tools_{name}", f"{script} {name}", ranks=0)
-    for name in ("discovery", "tune"):
+    for name in ("carriers", "discovery", "tune"):
         yield Case(f"tools_{name}", f"{script} {name}", ranks=0, needs=SIMULATOR)
 
 

@@ -162,6 +162,17 @@ def parameters():
         expect(info(*arguments, status=2), "^gpucoll-info: ")
 
 
+def carriers():
+    def carried(on_a_node, between, *patterns, **environment):
+        rows = f"^on a node +{on_a_node}\nbetween nodes +{between}$"
+        expect(info(OMPI_MCA_opal_cuda_support="0", **environment), rows, *patterns)
+
+    carried("gpucoll", "gpucoll", "^Open MPI is not CUDA-aware", "^pml_gpucoll_enable = ")
+    carried("gpucoll", "Open MPI", OMPI_MCA_pml_gpucoll_across_nodes="open_mpi")
+    carried("nobody", "nobody", "off: pml_gpucoll_enable is 0", OMPI_MCA_pml_gpucoll_enable="0")
+    carried("nobody", "nobody", "off: the coll parameter", OMPI_MCA_coll="^gpucoll")
+
+
 def files_as_typed():
     tuning = HEADINGS["--tuning"] + "launch_us 3.5\nnvlink_gbps 40\n"
     for option, clean in (

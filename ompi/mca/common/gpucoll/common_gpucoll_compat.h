@@ -13,9 +13,14 @@
 #if OMPI_MAJOR_VERSION == 4
 typedef mca_coll_base_component_2_0_0_t mca_common_gpucoll_coll_component_t;
 #define MCA_COMMON_GPUCOLL_COLL_VERSION MCA_COLL_BASE_VERSION_2_0_0
+#define MCA_COMMON_GPUCOLL_HAS_ISENDRECV 0
+#define MCA_COMMON_GPUCOLL_RAISE_WITHOUT_HANDLE(error, call)                                       \
+    OMPI_ERRHANDLER_INVOKE(MPI_COMM_WORLD, error, call)
 #else
 typedef mca_coll_base_component_2_4_0_t mca_common_gpucoll_coll_component_t;
 #define MCA_COMMON_GPUCOLL_COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
+#define MCA_COMMON_GPUCOLL_HAS_ISENDRECV 1
+#define MCA_COMMON_GPUCOLL_RAISE_WITHOUT_HANDLE OMPI_ERRHANDLER_NOHANDLE_INVOKE
 #endif
 
 #if defined(OPAL_ENABLE_FT_MPI) && OPAL_ENABLE_FT_MPI

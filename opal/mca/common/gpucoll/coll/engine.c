@@ -16,6 +16,8 @@
 #include "opal/mca/gpuproxy/base/base.h"
 #include "opal/mca/gpuproxy/base/flow.h"
 
+void (*gpucoll_engine_before_close)(void);
+
 static int openings;
 
 void gpucoll_engine_open(void)
@@ -33,6 +35,9 @@ void gpucoll_engine_close(void)
 {
     if (--openings > 0) {
         return;
+    }
+    if (gpucoll_engine_before_close != NULL) {
+        gpucoll_engine_before_close();
     }
     gpucoll_watchdog_close();
     gpucoll_source_stop(&gpucoll_releases_source);

@@ -15,6 +15,8 @@ typedef struct gpucoll_coll_queue gpucoll_coll_queue_t;
 /* Openings are counted. The last closing frees everything, and a new start may follow. */
 GPUCOLL_EXPORT void gpucoll_engine_open(void);
 GPUCOLL_EXPORT void gpucoll_engine_close(void);
+/* If set, the last closing calls it first. For libgpucoll-aware, which no framework closes. */
+GPUCOLL_EXPORT extern void (*gpucoll_engine_before_close)(void);
 
 /* Local: ranks first talk in the first call. The settings must outlive it. */
 GPUCOLL_EXPORT gpucoll_coll_queue_t *gpucoll_coll_queue_create(const gpucoll_team_params_t *params,

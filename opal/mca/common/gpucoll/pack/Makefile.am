@@ -1,0 +1,3 @@
+opal_libgpucoll_la_SOURCES += \
+    opal/mca/common/gpucoll/pack/pack.c \
+    opal/mca/common/gpucoll/pack/pack.h

@@ -1,0 +1,22 @@
+/* Built as a user would, with pkg-config. Its argument is the answer that it expects. */
+#include <mpi.h>
+
+#include <mpi-ext.h>
+#include <stdio.h>
+
+#if !MPIX_CUDA_AWARE_SUPPORT
+#error "pkg-config gpucoll-aware has not set MPIX_CUDA_AWARE_SUPPORT"
+#endif
+
+int main(int argc, char **argv)
+{
+    const int expected = argc > 1 && *argv[1] == '1';
+    const int before = MPIX_Query_cuda_support();
+
+    MPI_Init(&argc, &argv);
+    const int after = MPIX_Query_cuda_support();
+
+    MPI_Finalize();
+    printf("expected %d: %d before MPI_Init and %d after it\n", expected, before, after);
+    return before != expected || after != expected;
+}
