@@ -4,10 +4,6 @@
 #include <mpi-ext.h>
 #include <stdio.h>
 
-#if !MPIX_CUDA_AWARE_SUPPORT
-#error "pkg-config gpucoll-aware has not set MPIX_CUDA_AWARE_SUPPORT"
-#endif
-
 int main(int argc, char **argv)
 {
     const int expected = argc > 1 && *argv[1] == '1';
@@ -17,6 +13,7 @@ int main(int argc, char **argv)
     const int after = MPIX_Query_cuda_support();
 
     MPI_Finalize();
-    printf("expected %d: %d before MPI_Init and %d after it\n", expected, before, after);
-    return before != expected || after != expected;
+    printf("expected %d: %d before MPI_Init and %d after it; the macro is %d\n", expected, before,
+           after, MPIX_CUDA_AWARE_SUPPORT);
+    return before != expected || after != expected || MPIX_CUDA_AWARE_SUPPORT != 1;
 }
