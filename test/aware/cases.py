@@ -12,7 +12,6 @@ FILES = "files nonblocking_collectives short_reads external_files starts_do_not_
 # Each of these ranks goes without something that the answer yes needs.
 WITHOUT = (
     "OMPI_MCA_pml_gpucoll_enable=0",
-    "OMPI_MCA_coll=^gpucoll",
     "OMPI_MCA_coll_gpucoll_priority=-1",
     "LD_LIBRARY_PATH=",
 )
@@ -45,19 +44,22 @@ CASES = [
         never=(r"(?s)(the tool saw MPI_Pack.*){3}",),
     ),
     Case(
-        "aware_query",
-        " : ".join([f"{QUERY} 1", *(f"env {setting} {QUERY} 0" for setting in WITHOUT)]),
+        "aware_query_says_no",
+        " : ".join(f"env {setting} {QUERY} 0" for setting in WITHOUT),
         ranks=1,
-        flags="",
         needs=SIMULATOR,
     ),
+    Case(
+        "aware_query_left_out", f"{QUERY} 0", ranks=1, flags="--mca coll ^gpucoll", needs=SIMULATOR
+    ),
+    Case("aware_query_says_yes", f"{QUERY} 1", ranks=1, flags=""),
     Case("aware_fortran", "test/aware/fortran {scratch}/data", ranks=1, needs=("fortran",)),
     Case(
         "aware_sessions",
         f"gpucoll-run {SUITE} replaces_in_two_sessions",
-        ranks=0,
+        ranks=2,
         # Open MPI's own UCX components crash in a second session.
-        environment={"OMPI_MCA_pml": "ob1", "OMPI_MCA_osc": "^ucx"},
+        flags="--mca coll gpucoll --mca pml ob1 --mca osc ^ucx",
         needs=("sessions",),
     ),
 ]

@@ -122,12 +122,12 @@ TEST(replaces, WITH_GPU)
 }
 
 #if OMPI_MAJOR_VERSION >= 5
-static void swap(MPI_Comm self, void *first, void *second, MPI_Datatype type)
+static void swap(MPI_Comm comm, void *first, void *second, MPI_Datatype type)
 {
     MPI_Request request;
 
-    MPI_Isendrecv_replace(first, UNITS, type, 0, 1, 0, 2, self, &request);
-    MPI_Sendrecv_replace(second, UNITS, type, 0, 2, 0, 1, self, MPI_STATUS_IGNORE);
+    MPI_Isendrecv_replace(first, UNITS, type, rank, 1, rank, 2, comm, &request);
+    MPI_Sendrecv_replace(second, UNITS, type, rank, 2, rank, 1, comm, MPI_STATUS_IGNORE);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
@@ -143,8 +143,9 @@ TEST(replaces_in_two_sessions, WITHOUT_MPI)
 
         CHECK(MPIX_Query_cuda_support() == 1);
         MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
-        MPI_Group_from_session_pset(session, "mpi://SELF", &group);
+        MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
         MPI_Comm_create_from_group(group, "aware", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+        MPI_Comm_rank(comm, &rank);
 
         const twins_t sent = twins_of(DEVICE, padded_struct(), UNITS, &random);
         const twins_t other = twins_of(HOST, padded_struct(), UNITS, &random);

@@ -81,8 +81,8 @@ static const char *why_off(void)
     if (!is_set("pml_gpucoll_enable")) {
         return "pml_gpucoll_enable is 0";
     }
-    if (MCA_ompi_pml_DIRECT_CALL || OPAL_ENABLE_HETEROGENEOUS_SUPPORT) {
-        return "Open MPI is heterogeneous, or calls its PML directly";
+    if (MCA_ompi_pml_DIRECT_CALL) {
+        return "Open MPI was built to call its PML directly";
     }
     if (is_set("mpi_ft_enable")) {
         return "Open MPI's fault tolerance is on";
