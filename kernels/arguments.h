@@ -19,6 +19,8 @@
     X(MOVE, gpucoll_move, gpucoll_move_arguments_t, 512)                                           \
     X(SHORT_MOVE, gpucoll_short_move, gpucoll_short_move_arguments_t, 256)                         \
     X(REPACK, gpucoll_repack, gpucoll_repack_arguments_t, 256)                                     \
+    X(SHORT_REPACK, gpucoll_short_repack, gpucoll_short_repack_arguments_t,                        \
+      GPUCOLL_REPACK_THREADS)                                                                      \
     X(COPY_LIST, gpucoll_copy_list, gpucoll_copy_list_arguments_t, 128)                            \
     X(ACCUMULATE, gpucoll_accumulate, gpucoll_accumulate_arguments_t, 256)                         \
     X(STEPS_LL, gpucoll_steps_ll, gpucoll_steps_arguments_t, 512)                                  \
@@ -173,6 +175,17 @@ typedef struct gpucoll_repack_arguments {
     gpucoll_repack_t repacks[GPUCOLL_MAX_REPACKS];
     gpucoll_walk_t walks[GPUCOLL_MAX_WALKS];
 } gpucoll_repack_arguments_t;
+
+/* The same for a few. A launch copies all its arguments, and those above add 2 us to it. */
+enum { GPUCOLL_SHORT_REPACKS = 4, GPUCOLL_SHORT_WALKS = 2 };
+
+typedef struct gpucoll_short_repack_arguments {
+    gpucoll_frame_t frame;
+    uint64_t mark_address;
+    uint64_t mark;
+    gpucoll_repack_t repacks[GPUCOLL_SHORT_REPACKS];
+    gpucoll_walk_t walks[GPUCOLL_SHORT_WALKS];
+} gpucoll_short_repack_arguments_t;
 
 /* As many as fit in a launch's 4 KiB of arguments. */
 enum { GPUCOLL_LISTED_COPIES = 224, GPUCOLL_THREADS_FOR_A_COPY = 32 };

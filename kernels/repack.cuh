@@ -41,13 +41,13 @@ GPUCOLL_OUTLINE uint64_t look_up(uint64_t table, uint32_t run_count, uint64_t pa
            row * field(run, offsetof(gpucoll_run_t, pitch)) + packed;
 }
 
-GPUCOLL_INLINE uint64_t locate(const gpucoll_repack_arguments_t &arguments, uint64_t address,
-                               uint8_t walk_index, uint64_t at)
+GPUCOLL_INLINE uint64_t locate(const gpucoll_walk_t *walks, uint64_t address, uint8_t walk_index,
+                               uint64_t at)
 {
     if (walk_index == GPUCOLL_CONTIGUOUS) {
         return address + at;
     }
-    const gpucoll_walk_t &walk = arguments.walks[walk_index];
+    const gpucoll_walk_t &walk = walks[walk_index];
     const gpucoll_strides_t &strides = walk.strides;
 
     at += walk.start;
@@ -64,8 +64,8 @@ GPUCOLL_INLINE uint64_t locate(const gpucoll_repack_arguments_t &arguments, uint
 }
 
 template <uint32_t unit, typename Load, typename Store>
-GPUCOLL_INLINE void repack_units(const gpucoll_repack_arguments_t &arguments,
-                                 const gpucoll_repack_t &repack, Load load, Store store)
+GPUCOLL_INLINE void repack_units(const gpucoll_walk_t *walks, const gpucoll_repack_t &repack,
+                                 Load load, Store store)
 {
     constexpr uint32_t in_flight = 4;
     constexpr uint64_t row_bytes = uint64_t{GPUCOLL_REPACK_THREADS} * unit;
@@ -77,27 +77,25 @@ GPUCOLL_INLINE void repack_units(const gpucoll_repack_arguments_t &arguments,
         GPUCOLL_UNROLL
         for (uint32_t i = 0; i < in_flight; i++) {
             if (at + i * row_bytes < repack.bytes) {
-                loaded[i] =
-                    load(locate(arguments, repack.from, repack.from_walk, at + i * row_bytes));
+                loaded[i] = load(locate(walks, repack.from, repack.from_walk, at + i * row_bytes));
             }
         }
         GPUCOLL_UNROLL
         for (uint32_t i = 0; i < in_flight; i++) {
             if (at + i * row_bytes < repack.bytes) {
-                store(locate(arguments, repack.to, repack.to_walk, at + i * row_bytes), loaded[i]);
+                store(locate(walks, repack.to, repack.to_walk, at + i * row_bytes), loaded[i]);
             }
         }
     }
 }
 
-GPUCOLL_ENTRY(gpucoll_repack, gpucoll_repack_arguments_t, GPUCOLL_REPACK_THREADS, 4)
+template <typename Arguments>
+GPUCOLL_INLINE void run_repack(const Arguments &arguments, const gpucoll_repack_t &repack)
 {
-    const gpucoll_repack_t &repack = arguments.repacks[arguments.repack_of_block[block_index()]];
-
     run_once(arguments.frame, [&] {
 #define GPUCOLL_REPACK_BY(bytes, name)                                                             \
     repack_units<bytes>(                                                                           \
-        arguments, repack, [](uint64_t address) { return load_##name(address); },                  \
+        arguments.walks, repack, [](uint64_t address) { return load_##name(address); },            \
         [](uint64_t address, auto value) { store_##name(address, value); })
         if (repack.unit == 16) {
             GPUCOLL_REPACK_BY(16, payload);
@@ -115,6 +113,22 @@ GPUCOLL_ENTRY(gpucoll_repack, gpucoll_repack_arguments_t, GPUCOLL_REPACK_THREADS
         (block_count() == 1 || count_departures(arguments.frame, 1) != 0)) {
         publish_counter(arguments.mark_address, arguments.mark);
     }
+}
+
+GPUCOLL_ENTRY(gpucoll_repack, gpucoll_repack_arguments_t, GPUCOLL_REPACK_THREADS, 4)
+{
+    run_repack(arguments, arguments.repacks[arguments.repack_of_block[block_index()]]);
+}
+
+GPUCOLL_ENTRY(gpucoll_short_repack, gpucoll_short_repack_arguments_t, GPUCOLL_REPACK_THREADS, 4)
+{
+    uint32_t index = 0;
+
+    while (block_index() >=
+           arguments.repacks[index].first_block + arguments.repacks[index].blocks) {
+        index++;
+    }
+    run_repack(arguments, arguments.repacks[index]);
 }
 
 } // namespace gpucoll

@@ -10,13 +10,14 @@ faults_suite_sources = \
     test/faults/libraries.c \
     test/faults/messages.c \
     test/faults/points.c \
+    test/faults/sends.c \
     test/faults/streams.c \
     test/faults/sweep.c \
     test/faults/windows.c
 
 check_PROGRAMS += test/faults/suite
-test_faults_suite_SOURCES = $(faults_suite_sources) test/channels/fixture.c test/streams/line.c \
-    $(support_sources)
+test_faults_suite_SOURCES = $(faults_suite_sources) test/channels/fixture.c test/messages/data.c \
+    test/streams/line.c $(support_sources)
 test_faults_suite_LDFLAGS = -no-install
 test_faults_suite_LDADD = ompi/libmpi_ext_gpucoll.la opal/libgpucoll.la $(CUDA_PROGRAM_LIBS) -ldl
 

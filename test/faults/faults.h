@@ -75,6 +75,8 @@ typedef void scenario_t(const void *variant);
  * turn, or in an exhaustive sweep all.
  */
 void sweep(const char *name, scenario_t *scenario, const void *variant, int victims);
+/* For a scenario that sends GPU memory: a fresh engine is not in front of the PML yet. */
+void start_messages(void);
 void begin_faults(void);
 /* Collective. Once a point has struck it ends the faults, and what follows has to succeed. */
 bool end_faults_if_struck(void);

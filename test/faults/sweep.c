@@ -6,9 +6,9 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "opal_config.h"
+#include "ompi_config.h"
 
-#include "opal/mca/mca.h"
+#include "ompi/mca/coll/coll.h"
 
 enum { SECONDS_FOR_A_RUN = 60 };
 
@@ -93,6 +93,12 @@ static void open_components(void)
     for (int i = 0; i < COUNT(components); i++) {
         CHECK(components[i]->mca_open_component() == 0);
     }
+}
+
+void start_messages(void)
+{
+    CHECK(((const mca_coll_base_component_t *)components[1])->collm_init_query(false, false) == 0);
+    MPI_Barrier(plain);
 }
 
 static void close_components(void)

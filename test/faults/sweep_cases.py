@@ -102,6 +102,21 @@ CASES = [
         },
     ),
     across("in_windows", {"given_window": put("proxy", "ucx")}),
+    sweep(
+        "in_messages",
+        {
+            "mapped_message": row("direct", operation="isend"),
+            "bounced_message": row("bounce", transport="ipc", operation="isend"),
+            "short_message": row("bounce", transport="host", operation="isend"),
+        },
+    ),
+    across(
+        "in_messages",
+        {
+            "bounced_message": row("proxy", transport="ucx", operation="isend"),
+            "short_message": row("host", note="short", operation="isend"),
+        },
+    ),
     sweep("in_streams", {"enqueued_collectives": enqueued("ipc"), **ON_WINDOWS}),
     across("in_streams", {"enqueued_collectives": enqueued("ucx"), **ON_WINDOWS}),
     abort_message("that_the_kernel_refuses"),

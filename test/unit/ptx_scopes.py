@@ -49,6 +49,7 @@ for name, needed in {
     "gpucoll_multicast": ["fence.proxy.alias", "ld.acquire.sys.global.u64", *multimem],
     "gpucoll_move": ["ld.acquire.sys.global.u64", "st.release.sys.global.u32"],
     "gpucoll_repack": ["ld.acquire.sys.global.u64", "st.release.sys.global.u32"],
+    "gpucoll_short_repack": ["atom.acq_rel.gpu.global", "st.release.sys.global.u64"],
     "gpucoll_short_move": ["ld.acquire.sys.global.u64", "st.release.sys.global.u32"],
 }.items():
     body = ptx.split(f".entry {name}(")[1].split(".entry ")[0]

@@ -8,13 +8,6 @@
 #include "ompi/mca/pml/gpucoll/pml_gpucoll_probe.h"
 #include "ompi/mca/pml/gpucoll/pml_gpucoll_request.h"
 
-#define ENTRIES(X)                                                                                 \
-    X(send)                                                                                        \
-    X(isend)                                                                                       \
-    X(isend_init)                                                                                  \
-    X(recv) X(irecv) X(irecv_init) X(mrecv) X(imrecv) X(probe) X(iprobe) X(mprobe) X(improbe)      \
-        X(start)
-
 enum { BY_DEFAULT, BY_GPUCOLL, BY_OPEN_MPI };
 
 static bool is_enabled;
@@ -97,6 +90,39 @@ static void cancel(gpucoll_p2p_op_t *op)
     ompi_request_cancel(&mca_pml_gpucoll_request_of(op)->super);
 }
 
+static const mca_pml_base_module_t entries = {
+    .pml_send = mca_pml_gpucoll_send,
+    .pml_isend = mca_pml_gpucoll_isend,
+    .pml_isend_init = mca_pml_gpucoll_isend_init,
+    .pml_recv = mca_pml_gpucoll_recv,
+    .pml_irecv = mca_pml_gpucoll_irecv,
+    .pml_irecv_init = mca_pml_gpucoll_irecv_init,
+    .pml_mrecv = mca_pml_gpucoll_mrecv,
+    .pml_imrecv = mca_pml_gpucoll_imrecv,
+    .pml_probe = mca_pml_gpucoll_probe,
+    .pml_iprobe = mca_pml_gpucoll_iprobe,
+    .pml_mprobe = mca_pml_gpucoll_mprobe,
+    .pml_improbe = mca_pml_gpucoll_improbe,
+    .pml_start = mca_pml_gpucoll_start,
+};
+
+static void set_entries(const mca_pml_base_module_t *from)
+{
+    mca_pml.pml_send = from->pml_send;
+    mca_pml.pml_isend = from->pml_isend;
+    mca_pml.pml_isend_init = from->pml_isend_init;
+    mca_pml.pml_recv = from->pml_recv;
+    mca_pml.pml_irecv = from->pml_irecv;
+    mca_pml.pml_irecv_init = from->pml_irecv_init;
+    mca_pml.pml_mrecv = from->pml_mrecv;
+    mca_pml.pml_imrecv = from->pml_imrecv;
+    mca_pml.pml_probe = from->pml_probe;
+    mca_pml.pml_iprobe = from->pml_iprobe;
+    mca_pml.pml_mprobe = from->pml_mprobe;
+    mca_pml.pml_improbe = from->pml_improbe;
+    mca_pml.pml_start = from->pml_start;
+}
+
 void mca_pml_gpucoll_install(const gpucoll_settings_t *settings)
 {
     if (published == 0 || is_installed) {
@@ -112,8 +138,7 @@ void mca_pml_gpucoll_install(const gpucoll_settings_t *settings)
                                                .connect = connect_team,
                                                .cancel = cancel});
     mca_pml_gpucoll_stock = mca_pml;
-#define INSTALL(name) mca_pml.pml_##name = mca_pml_gpucoll_##name;
-    ENTRIES(INSTALL)
+    set_entries(&entries);
     is_installed = true;
 }
 
@@ -122,8 +147,7 @@ void mca_pml_gpucoll_close(void)
     if (!is_installed) {
         return;
     }
-#define RESTORE(name) mca_pml.pml_##name = mca_pml_gpucoll_stock.pml_##name;
-    ENTRIES(RESTORE)
+    set_entries(&mca_pml_gpucoll_stock);
     gpucoll_p2p_close();
     mca_pml_gpucoll_probes_close();
     mca_pml_gpucoll_requests_close();

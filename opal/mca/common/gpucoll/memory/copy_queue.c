@@ -2,6 +2,7 @@
 #include "opal/mca/common/gpucoll/memory/copy_queue_parts.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 #include "opal/mca/common/gpucoll/cuda/legacy_wait.h"
@@ -188,6 +189,27 @@ static bool has_repacks(const gpucoll_copy_queue_t *queue)
     return queue->repacks != NULL && queue->repacks->count > 0;
 }
 
+static gpucoll_status_t launch_repacks(const gpucoll_copy_queue_t *queue)
+{
+    gpucoll_repack_arguments_t *all = &queue->repacks->arguments;
+    const bool are_few = queue->repacks->count <= GPUCOLL_SHORT_REPACKS &&
+                         queue->repacks->walk_count <= GPUCOLL_SHORT_WALKS;
+    const unsigned blocks =
+        gpucoll_repacks_seal(queue->repacks, (uint64_t)queue->context->sm_count);
+
+    if (!are_few) {
+        return gpucoll_context_launch(queue->context, GPUCOLL_KERNEL_REPACK, blocks, queue->stream,
+                                      all);
+    }
+    gpucoll_short_repack_arguments_t few = {
+        .frame = all->frame, .mark_address = all->mark_address, .mark = all->mark};
+
+    memcpy(few.repacks, all->repacks, sizeof few.repacks);
+    memcpy(few.walks, all->walks, sizeof few.walks);
+    return gpucoll_context_launch(queue->context, GPUCOLL_KERNEL_SHORT_REPACK, blocks,
+                                  queue->stream, &few);
+}
+
 GPUCOLL_OUT_OF_LINE static gpucoll_status_t submit_packs(gpucoll_copy_queue_t *queue)
 {
     const uint64_t rows = queue->rows;
@@ -196,14 +218,7 @@ GPUCOLL_OUT_OF_LINE static gpucoll_status_t submit_packs(gpucoll_copy_queue_t *q
     GPUCOLL_TRY(gpucoll_copy_queue_prepare(queue));
     GPUCOLL_TRY(
         gpucoll_copy_rows(queue->stream, queue->to.at, queue->from.at, queue->row_bytes, rows));
-    if (!has_repacks(queue)) {
-        return GPUCOLL_OK;
-    }
-    const unsigned blocks =
-        gpucoll_repacks_seal(queue->repacks, (uint64_t)queue->context->sm_count);
-
-    return gpucoll_context_launch(queue->context, GPUCOLL_KERNEL_REPACK, blocks, queue->stream,
-                                  &queue->repacks->arguments);
+    return has_repacks(queue) ? launch_repacks(queue) : GPUCOLL_OK;
 }
 
 gpucoll_status_t gpucoll_copy_queue_submit(gpucoll_copy_queue_t *queue)

@@ -6,7 +6,7 @@
 #include "opal/mca/common/gpucoll/cuda/release.h"
 #include "opal/mca/common/gpucoll/memory/reserve.h"
 
-enum { PAGE_BYTES = 32 << 10, SCRATCH_BYTES = GPUCOLL_PAGES * PAGE_BYTES };
+enum { PAGES = 256, PAGE_BYTES = 128 << 10, SCRATCH_BYTES = PAGES * PAGE_BYTES };
 /* Waiting for more copies is worth about what a second launch would cost. */
 enum { MOST_HOLD_NS = 3 * GPUCOLL_US };
 
@@ -56,8 +56,8 @@ static void allocate_scratch(gpucoll_p2p_device_t *device)
 
     if (gpucoll_driver.cuMemAlloc(&address, SCRATCH_BYTES) == CUDA_SUCCESS) {
         gpucoll_pointer_classify(address, &allocation);
-        device->scratch =
-            (gpucoll_pages_t){.region = {allocation.id, address}, .page_bytes = PAGE_BYTES};
+        device->scratch = (gpucoll_pages_t){
+            .region = {allocation.id, address}, .page_bytes = PAGE_BYTES, .count = PAGES};
     }
     gpucoll_context_leave(visit);
 }

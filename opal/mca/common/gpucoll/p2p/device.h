@@ -17,6 +17,7 @@ typedef struct gpucoll_p2p_device {
 
     /* progress.c keeps these. */
     gpucoll_p2p_list_t behind_legacy;
+    uint64_t tested_mark;
     uint64_t admitted_mark;
     gpucoll_p2p_list_t queued_receives;
     gpucoll_p2p_list_t active[2]; /* receives, then sends */

@@ -9,7 +9,7 @@ enum { SLOTS = 1 << 17, CLOSING_NAP_US = 200 };
 typedef struct shared {
     _Atomic uint32_t first_listed; /* receivers push, and the sender takes all */
     _Alignas(64) gpucoll_region_t scratch;
-    gpucoll_slot_t slots[SLOTS];
+    gpucoll_outbox_slot_t slots[SLOTS];
 } shared_t;
 
 static gpucoll_outbox_view_t own;
@@ -34,11 +34,12 @@ static gpucoll_status_t create(void)
 {
     GPUCOLL_TRY(gpucoll_segment_create(&own.slots, sizeof(shared_t)));
     GPUCOLL_TRY(
-        gpucoll_segment_create(&own.scratch, (size_t)GPUCOLL_PAGES * GPUCOLL_P2P_EAGER_BYTES));
+        gpucoll_segment_create(&own.scratch, (size_t)GPUCOLL_MOST_PAGES * GPUCOLL_P2P_EAGER_BYTES));
     own.process = gpucoll_wire_self;
     own.id = own.slots.id;
     scratch_pages = (gpucoll_pages_t){.region = {own.scratch.id, (uint64_t)own.scratch.memory},
-                                      .page_bytes = GPUCOLL_P2P_EAGER_BYTES};
+                                      .page_bytes = GPUCOLL_P2P_EAGER_BYTES,
+                                      .count = GPUCOLL_MOST_PAGES};
     shared_of(&own)->scratch = scratch_pages.region;
     leases = calloc(SLOTS, sizeof *leases);
     return leases != NULL ? GPUCOLL_OK : gpucoll_fail_no_memory();
@@ -53,14 +54,14 @@ gpucoll_pages_t *gpucoll_outbox_scratch(void)
     return &scratch_pages;
 }
 
-gpucoll_slot_t *gpucoll_outbox_lease(gpucoll_p2p_op_t *op, bool outlasts,
-                                     gpucoll_p2p_descriptor_t *descriptor)
+gpucoll_outbox_slot_t *gpucoll_outbox_lease(gpucoll_p2p_op_t *op, bool outlasts,
+                                            gpucoll_p2p_descriptor_t *descriptor)
 {
     if (first_free == 0 && last_used == SLOTS - 1) {
         return NULL;
     }
     const uint32_t index = first_free != 0 ? first_free : ++last_used;
-    gpucoll_slot_t *slot = &shared_of(&own)->slots[index];
+    gpucoll_outbox_slot_t *slot = &shared_of(&own)->slots[index];
 
     first_free = leases[index].next_free;
     leases[index] = (gpucoll_slot_lease_t){.op = op, .peer = op->peer, .outlasts = outlasts};
@@ -80,7 +81,7 @@ gpucoll_slot_t *gpucoll_outbox_lease(gpucoll_p2p_op_t *op, bool outlasts,
 
 static void free_if_done(uint32_t index)
 {
-    const gpucoll_slot_t *slot = &shared_of(&own)->slots[index];
+    const gpucoll_outbox_slot_t *slot = &shared_of(&own)->slots[index];
     gpucoll_slot_lease_t *lease = &leases[index];
 
     if (lease->peer == NULL || !slot->is_done) {
@@ -94,7 +95,7 @@ static void free_if_done(uint32_t index)
     first_free = index;
 }
 
-void gpucoll_outbox_release(gpucoll_slot_t *slot, const gpucoll_piece_t *kept)
+void gpucoll_outbox_release(gpucoll_outbox_slot_t *slot, const gpucoll_piece_t *kept)
 {
     const uint32_t index = (uint32_t)(slot - shared_of(&own)->slots);
 
@@ -166,7 +167,8 @@ static gpucoll_status_t attach(gpucoll_p2p_peer_t *peer, uint64_t id)
 
 gpucoll_status_t gpucoll_outbox_find(gpucoll_p2p_peer_t *peer,
                                      const gpucoll_p2p_descriptor_t *descriptor,
-                                     const gpucoll_outbox_view_t **view, gpucoll_slot_t **slot)
+                                     const gpucoll_outbox_view_t **view,
+                                     gpucoll_outbox_slot_t **slot)
 {
     if (peer->outbox == NULL || peer->outbox->id != descriptor->outbox) {
         GPUCOLL_TRY(attach(peer, descriptor->outbox));
@@ -182,7 +184,7 @@ uint64_t gpucoll_outbox_locate(const gpucoll_outbox_view_t *view, const gpucoll_
            (piece->region.address - shared_of(view)->scratch.address);
 }
 
-void gpucoll_outbox_notify(const gpucoll_outbox_view_t *view, gpucoll_slot_t *slot)
+void gpucoll_outbox_notify(const gpucoll_outbox_view_t *view, gpucoll_outbox_slot_t *slot)
 {
     shared_t *shared = shared_of(view);
 

@@ -57,7 +57,7 @@ static inline gpucoll_path_t gpucoll_piece_path(const gpucoll_piece_t *piece, gp
 }
 
 /* A contiguous message of one piece needs only the first cache line. */
-typedef struct gpucoll_slot {
+typedef struct gpucoll_outbox_slot {
     /* The receiver writes these. */
     _Alignas(64) _Atomic uint8_t claim; /* gpucoll_claim_t */
     uint8_t takes;                      /* gpucoll_takes_t, once it is done */
@@ -78,7 +78,7 @@ typedef struct gpucoll_slot {
     uint64_t recalled_id;
     const gpucoll_context_t *context; /* for a message to oneself */
     gpucoll_failure_t failure;
-} gpucoll_slot_t;
+} gpucoll_outbox_slot_t;
 
 /* The sender's side. */
 
@@ -94,10 +94,10 @@ typedef struct gpucoll_slot_lease {
 /* Its host scratch. NULL if there can be no outbox. */
 gpucoll_pages_t *gpucoll_outbox_scratch(void);
 /* For a send whose peer is set, once there is an outbox. NULL if all are out. */
-gpucoll_slot_t *gpucoll_outbox_lease(gpucoll_p2p_op_t *op, bool outlasts,
-                                     gpucoll_p2p_descriptor_t *descriptor);
+gpucoll_outbox_slot_t *gpucoll_outbox_lease(gpucoll_p2p_op_t *op, bool outlasts,
+                                            gpucoll_p2p_descriptor_t *descriptor);
 /* The send is over. Its slot, and a piece of host scratch if given, stay until its receive is. */
-void gpucoll_outbox_release(gpucoll_slot_t *slot, const gpucoll_piece_t *kept);
+void gpucoll_outbox_release(gpucoll_outbox_slot_t *slot, const gpucoll_piece_t *kept);
 /* Frees what is no longer needed, and calls `wake` for each send whose receiver has news. */
 void gpucoll_outbox_collect(void (*wake)(gpucoll_p2p_op_t *op));
 
@@ -114,11 +114,12 @@ typedef struct gpucoll_outbox_view {
 /* Maps the peer's outbox the first time. Both stay valid until closing. */
 gpucoll_status_t gpucoll_outbox_find(gpucoll_p2p_peer_t *peer,
                                      const gpucoll_p2p_descriptor_t *descriptor,
-                                     const gpucoll_outbox_view_t **view, gpucoll_slot_t **slot);
+                                     const gpucoll_outbox_view_t **view,
+                                     gpucoll_outbox_slot_t **slot);
 /* Where a piece in host scratch lies for this process's CPU. */
 uint64_t gpucoll_outbox_locate(const gpucoll_outbox_view_t *view, const gpucoll_piece_t *piece);
 /* After a claim, and after the end. It does nothing unless the sender has asked for that. */
-void gpucoll_outbox_notify(const gpucoll_outbox_view_t *view, gpucoll_slot_t *slot);
+void gpucoll_outbox_notify(const gpucoll_outbox_view_t *view, gpucoll_outbox_slot_t *slot);
 
 /* Waits for the receives that this process has to outlast. */
 void gpucoll_outbox_close(void);

@@ -84,6 +84,7 @@ static bool enlist(gpucoll_p2p_op_t *op, bool is_in_row)
             device->context == NULL || gpucoll_legacy_marks_add(&device->legacy) == GPUCOLL_OK;
 
         marked = is_marked ? device : NULL;
+        atomic_store_explicit(&pending->has_new_mark, true, memory_order_relaxed);
     }
     op->legacy_mark = device->legacy.made;
     return marked != NULL;

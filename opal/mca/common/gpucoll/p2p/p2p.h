@@ -60,7 +60,7 @@ typedef enum gpucoll_p2p_state {
 
 /* What an op keeps while its pieces pass through an outbox. */
 typedef struct gpucoll_p2p_pieces {
-    struct gpucoll_slot *slot;
+    struct gpucoll_outbox_slot *slot;
     uint64_t cursor;  /* bytes that are dealt with */
     uint32_t started; /* pieces whose copy has begun */
     uint32_t copied;

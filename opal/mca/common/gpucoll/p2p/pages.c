@@ -22,7 +22,7 @@ uint64_t gpucoll_pages_take(gpucoll_pages_t *pages, uint64_t bytes, bool is_clai
 {
     const uint64_t count = howmany(bytes, pages->page_bytes);
 
-    for (uint64_t word = is_claimed ? GPUCOLL_PAGE_WORDS : GPUCOLL_PAGE_WORDS / 2; word-- > 0;) {
+    for (uint64_t word = pages->count / (is_claimed ? 64 : 128); word-- > 0;) {
         const uint64_t starts = starts_in(pages->taken[word], count);
 
         if (starts != 0) {

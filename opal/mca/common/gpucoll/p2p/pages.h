@@ -7,13 +7,14 @@
 
 #include "opal/mca/common/gpucoll/memory/region.h"
 
-enum { GPUCOLL_PAGE_WORDS = 16, GPUCOLL_PAGES = 64 * GPUCOLL_PAGE_WORDS };
+enum { GPUCOLL_MOST_PAGES = 1024 };
 
-/* Starts zeroed but for the first two fields. It has no lock. */
+/* Starts zeroed but for the first three fields. It has no lock. */
 typedef struct gpucoll_pages {
     gpucoll_region_t region;
     uint64_t page_bytes;
-    uint64_t taken[GPUCOLL_PAGE_WORDS];
+    unsigned count; /* a multiple of 128 */
+    uint64_t taken[GPUCOLL_MOST_PAGES / 64];
 } gpucoll_pages_t;
 
 static inline uint64_t gpucoll_pages_longest_run(const gpucoll_pages_t *pages)

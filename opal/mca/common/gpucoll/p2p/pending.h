@@ -19,6 +19,7 @@ typedef struct gpucoll_p2p_pending {
     _Atomic size_t started; /* the same from their start */
     _Atomic size_t moving;  /* from their start until they are over */
     _Atomic uint64_t steps;
+    atomic_bool has_new_mark; /* in a legacy stream, since the latest round */
 
     /* Without the lock. */
     atomic_bool is_awaited; /* an MPI call has polled since the watchdog looked */

@@ -136,9 +136,15 @@ static void admit_ready(gpucoll_p2p_device_t *device)
     device->admitted_mark = device->legacy.passed;
 }
 
+/* Asking is slow, so receives do it once while they wait for their match. */
 static void follow_legacy(gpucoll_p2p_device_t *device)
 {
     const uint64_t passed = device->legacy.passed;
+
+    if (TAILQ_EMPTY(&device->behind_legacy) && device->tested_mark == device->legacy.made) {
+        return;
+    }
+    device->tested_mark = device->legacy.made;
     const gpucoll_status_t status = gpucoll_legacy_marks_test(&device->legacy);
 
     if (status != GPUCOLL_OK) {
@@ -187,12 +193,11 @@ static void advance_all(void)
 {
     const int64_t now_ns = gpucoll_now_ns();
 
+    atomic_store_explicit(&pending->has_new_mark, false, memory_order_relaxed);
     gpucoll_outbox_collect(wake);
     for (gpucoll_p2p_device_t *device = gpucoll_p2p_first_device(); device != NULL;
          device = device->next) {
-        if (!TAILQ_EMPTY(&device->behind_legacy)) {
-            follow_legacy(device);
-        }
+        follow_legacy(device);
         advance_sends(device, now_ns);
         advance_receives(device, now_ns);
         const gpucoll_status_t status = gpucoll_p2p_device_flush(device, now_ns);
@@ -316,7 +321,7 @@ static gpucoll_source_state_t poll_ops(gpucoll_poll_mode_t mode)
     if (inside_mpi) {
         atomic_store_explicit(&pending->is_awaited, true, memory_order_relaxed);
     }
-    if (pending->started == 0 && !is_aborted) {
+    if (pending->started == 0 && !is_aborted && !pending->has_new_mark) {
         return GPUCOLL_SOURCE_IDLE;
     }
     if (atomic_flag_test_and_set_explicit(&is_polling, memory_order_acquire)) {

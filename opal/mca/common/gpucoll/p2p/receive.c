@@ -44,7 +44,7 @@ static void claim(gpucoll_p2p_op_t *op)
 {
     const gpucoll_context_t *context = op->memory.context;
     gpucoll_p2p_pieces_t *pieces = &op->pieces;
-    gpucoll_slot_t *slot = pieces->slot;
+    gpucoll_outbox_slot_t *slot = pieces->slot;
 
     pieces->is_time_sliced =
         context != NULL && !context->has_mps && slot->gpu == context->gpu && !is_from_self(op);
@@ -79,7 +79,7 @@ static bool map(gpucoll_p2p_op_t *op, const gpucoll_piece_t *piece, uint64_t *ad
 /* Returns whether it could. */
 static bool copy_from_gpu(gpucoll_p2p_op_t *op, const gpucoll_piece_t *piece)
 {
-    gpucoll_slot_t *slot = op->pieces.slot;
+    gpucoll_outbox_slot_t *slot = op->pieces.slot;
     const bool is_strided = slot->loan == GPUCOLL_LOAN_KEPT && slot->is_strided;
     uint64_t address = piece->region.address;
 
@@ -131,7 +131,7 @@ static void heed_sender(gpucoll_p2p_op_t *op)
 static bool end(gpucoll_p2p_op_t *op)
 {
     gpucoll_p2p_pieces_t *pieces = &op->pieces;
-    gpucoll_slot_t *slot = pieces->slot;
+    gpucoll_outbox_slot_t *slot = pieces->slot;
 
     gpucoll_p2p_unmap(op);
     if (slot->loan == GPUCOLL_LOAN_RECALLED && !pieces->has_dropped_mapping) {

@@ -99,7 +99,7 @@ bool gpucoll_p2p_lease_slot(gpucoll_p2p_op_t *op, bool outlasts,
                                                      scratch, op->block.bytes, false)) == 0)) {
         return false;
     }
-    gpucoll_slot_t *slot = pieces->slot = gpucoll_outbox_lease(op, outlasts, descriptor);
+    gpucoll_outbox_slot_t *slot = pieces->slot = gpucoll_outbox_lease(op, outlasts, descriptor);
 
     if (slot == NULL) {
         give_back_reserved(op);
@@ -158,7 +158,7 @@ static const gpucoll_piece_t *add_piece(gpucoll_p2p_op_t *op, gpucoll_region_t r
 
 static void offer_own_buffer(gpucoll_p2p_op_t *op, int64_t now_ns)
 {
-    gpucoll_slot_t *slot = op->pieces.slot;
+    gpucoll_outbox_slot_t *slot = op->pieces.slot;
     uint64_t address = op->block.address;
 
     slot->is_strided = false;
@@ -188,13 +188,21 @@ static gpucoll_pages_t *choose_scratch(gpucoll_p2p_op_t *op, gpucoll_claim_t cla
     return gpucoll_outbox_scratch();
 }
 
+/* A piece costs each end a launch. Those in GPU scratch end where those in host scratch may. */
+static uint64_t piece_bytes(const gpucoll_p2p_op_t *op, const gpucoll_pages_t *scratch)
+{
+    enum { BYTES_WORTH_A_LAUNCH = 4 << 20 };
+
+    return MIN(roundup(op->block.bytes / GPUCOLL_P2P_PIECES + 1, BYTES_WORTH_A_LAUNCH),
+               gpucoll_pages_longest_run(scratch));
+}
+
 /* One piece a round, so that the receiver copies it while the next is packed. */
 static void pack_piece(gpucoll_p2p_op_t *op, gpucoll_claim_t claim, int64_t now_ns)
 {
     gpucoll_p2p_pieces_t *pieces = &op->pieces;
     gpucoll_pages_t *scratch = choose_scratch(op, claim, now_ns);
-    const uint64_t bytes =
-        MIN(op->block.bytes - pieces->cursor, gpucoll_pages_longest_run(scratch));
+    const uint64_t bytes = MIN(op->block.bytes - pieces->cursor, piece_bytes(op, scratch));
     const uint64_t address = pieces->is_eager
                                  ? pieces->reserved
                                  : gpucoll_pages_take(scratch, bytes, claim != GPUCOLL_UNCLAIMED);
@@ -234,7 +242,7 @@ static gpucoll_claim_t follow_claim(gpucoll_p2p_op_t *op, int64_t now_ns)
 /* A receiver looks for a failure after its copies, so the pieces can go at once. */
 static bool end(gpucoll_p2p_op_t *op, const gpucoll_piece_t *kept)
 {
-    gpucoll_slot_t *slot = op->pieces.slot;
+    gpucoll_outbox_slot_t *slot = op->pieces.slot;
 
     if (gpucoll_failure_is_set(&op->failure)) {
         gpucoll_failure_record(&slot->failure, gpucoll_failure_status(&op->failure));
@@ -250,7 +258,7 @@ static bool end(gpucoll_p2p_op_t *op, const gpucoll_piece_t *kept)
 bool gpucoll_p2p_advance_send(gpucoll_p2p_op_t *op, int64_t now_ns)
 {
     gpucoll_p2p_pieces_t *pieces = &op->pieces;
-    gpucoll_slot_t *slot = pieces->slot;
+    gpucoll_outbox_slot_t *slot = pieces->slot;
 
     if (atomic_load_explicit(&slot->is_done, memory_order_acquire) ||
         gpucoll_failure_is_set(&op->failure)) {
@@ -279,7 +287,7 @@ bool gpucoll_p2p_advance_send(gpucoll_p2p_op_t *op, int64_t now_ns)
 
 bool gpucoll_p2p_try_to_park(gpucoll_p2p_op_t *op)
 {
-    gpucoll_slot_t *slot = op->pieces.slot;
+    gpucoll_outbox_slot_t *slot = op->pieces.slot;
 
     if (op->pieces.is_eager || op->pieces.copied != op->pieces.started ||
         slot->claim != GPUCOLL_UNCLAIMED || gpucoll_failure_is_set(&op->failure)) {
