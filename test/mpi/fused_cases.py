@@ -1,5 +1,8 @@
 """Standard calls on buffers that no peer maps: in fused kernels, and where those cannot run."""
 
+import json
+from collections import Counter
+
 from case import ANY, NO_MPS, OWN_GPUS, PLAIN_STOCK, SIMULATOR, STAGED, STRICT, row, suite
 
 UNMAPPED = {"map_buffers": 0}
@@ -61,6 +64,14 @@ def fused():
     )
 
 
+def copies_share_a_wait(scratch):
+    """Of three passes, rank 0 runs the moves. Rank 1 waits for four of its six copies."""
+    events = json.loads((scratch / "run.json").read_text())["traceEvents"]
+    counts = Counter((e["pid"], e.get("cat")) for e in events)
+    found = sorted((counts[pid, "launch"], counts[pid, "kernel"]) for pid in {p for p, _ in counts})
+    assert found == [(3, 3), (6, 4)], found
+
+
 def without_mps():
     """No kernel may wait for another rank's there."""
     spinning = (
@@ -77,6 +88,15 @@ def without_mps():
             never=spinning,
             needs=SIMULATOR,
         )
+    yield suite(
+        "a_sum_of_three_passes",
+        "_without_mps",
+        ranks=2,
+        settings={"trace": "{scratch}/run.json"},
+        environment=NO_MPS,
+        verify=copies_share_a_wait,
+        needs=SIMULATOR,
+    )
     yield suite(
         "short_calls_take_no_time_slice odd_lengths_take_no_time_slice",
         settings={"map_at_once": 0},

@@ -135,9 +135,20 @@ TEST(long_message, WITH_GPU)
     check_sum(MPI_COMM_WORLD, DEVICE, is_simulated() ? 5000003 : 40000003);
 }
 
+/* In the second sum, the CPU and a kernel take turns at one slot. */
 TEST(long_bounced_message, WITH_GPU)
 {
-    check_sum(MPI_COMM_WORLD, rank == 1 ? HOST : POOL, 4500001);
+    enum { INTS = 5500001 };
+    const buffer_t input = ints_create(rank == 1 ? HOST : POOL, INTS);
+    const buffer_t output = ints_create(rank == 2 ? HOST : POOL, INTS);
+
+    check_sum_in(MPI_COMM_WORLD, &input, &input, 1);
+    check_sum_in(MPI_COMM_WORLD, &input, &output, 2);
+}
+
+TEST(a_sum_of_three_passes, WITH_GPU)
+{
+    check_sum(MPI_COMM_WORLD, POOL, 10500001);
 }
 
 TEST(one_sum, WITH_GPU)

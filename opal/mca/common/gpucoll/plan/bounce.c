@@ -1,7 +1,8 @@
 /*
  * Bouncing: copy in, meet, the algorithm's own stage, meet, copy out. Every block has a slot of its
- * own in the scratch buffer. The next pass may refill an input slot at once, since all reads of it
- * ended at the second meeting, and peers write an output slot again only after the next first one.
+ * own in the scratch buffer, but a call of one block works in place there. All reads of a slot end
+ * at the second meeting, and peers write one again only after the next first one. So a pass ends
+ * with the next one's copy in, and a rank that shares its GPU makes both copies in one time slice.
  *
  * The copies pack and unpack. They also make it safe to exchange, or to reduce and scatter, in
  * place: by the time a fragment is written, whatever lay there has been read.
@@ -41,15 +42,25 @@ bool gpucoll_bounce_is_needed(const gpucoll_shape_t *shape)
     return false;
 }
 
+static uint32_t first_output_slot(const gpucoll_shape_t *shape, int rank)
+{
+    return gpucoll_pattern_has_one_block(shape->pattern)
+               ? 0
+               : shape->members[rank].sides[GPUCOLL_INPUT].count;
+}
+
 void gpucoll_bounce_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
                         gpucoll_effort_t *effort)
 {
     uint64_t slots = 0;
+    uint64_t blocks = 0;
 
     for (int rank = 0; rank < shape->size; rank++) {
         const gpucoll_blocks_t *sides = shape->members[rank].sides;
         if (applies_to_rank(shape, choice, rank)) {
-            slots = MAX(slots, sides[GPUCOLL_INPUT].count + sides[GPUCOLL_OUTPUT].count);
+            slots =
+                MAX(slots, MAX(1, first_output_slot(shape, rank) + sides[GPUCOLL_OUTPUT].count));
+            blocks = MAX(blocks, sides[GPUCOLL_INPUT].count + sides[GPUCOLL_OUTPUT].count);
         }
     }
     if (slots > 0) {
@@ -59,14 +70,15 @@ void gpucoll_bounce_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
         choice->passes = howmany(shape->bytes, choice->fragment_bytes);
         effort->launches = 3;
         effort->link_bytes /= (double)choice->passes;
-        effort->local_bytes = (double)(slots * shape->bytes) / (double)choice->passes;
+        effort->local_bytes = (double)(blocks * shape->bytes) / (double)choice->passes;
     }
 }
 
 static gpucoll_place_t in_scratch(const gpucoll_request_t *request, gpucoll_place_t place)
 {
-    const uint32_t inputs = request->shape->members[place.rank].sides[GPUCOLL_INPUT].count;
-    const uint64_t slot = place.block + (place.space == GPUCOLL_OUTPUT ? inputs : 0);
+    const uint64_t slot =
+        place.block +
+        (place.space == GPUCOLL_OUTPUT ? first_output_slot(request->shape, place.rank) : 0);
 
     return (gpucoll_place_t){.rank = place.rank,
                              .space = GPUCOLL_SCRATCH,
@@ -109,7 +121,9 @@ void gpucoll_bounce_around(const gpucoll_request_t *request,
         add_stage(request);
         return;
     }
-    add_copy_stage(request, GPUCOLL_INPUT);
+    if (request->pass == 0) {
+        add_copy_stage(request, GPUCOLL_INPUT);
+    }
     const uint32_t first_place = schedule->place_count;
     add_stage(request);
     for (uint32_t i = first_place; i < schedule->place_count; i++) {
@@ -119,4 +133,9 @@ void gpucoll_bounce_around(const gpucoll_request_t *request,
         }
     }
     add_copy_stage(request, GPUCOLL_OUTPUT);
+    gpucoll_request_t next = *request;
+
+    if (++next.pass < request->choice->passes) {
+        add_copy_stage(&next, GPUCOLL_INPUT);
+    }
 }

@@ -8,7 +8,7 @@
 #include "kernels/fused.h"
 #include "opal/mca/common/gpucoll/plan/shape.h"
 
-enum { GPUCOLL_MAX_STAGES = 3 };
+enum { GPUCOLL_MAX_STAGES = 4 };
 
 /* Reduces its sources in order, and stores the result at every destination. */
 typedef struct gpucoll_move {

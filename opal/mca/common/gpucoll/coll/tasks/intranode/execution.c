@@ -48,6 +48,7 @@ static void launch(execution_t *self, gpucoll_start_t start)
                                gpucoll_queue_frame(lease->queue, lease->env->settings, sequence)};
 
     launch.frame.start = start;
+    launch.frame.reports = !launch.stage->is_followed;
     if (start == GPUCOLL_START_GATED) {
         launch.frame.sequence = ++lease->queue->gates;
     }
@@ -59,7 +60,11 @@ static void launch(execution_t *self, gpucoll_start_t start)
 
     gpucoll_context_leave(visit);
     gpucoll_env_record(lease->env, status);
-    self->has_kernel = status == GPUCOLL_OK;
+    self->has_kernel = status == GPUCOLL_OK && launch.frame.reports;
+    /* Nothing else would wait for the stage that this one follows. */
+    if (status != GPUCOLL_OK && self->stage > 0) {
+        gpucoll_queue_await(lease->queue);
+    }
 }
 
 /* Between a host buffer and scratch. A reduction's block keeps its padding untouched. */

@@ -37,7 +37,7 @@ typedef struct gpucoll_launch {
     gpucoll_stage_launch_t *stage;
     gpucoll_queue_t *queue;
     gpucoll_multicast_t *const *objects;
-    gpucoll_frame_t frame; /* of the stage's last launch, which alone reports to the host */
+    gpucoll_frame_t frame; /* of the stage's last launch, which alone may report to the host */
 } gpucoll_launch_t;
 
 typedef gpucoll_status_t gpucoll_launch_function_t(const gpucoll_launch_t *launch);

@@ -73,7 +73,7 @@ static gpucoll_status_t launch_batch(const gpucoll_launch_t *launch, batch_t *ba
         at_once = MAX(at_once, GPUCOLL_LOADS_IN_FLIGHT / MAX(move->source_count, 1));
     }
     arguments->frame = launch->frame;
-    arguments->frame.reports = is_last;
+    arguments->frame.reports &= is_last;
     arguments->strands = (uint16_t)strands;
     arguments->rows_in_a_turn = (uint16_t)MIN(at_once, longest_strand);
     arguments->turns = (uint32_t)(strands * howmany(longest_strand, at_once));
@@ -132,7 +132,7 @@ static gpucoll_status_t launch_repacks(const gpucoll_launch_t *launch,
     const unsigned blocks = gpucoll_repacks_seal(batch, sms_of(launch));
 
     batch->arguments.frame = launch->frame;
-    batch->arguments.frame.reports = is_last;
+    batch->arguments.frame.reports &= is_last;
     return gpucoll_queue_launch(launch->queue, GPUCOLL_KERNEL_REPACK, blocks, &batch->arguments);
 }
 

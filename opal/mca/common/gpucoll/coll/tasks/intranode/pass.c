@@ -203,6 +203,17 @@ static void prepare_stage(const gpucoll_intranode_plan_t *plan, const gpucoll_st
     use_spaces(plan, launch->launcher, places);
 }
 
+/* Ungated moves never pause. */
+static bool is_followed(const gpucoll_intranode_plan_t *plan, uint32_t stage)
+{
+    const gpucoll_stage_launch_t *launch = &plan->launches[stage];
+
+    return !plan->schedule.stages[stage].meet && stage + 1 < plan->schedule.stage_count &&
+           (launch->launcher == GPUCOLL_LAUNCH_MOVES ||
+            launch->launcher == GPUCOLL_LAUNCH_REPACKS) &&
+           launch[1].launcher != GPUCOLL_LAUNCH_NOTHING;
+}
+
 gpucoll_status_t gpucoll_pass_build(gpucoll_intranode_plan_t *plan, uint64_t pass)
 {
     plan->pass = GPUCOLL_NO_PASS;
@@ -213,8 +224,9 @@ gpucoll_status_t gpucoll_pass_build(gpucoll_intranode_plan_t *plan, uint64_t pas
     plan->pass = pass;
     plan->launches_anything = false;
     memset(plan->spaces, 0, (size_t)plan->shape.size);
-    for (uint32_t stage = 0; stage < plan->schedule.stage_count; stage++) {
+    for (uint32_t stage = plan->schedule.stage_count; stage-- > 0;) {
         prepare_stage(plan, &plan->schedule.stages[stage], &plan->launches[stage]);
+        plan->launches[stage].is_followed = is_followed(plan, stage);
         plan->launches_anything |= plan->launches[stage].launcher != GPUCOLL_LAUNCH_NOTHING;
     }
     /* The first is the fullest, and so names all that later ones do. */

@@ -34,6 +34,7 @@ typedef enum gpucoll_launcher {
 typedef struct gpucoll_stage_launch {
     gpucoll_launcher_t launcher;
     bool is_one_launch; /* only such a stage can be gated */
+    bool is_followed;   /* by the next one on the stream, so the host waits only for that */
     const gpucoll_move_t *moves;
     uint32_t move_count;
     uint32_t short_count; /* of its places if its moves suit the short kernel, and else 0 */
