@@ -256,7 +256,6 @@ typedef struct gpucoll_fused_arguments {
     gpucoll_fused_scratch_t scratch;
     gpucoll_fused_cut_t cut;
     uint32_t local_rank;
-    uint32_t whole_chunks; /* so many of one row hold only whole and aligned vectors */
     gpucoll_reduction_t reduction;
     uint8_t unit; /* up to a vector's length: it divides every address, and is 1 with padding */
     bool sums_in_floats;

@@ -87,7 +87,7 @@ class FusedSlots
 
     GPUCOLL_MEMBER bool pulls_input() const
     {
-        return fused_.pulls && fused_.lays_out;
+        return gpucoll_fused_pulls_input(&fused_);
     }
 
     GPUCOLL_MEMBER uint64_t first_slot(uint32_t from, uint32_t to) const

@@ -50,6 +50,12 @@ typedef struct gpucoll_fused {
     uint64_t output_pitch;
 } gpucoll_fused_t;
 
+/* In a call of one phase, what ranks pull is the sources' input. */
+GPUCOLL_SHARED_FUNCTION bool gpucoll_fused_pulls_input(const gpucoll_fused_t *fused)
+{
+    return fused->pulls && fused->lays_out;
+}
+
 /*
  * Each rank has a scratch buffer that its peers reach. All but the counters exist twice and
  * are used in turn: nobody writes round n + 2 before all have read round n and ended the next.
@@ -98,12 +104,13 @@ GPUCOLL_SHARED_FUNCTION uint32_t gpucoll_fused_slots_at(gpucoll_fused_scratch_t 
            (2 * channel + turn) * gpucoll_fused_turn_bytes(scratch);
 }
 
-/* How a launch cuts the parts, which is alike on all ranks too. */
+/* How a launch cuts the parts, which is alike on all ranks too, but for `whole_chunks`. */
 typedef struct gpucoll_fused_cut {
     uint32_t blocks;
     uint32_t chunk_bytes; /* 0: it goes in flagged packets, one a thread */
     uint32_t chunks_in_a_row;
     uint32_t chunks;
+    uint32_t whole_chunks; /* so many of one row hold only whole and aligned vectors */
 } gpucoll_fused_cut_t;
 
 typedef struct gpucoll_fused_counts {

@@ -276,8 +276,7 @@ class Pipeline
         using Offsets = typename Step::Offsets;
         constexpr bool is_whole = std::is_same_v<Access, Streamed>;
 
-        for (; round_ < rounds_ && (!is_whole || chunk_of(round_) < arguments_.whole_chunks);
-             round_++) {
+        for (; round_ < rounds_ && (!is_whole || chunk_of(round_) < cut_.whole_chunks); round_++) {
             for (uint32_t start = 0; start < shape_.entry_bytes; start += depth * block_bytes) {
                 Step step(arguments_, table_, shape_, [&](uint32_t j) {
                     const uint32_t offset =

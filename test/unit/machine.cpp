@@ -400,7 +400,7 @@ void Machine::run_fused()
     };
 
     check_fused_scratch(length(0),
-                        fused.pulls && fused.lays_out ? 1 : GPUCOLL_FUSED_PHASES * shape_.size);
+                        gpucoll_fused_pulls_input(&fused) ? 1 : GPUCOLL_FUSED_PHASES * shape_.size);
     for (int reducer = 0; reducer < fused.reducers.count; reducer++) {
         Data sum;
 

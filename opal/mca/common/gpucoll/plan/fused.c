@@ -149,7 +149,8 @@ static gpucoll_fused_cut_t cut_in_chunks(gpucoll_fused_scratch_t scratch, uint64
     const uint32_t in_a_row = (uint32_t)howmany(bytes, chunk_bytes);
     const uint32_t chunks = in_a_row * (uint32_t)rows;
 
-    return (gpucoll_fused_cut_t){MIN(chunks, scratch.channels), chunk_bytes, in_a_row, chunks};
+    return (gpucoll_fused_cut_t){MIN(chunks, scratch.channels), chunk_bytes, in_a_row, chunks,
+                                 rows == 1 ? UINT32_MAX : 0};
 }
 
 gpucoll_fused_cut_t gpucoll_fused_cut_list(gpucoll_fused_scratch_t scratch, uint64_t bytes,
@@ -165,37 +166,36 @@ gpucoll_fused_cut_t gpucoll_fused_cut(gpucoll_fused_scratch_t scratch, const gpu
     if (suits_packets(scratch, fused)) {
         return (gpucoll_fused_cut_t){.blocks = (uint32_t)howmany(bytes, ROW_BYTES)};
     }
-    return fused->pulls && fused->lays_out
-               ? cut_in_chunks(scratch, bytes, fused->rows, gpucoll_fused_turn_bytes(scratch), 1)
-               : cut_in_chunks(
-                     scratch, bytes, fused->rows, scratch.slot_bytes,
-                     howmany(fused->sources.count * fused->reducers.count, scratch.local_ranks));
-}
+    gpucoll_fused_cut_t cut =
+        gpucoll_fused_pulls_input(fused)
+            ? cut_in_chunks(scratch, bytes, fused->rows, gpucoll_fused_turn_bytes(scratch), 1)
+            : cut_in_chunks(
+                  scratch, bytes, fused->rows, scratch.slot_bytes,
+                  howmany(fused->sources.count * fused->reducers.count, scratch.local_ranks));
 
-uint32_t gpucoll_fused_whole_chunks(const gpucoll_fused_arguments_t *arguments, uint64_t address,
-                                    uint64_t bytes)
-{
-    if (address % GPUCOLL_VECTOR_BYTES != 0 || arguments->reduction.padding != 0) {
-        return 0;
+    gpucoll_fused_note_length(&cut, fused->part_bytes);
+    if (fused->total_bytes < UINT64_MAX) {
+        gpucoll_fused_note_length(&cut, fused->total_bytes % fused->part_bytes);
     }
-    return bytes % GPUCOLL_VECTOR_BYTES == 0 ? UINT32_MAX
-                                             : (uint32_t)(bytes / arguments->cut.chunk_bytes);
+    return cut;
 }
 
-void gpucoll_fused_note_alignment(gpucoll_fused_arguments_t *arguments)
+void gpucoll_fused_note_length(gpucoll_fused_cut_t *cut, uint64_t bytes)
+{
+    if (bytes % GPUCOLL_VECTOR_BYTES != 0) {
+        cut->whole_chunks = MIN(cut->whole_chunks, (uint32_t)(bytes / cut->chunk_bytes));
+    }
+}
+
+void gpucoll_fused_note_alignment(gpucoll_fused_arguments_t *arguments, uint64_t addresses)
 {
     const gpucoll_fused_t *fused = &arguments->fused;
-    const uint64_t addresses = arguments->input | arguments->output | fused->input_stride |
-                               fused->output_stride | GPUCOLL_VECTOR_BYTES | fused->input_pitch |
-                               fused->output_pitch;
-    const uint64_t cut_short =
-        fused->total_bytes < UINT64_MAX ? fused->total_bytes % fused->part_bytes : 0;
+    const uint64_t bits = addresses | fused->input_stride | fused->output_stride |
+                          fused->input_pitch | fused->output_pitch | GPUCOLL_VECTOR_BYTES;
 
-    arguments->unit = arguments->reduction.padding == 0 ? (uint8_t)(addresses & -addresses) : 1;
-    if (arguments->cut.chunk_bytes > 0 && fused->rows == 1) {
-        arguments->whole_chunks =
-            MIN(gpucoll_fused_whole_chunks(arguments, addresses, fused->part_bytes),
-                gpucoll_fused_whole_chunks(arguments, addresses, cut_short));
+    arguments->unit = arguments->reduction.padding == 0 ? (uint8_t)(bits & -bits) : 1;
+    if (arguments->unit < GPUCOLL_VECTOR_BYTES) {
+        arguments->cut.whole_chunks = 0;
     }
 }
 

@@ -40,11 +40,10 @@ gpucoll_fused_cut_t gpucoll_fused_cut(gpucoll_fused_scratch_t scratch,
 gpucoll_fused_cut_t gpucoll_fused_cut_list(gpucoll_fused_scratch_t scratch, uint64_t bytes,
                                            uint32_t slots);
 
-/* Fills in `unit` and `whole_chunks` from the other arguments. */
-void gpucoll_fused_note_alignment(gpucoll_fused_arguments_t *arguments);
-/* The most `whole_chunks` that one block of a call in chunks allows. */
-uint32_t gpucoll_fused_whole_chunks(const gpucoll_fused_arguments_t *arguments, uint64_t address,
-                                    uint64_t bytes);
+/* A block that ends within a vector leaves a cut in chunks fewer whole ones. */
+void gpucoll_fused_note_length(gpucoll_fused_cut_t *cut, uint64_t bytes);
+/* All that a launch adds to a plan. `addresses` has the bits of those of all its buffers. */
+void gpucoll_fused_note_alignment(gpucoll_fused_arguments_t *arguments, uint64_t addresses);
 
 /* How far into a local rank's buffer its peers reach if they have it mapped. */
 uint64_t gpucoll_fused_reach(const gpucoll_fused_t *fused, int local_rank, gpucoll_space_t side);

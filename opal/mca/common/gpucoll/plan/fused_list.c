@@ -141,4 +141,7 @@ void gpucoll_fused_list_build(const gpucoll_request_t *request)
     request->schedule->fused = stage_for(request->shape);
     add_sends(request);
     add_receives(request);
+    for (uint32_t i = 0; i < request->schedule->move_count; i++) {
+        gpucoll_fused_note_length(&request->schedule->fused.cut, request->schedule->moves[i].bytes);
+    }
 }

@@ -78,7 +78,7 @@ static gpucoll_status_t enqueue(gpucoll_task_t *task, CUstream stream)
                     gpucoll_fused_reach(&fused, local_rank, GPUCOLL_OUTPUT)}};
     const bool is_short = arguments.cut.chunk_bytes == 0;
 
-    gpucoll_fused_note_alignment(&arguments);
+    gpucoll_fused_note_alignment(&arguments, input | output);
     arguments.frame.flag_mask = env->settings->flag_mask;
     memcpy(arguments.scratch_buffers, channels->scratch_buffers, sizeof arguments.scratch_buffers);
     if (!is_short) {

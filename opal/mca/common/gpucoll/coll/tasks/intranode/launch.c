@@ -53,7 +53,7 @@ gpucoll_status_t gpucoll_launch_fused(const gpucoll_launch_t *launch)
 
     arguments.input = own_address(launch->plan, GPUCOLL_INPUT);
     arguments.output = own_address(launch->plan, GPUCOLL_OUTPUT);
-    gpucoll_fused_note_alignment(&arguments);
+    gpucoll_fused_note_alignment(&arguments, arguments.input | arguments.output);
     return gpucoll_queue_launch(launch->queue,
                                 arguments.cut.chunk_bytes == 0 ? GPUCOLL_KERNEL_PAUSING_SHORT_FUSED
                                                                : GPUCOLL_KERNEL_PAUSING_FUSED,
@@ -64,8 +64,8 @@ gpucoll_status_t gpucoll_launch_fused_list(const gpucoll_launch_t *launch)
 {
     const gpucoll_intranode_plan_t *plan = launch->plan;
     gpucoll_fused_list_arguments_t arguments = {.common = fused_arguments(launch)};
+    uint64_t addresses = 0;
 
-    arguments.common.whole_chunks = UINT32_MAX;
     for (uint32_t i = 0; i < launch->stage->move_count; i++) {
         const gpucoll_move_t *move = &launch->stage->moves[i];
         const gpucoll_place_t from = plan->schedule.places[move->first_place];
@@ -73,9 +73,7 @@ gpucoll_status_t gpucoll_launch_fused_list(const gpucoll_launch_t *launch)
         const uint64_t address =
             gpucoll_place_address(plan, to.space == GPUCOLL_SCRATCH ? from : to);
 
-        arguments.common.whole_chunks =
-            MIN(arguments.common.whole_chunks,
-                gpucoll_fused_whole_chunks(&arguments.common, address, move->bytes));
+        addresses |= address;
         if (to.space == GPUCOLL_SCRATCH) {
             arguments.sends[arguments.send_count++] =
                 (gpucoll_listed_block_t){address, move->bytes, (uint64_t)to.rank, to.block};
@@ -85,6 +83,7 @@ gpucoll_status_t gpucoll_launch_fused_list(const gpucoll_launch_t *launch)
             arguments.reduced_slots = move->source_count > 1 ? (uint8_t)move->source_count : 0;
         }
     }
+    gpucoll_fused_note_alignment(&arguments.common, addresses);
     return gpucoll_queue_launch(launch->queue, GPUCOLL_KERNEL_FUSED_LIST,
                                 arguments.common.cut.blocks, &arguments);
 }
