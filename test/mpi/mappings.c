@@ -167,7 +167,10 @@ TEST(a_full_gpu_gets_its_buffers_back, WITH_GPU)
     sum(&buffer, MANY_CALLS);
     fill_gpu_but_for(BYTES / 2);
     sleep_ms(2); /* a real GPU takes longer to fill */
-    sum(&buffer, 1);
+    ints_fill(&buffer, rank, 1);
+    delay_stream(CU_STREAM_LEGACY, 5); /* the context is busy when the mapping is taken back */
+    MPI_Allreduce(MPI_IN_PLACE, buffer.data, INTS, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    ints_expect_sum(&buffer, size, 1);
     CUDA(cuMemFree(buffer.base));
     if (rank == 1) {
         arrive(has_freed);

@@ -232,11 +232,16 @@ static void drain(permission_t *permits)
     pthread_mutex_unlock(&lock);
 }
 
+void gpucoll_releases_retry(void)
+{
+    has_news = false;
+    drain(is_idle_by_the_cheapest_means);
+}
+
 void gpucoll_releases_drain(void)
 {
     if (atomic_load_explicit(&has_news, memory_order_relaxed)) {
-        has_news = false;
-        drain(is_idle_by_the_cheapest_means);
+        gpucoll_releases_retry();
     }
 }
 

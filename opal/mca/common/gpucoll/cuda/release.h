@@ -33,6 +33,11 @@ void gpucoll_release_module(const gpucoll_context_t *context, CUmodule module);
  * mapping budget, and then waits a bounded time for proof.
  */
 GPUCOLL_EXPORT void gpucoll_releases_drain(void);
+/*
+ * What a busy context refused is no news, or each call would ask again. This is for a caller whose
+ * own work may have been the cause, and has ended.
+ */
+void gpucoll_releases_retry(void);
 
 /* For enqueued calls and opal_progress: the same, but it never waits. */
 GPUCOLL_EXPORT void gpucoll_releases_poll(void);

@@ -241,7 +241,7 @@ void gpucoll_lease_unmap(gpucoll_lease_t *lease)
     gpucoll_queue_await(lease->queue);
     gpucoll_imports_hold();
     keep_mappings(lease, 0);
-    gpucoll_releases_drain();
+    gpucoll_releases_retry();
     gpucoll_imports_unhold();
 }
 

@@ -232,10 +232,9 @@ gpucoll_status_t gpucoll_pass_build(gpucoll_intranode_plan_t *plan, uint64_t pas
     /* The first is the fullest, and so names all that later ones do. */
     if (pass == 0) {
         const bool works_alone = plan->choice.workers == 1 && !plan->choice.uses_scratch;
-        /* A stream that waits keeps the context too busy to close a recalled mapping. */
-        const bool is_early = plan->choice.launches_early && !plan->ends_loans;
 
-        plan->orders_by_stream = plan->launches_anything && (works_alone || is_early);
+        plan->orders_by_stream =
+            plan->launches_anything && (works_alone || plan->choice.launches_early);
         plan->mapped_buffers = list_spaces(plan, 0, GPUCOLL_INPUT, GPUCOLL_OUTPUT, true);
         plan->mapped_with_scratch =
             list_spaces(plan, plan->mapped_buffers, GPUCOLL_SCRATCH, GPUCOLL_SCRATCH, true);
