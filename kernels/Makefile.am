@@ -34,6 +34,7 @@ kernel_sources = \
     kernels/fused_packets.cuh \
     kernels/fused_pausing.cuh \
     kernels/fused_pipeline.cuh \
+    kernels/fused_strided.cuh \
     kernels/fused_windows.cuh \
     kernels/repack.cuh \
     kernels/shared.h \

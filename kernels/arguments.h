@@ -34,6 +34,8 @@
     X(PAUSING_SHORT_FUSED, gpucoll_pausing_short_fused, gpucoll_fused_arguments_t,                 \
       GPUCOLL_SHORT_FUSED_THREADS)                                                                 \
     X(FUSED_LIST, gpucoll_fused_list, gpucoll_fused_list_arguments_t, GPUCOLL_FUSED_THREADS)       \
+    X(FUSED_STRIDED, gpucoll_fused_strided, gpucoll_fused_strided_arguments_t,                     \
+      GPUCOLL_FUSED_THREADS)                                                                       \
     X(TRIGGER, gpucoll_trigger, gpucoll_trigger_arguments_t, 128)
 
 typedef enum gpucoll_kernel {
@@ -268,7 +270,8 @@ typedef struct gpucoll_fused_arguments {
 /* Packed, since every launch copies all of them. Its slot is one chunk long. */
 typedef struct gpucoll_listed_block {
     uint64_t address;
-    uint64_t bytes : 48;
+    uint64_t bytes : 44;
+    uint64_t layout : 4; /* only for the strided kernel */
     uint64_t receiver : 8;
     uint64_t slot : 8;
 } gpucoll_listed_block_t;
@@ -278,9 +281,26 @@ typedef struct gpucoll_fused_list_arguments {
     uint8_t send_count;
     uint8_t receive_count;
     uint8_t reduced_slots; /* if any: the first so many are reduced into the one block received */
+    bool overwrites_input; /* that block lands on earlier chunks of those that are sent */
     gpucoll_listed_block_t sends[GPUCOLL_MAX_FAN];
     gpucoll_listed_block_t receives[GPUCOLL_MAX_FAN];
 } gpucoll_fused_list_arguments_t;
+
+/* The different ones of a rank's blocks: as many as fit in a launch's 4 KiB of arguments. */
+enum { GPUCOLL_FUSED_LAYOUTS = 12 };
+
+typedef struct gpucoll_fused_layouts {
+    uint32_t count;
+    gpucoll_strides_t strides[GPUCOLL_FUSED_LAYOUTS];
+} gpucoll_fused_layouts_t;
+
+typedef struct gpucoll_fused_strided_arguments {
+    gpucoll_fused_list_arguments_t list; /* its `unit` divides every length and distance too */
+    gpucoll_fused_layouts_t layouts;
+    bool has_tables;
+    uint64_t tables;
+    uint32_t table_offsets[2 * GPUCOLL_MAX_FAN]; /* sends, then receives */
+} gpucoll_fused_strided_arguments_t;
 
 typedef struct gpucoll_trigger_arguments {
     gpucoll_frame_t frame;

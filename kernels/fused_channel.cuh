@@ -84,17 +84,18 @@ class FusedChannel
         }));
     }
 
+    GPUCOLL_MEMBER uint64_t counter(uint32_t at, uint32_t of,
+                                    uint32_t channel = block_index()) const
+    {
+        return arguments_.scratch_buffers[at] + channel * GPUCOLL_FUSED_COUNTER_BYTES +
+               of * sizeof(uint64_t);
+    }
+
     const gpucoll_fused_arguments_t &arguments_;
     const uint64_t calls_;
     uint64_t rounds_;
 
   private:
-    GPUCOLL_MEMBER uint64_t counter(uint32_t at, uint32_t of) const
-    {
-        return arguments_.scratch_buffers[at] + block_index() * GPUCOLL_FUSED_COUNTER_BYTES +
-               of * sizeof(uint64_t);
-    }
-
     GPUCOLL_MEMBER bool watches_a_peer() const
     {
         return watched_rank() < arguments_.scratch.local_ranks &&

@@ -229,6 +229,14 @@ class Pipeline
                (!shape_.meets_at_the_end || channel_.await_peers());
     }
 
+    /* The same for a call that only moves data, with another way to reach the buffers. */
+    template <typename Access>
+    GPUCOLL_MEMBER bool run_by()
+    {
+        block_barrier();
+        return run_rounds<1, 4, false, Access>();
+    }
+
   private:
     static constexpr uint64_t nowhere = UINT64_MAX;
     static constexpr uint32_t block_bytes = GPUCOLL_FUSED_THREADS * GPUCOLL_VECTOR_BYTES;

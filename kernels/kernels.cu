@@ -4,6 +4,7 @@
 #include "kernels/fused.cuh"
 #include "kernels/fused_list.cuh"
 #include "kernels/fused_packets.cuh"
+#include "kernels/fused_strided.cuh"
 #include "kernels/line_test.cuh"
 #include "kernels/move.cuh"
 #include "kernels/multicast.cuh"

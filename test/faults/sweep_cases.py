@@ -58,13 +58,16 @@ CASES = [
             "mapped_range": row("direct", note="\n"),
             "bounced": row("direct", "ll", note="bounced"),
             "staged": row("host", note="user-defined op"),
-            "repacked": row("direct", operation="alltoallv"),
+            "repacked": row("relay", operation="alltoallv"),
         },
         ranks=3,
     ),
     sweep(
         "without_mps",
-        {"bounced": row("direct", "simple", note="bounced")},
+        {
+            "bounced": row("direct", "simple", note="bounced"),
+            "repacked": row("direct", operation="alltoallv"),
+        },
         {"algorithm": "direct"},
         NO_MPS,
     ),

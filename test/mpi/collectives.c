@@ -472,6 +472,11 @@ TEST(collectives_mixed, WITH_GPU)
     run_random((range_t){.kinds = KINDS, .derived = true, .scale = 5000});
 }
 
+TEST(collectives_with_gaps, WITH_GPU)
+{
+    run_random((range_t){.kinds = PINNED, .derived = true, .scale = 30000});
+}
+
 TEST(collectives_long, WITH_GPU)
 {
     run_random((range_t){.kinds = KINDS, .derived = true, .scale = 600000});

@@ -34,6 +34,27 @@ def fused():
                 shows=shows if ranks == 2 else (),
                 never=(*STAGED, "the forced choice"),
             )
+        yield suite(
+            "collectives_with_gaps uneven_results_land_on_the_input",
+            f"_fused_{ranks}_ranks",
+            ranks=ranks,
+            settings={**FUSED, **PLAIN_STOCK, "algorithm": "direct", "protocol": "simple"},
+            environment={
+                "GPUCOLL_SIM_DEVICES": gpus,
+                "TEST_SEED": 50 + ranks,
+                "GPUCOLL_SIM_SEED": ranks,
+            },
+            shows=rows("relay", "simple", "bcast alltoallw neighbor_alltoallw reduce_scatter"),
+            never=(row("direct", note="bounced", operation=ANY),) if ranks == 2 else (),
+        )
+    yield suite(
+        "a_fused_kernel_takes_eleven_layouts",
+        settings={**FUSED, **STRICT},
+        shows=(
+            row("relay", operation="neighbor_alltoallw"),
+            row("direct", "simple", operation="ineighbor_alltoallw"),
+        ),
+    )
     for protocol, algorithm in (("ll", "direct"), ("simple", "relay")):
         forced = {**FUSED, **STRICT, "algorithm": "direct", "protocol": protocol}
         shows = (row(algorithm, protocol),)

@@ -123,7 +123,7 @@ def limits():
             calls(1, "bounced: memory that peers cannot map"),
             calls(1, "bounced: host memory", "iallreduce"),
             calls(1, "bounced: in place", "alltoall"),
-            calls(1, "bounced: an irregular datatype", "bcast"),
+            row("relay", note="bounced: an irregular datatype", operation="bcast", calls=1),
         ),
     )
 

@@ -1,4 +1,4 @@
-/* Calls on buffers that no peer maps, where a fused kernel in GPU scratch is not to be had. */
+/* Calls on buffers that no peer maps, at the limits of the fused kernels and beyond. */
 #include <dlfcn.h>
 
 #include "test/support/calls.h"
@@ -100,6 +100,96 @@ TEST(a_send_type_may_have_no_extent, WITH_GPU)
     }
     MPI_Type_free(&stacked);
     MPI_Type_free(&block);
+}
+
+/* Rank 0's result is short, so each other rank's lands just before its own part of the input. */
+TEST(uneven_results_land_on_the_input, WITH_GPU)
+{
+    enum { LONG = 400003 };
+    int counts[MOST_PEERS];
+    int total = 0;
+    int start = 0;
+
+    for (int i = 0; i < size; i++) {
+        counts[i] = i == 0 ? 1500 : LONG + i;
+        start = i == rank ? total : start;
+        total += counts[i];
+    }
+    const buffer_t buffer = ints_create(POOL, total);
+    int *values = malloc(buffer.bytes);
+
+    for (int round = 0; round < 4; round++) {
+        int wrong = 0;
+
+        for (int i = 0; i < total; i++) {
+            values[i] = i + round + rank;
+        }
+        buffer_write(&buffer, values);
+        MPI_Reduce_scatter(MPI_IN_PLACE, buffer.data, counts, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+        int *received = buffer_read(&buffer);
+
+        for (int i = 0; i < counts[rank]; i++) {
+            wrong += received[i] != size * (start + i + round) + size * (size - 1) / 2;
+        }
+        CHECK(wrong == 0);
+        free(received);
+    }
+    free(values);
+}
+
+/* Each block that goes to the next rank has its own stride. */
+static void send_in_layouts(int layouts, form_t form)
+{
+    enum { INTS = 100, MOST = 12 };
+    const buffer_t input = ints_create(POOL, (MOST + 1) * INTS);
+    const buffer_t output = ints_create(POOL, MOST * INTS);
+    int values[(MOST + 1) * INTS];
+    int sources[MOST], destinations[MOST], ones[MOST], counts[MOST];
+    MPI_Aint zeros[MOST] = {0}, starts[MOST];
+    MPI_Datatype strided[MOST], plain[MOST];
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Comm graph;
+
+    for (int i = 0; i < COUNT(values); i++) {
+        values[i] = size * i + rank;
+    }
+    buffer_write(&input, values);
+    for (int i = 0; i < MOST; i++) {
+        sources[i] = (rank + size - 1) % size;
+        destinations[i] = (rank + 1) % size;
+        ones[i] = 1;
+        counts[i] = INTS;
+        starts[i] = (MPI_Aint)sizeof(int) * INTS * i;
+        plain[i] = MPI_INT;
+        MPI_Type_vector(INTS, 1, i + 2, MPI_INT, &strided[i]);
+        MPI_Type_commit(&strided[i]);
+    }
+    MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, layouts, sources, ones, layouts, destinations,
+                                   ones, MPI_INFO_NULL, 0, &graph);
+    if (form == NONBLOCKING) {
+        MPI_Ineighbor_alltoallw(input.data, ones, zeros, strided, output.data, counts, starts,
+                                plain, graph, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    } else {
+        MPI_Neighbor_alltoallw(input.data, ones, zeros, strided, output.data, counts, starts, plain,
+                               graph);
+    }
+    int *received = buffer_read(&output);
+
+    for (int i = 0; i < layouts * INTS; i++) {
+        CHECK(received[i] == size * (i % INTS) * (i / INTS + 2) + sources[0]);
+    }
+    free(received);
+    for (int i = 0; i < MOST; i++) {
+        MPI_Type_free(&strided[i]);
+    }
+    MPI_Comm_free(&graph);
+}
+
+TEST(a_fused_kernel_takes_eleven_layouts, WITH_GPU)
+{
+    send_in_layouts(11, BLOCKING);
+    send_in_layouts(12, NONBLOCKING);
 }
 
 TEST(early_launches_follow_the_default_stream, WITH_GPU)

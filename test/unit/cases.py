@@ -13,6 +13,7 @@ def planning():
         "mixed_members",
         "fused_kernels",
         "choices_on_one_gpu",
+        "choices_with_gaps",
         "notices_faults",
     ):
         yield Case(f"schedules_{name}", f"test/unit/schedules {name}", ranks=0)

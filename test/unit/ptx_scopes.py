@@ -44,6 +44,7 @@ for name, needed in {
     "gpucoll_steps_ll": ["ld.relaxed.sys.global.v2.u64", "st.relaxed.sys.global.v2.u64"],
     "gpucoll_pausing_fused": ["ld.acquire.sys.global.u64", "st.release.sys.global.u64"],
     "gpucoll_fused_list": ["ld.acquire.sys.global.u64", "st.release.sys.global.u64"],
+    "gpucoll_fused_strided": ["ld.acquire.sys.global.u64", "st.release.sys.global.u64"],
     "gpucoll_pausing_short_fused": ["ld.relaxed.sys.global.v2.u64", "st.relaxed.sys.global.v2.u64"],
     "gpucoll_steps_ll128": ["ld.relaxed.sys.global.v4.u32", "bar.warp.sync"],
     "gpucoll_multicast": ["fence.proxy.alias", "ld.acquire.sys.global.u64", *multimem],

@@ -286,6 +286,41 @@ void choices_on_one_gpu()
     }
 }
 
+/* Of four ranks on one GPU, whose blocks all come in pieces of that unit. */
+bool fuses_gaps(gpucoll_pattern_t pattern, uint64_t bytes, uint32_t unit)
+{
+    Trial trial({pattern, 4, bytes}, forced(GPUCOLL_ALGORITHM_AUTO, GPUCOLL_PROTOCOL_AUTO, 0));
+    std::array<gpucoll_entry_t, 4> entries{};
+
+    for (size_t i = 0; i < entries.size(); i++) {
+        entries[i].bytes = bytes;
+        entries[i].address = i * bytes;
+        entries[i].strides.piece_bytes = unit;
+        entries[i].strides.unit = unit;
+    }
+    for (gpucoll_member_t &member : trial.members) {
+        member.strided = true;
+        for (gpucoll_blocks_t &side : member.sides) {
+            side.entries = side.count > 0 ? entries.data() : nullptr;
+        }
+    }
+    place(trial, 1, GPUCOLL_REACH_OWN);
+    trial.has_mps = true;
+    return trial.check().workers == 0;
+}
+
+void choices_with_gaps()
+{
+    for (const gpucoll_pattern_t pattern : {GPUCOLL_BROADCAST, GPUCOLL_GATHER, GPUCOLL_SCATTER}) {
+        REQUIRE(fuses_gaps(pattern, 256 << 10, 1) && !fuses_gaps(pattern, 512 << 10, 16));
+    }
+    REQUIRE(fuses_gaps(GPUCOLL_ALLGATHER, 256 << 10, 1) &&
+            fuses_gaps(GPUCOLL_ALLGATHER, 16 << 20, 8));
+    REQUIRE(!fuses_gaps(GPUCOLL_ALLGATHER, 512 << 10, 4));
+    REQUIRE(fuses_gaps(GPUCOLL_ALLTOALL, 16 << 20, 1));
+    REQUIRE(!fuses_gaps(GPUCOLL_ALLTOALL, uint64_t{1} << 32, 16));
+}
+
 void expect_fault(gpucoll_algorithm_t algorithm, const std::string &fault, Sabotage sabotage)
 {
     const gpucoll_protocol_t protocol =
@@ -331,6 +366,7 @@ int main(int argc, char **argv)
                                                       {"mixed_members", mixed_members},
                                                       {"fused_kernels", fused_kernels},
                                                       {"choices_on_one_gpu", choices_on_one_gpu},
+                                                      {"choices_with_gaps", choices_with_gaps},
                                                       {"notices_faults", notices_faults}};
         REQUIRE(argc == 2);
         cases.at(argv[1])();

@@ -64,8 +64,15 @@ uint64_t gpucoll_received_bytes(const gpucoll_shape_t *shape, gpucoll_place_t ou
 bool gpucoll_blocks_are_even(const gpucoll_shape_t *shape);
 /* Whether a reduce_scatter's result lands on the start of some rank's input. */
 bool gpucoll_scatters_in_place(const gpucoll_shape_t *shape);
-/* Whether every rank has a GPU whose kernels reach its own buffers, and those are contiguous. */
-bool gpucoll_all_run_kernels(const gpucoll_shape_t *shape);
+/* Whether every rank has a GPU whose kernels reach its own buffers. */
+bool gpucoll_all_reach_own_buffers(const gpucoll_shape_t *shape);
+bool gpucoll_all_are_contiguous(const gpucoll_shape_t *shape);
+
+/* Most kernels take no layout. */
+static inline bool gpucoll_all_run_kernels(const gpucoll_shape_t *shape)
+{
+    return gpucoll_all_reach_own_buffers(shape) && gpucoll_all_are_contiguous(shape);
+}
 
 static inline bool gpucoll_has_host_buffer(const gpucoll_member_t *member)
 {

@@ -26,17 +26,6 @@ static uint64_t blocks_that_travel(const gpucoll_shape_t *shape)
     }
 }
 
-/* A copy engine takes no layout. */
-static bool suits_copies(const gpucoll_shape_t *shape)
-{
-    for (int rank = 0; rank < shape->size; rank++) {
-        if (shape->members[rank].strided) {
-            return false;
-        }
-    }
-    return true;
-}
-
 static bool fit_for(int workers, const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
                     gpucoll_effort_t *effort)
 {
@@ -44,7 +33,7 @@ static bool fit_for(int workers, const gpucoll_shape_t *shape, gpucoll_choice_t 
     const bool through_root = shape->pattern == GPUCOLL_GATHER || shape->pattern == GPUCOLL_SCATTER;
     const bool copies = choice->algorithm == GPUCOLL_ALGORITHM_COPY_ENGINE;
 
-    if (shape->size > GPUCOLL_MAX_FAN || (copies && !suits_copies(shape))) {
+    if (shape->size > GPUCOLL_MAX_FAN || (copies && !gpucoll_all_are_contiguous(shape))) {
         return false;
     }
     choice->workers = workers;

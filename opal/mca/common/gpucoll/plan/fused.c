@@ -1,5 +1,7 @@
 #include "opal/mca/common/gpucoll/plan/fused.h"
 
+#include <string.h>
+
 #include "opal/mca/common/gpucoll/plan/algorithm.h"
 
 enum {
@@ -197,6 +199,19 @@ void gpucoll_fused_note_alignment(gpucoll_fused_arguments_t *arguments, uint64_t
     if (arguments->unit < GPUCOLL_VECTOR_BYTES) {
         arguments->cut.whole_chunks = 0;
     }
+}
+
+uint32_t gpucoll_fused_layout(gpucoll_fused_layouts_t *layouts, const gpucoll_strides_t *strides)
+{
+    uint32_t i = 0;
+
+    while (i < layouts->count && memcmp(&layouts->strides[i], strides, sizeof *strides) != 0) {
+        i++;
+    }
+    if (i == layouts->count && i < GPUCOLL_FUSED_LAYOUTS) {
+        layouts->strides[layouts->count++] = *strides;
+    }
+    return i;
 }
 
 static bool in_range(gpucoll_rank_range_t local_ranks, int local_rank)

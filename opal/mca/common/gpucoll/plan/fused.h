@@ -45,6 +45,9 @@ void gpucoll_fused_note_length(gpucoll_fused_cut_t *cut, uint64_t bytes);
 /* All that a launch adds to a plan. `addresses` has the bits of those of all its buffers. */
 void gpucoll_fused_note_alignment(gpucoll_fused_arguments_t *arguments, uint64_t addresses);
 
+/* Its number among those, to which a new one is added. GPUCOLL_FUSED_LAYOUTS: they are full. */
+uint32_t gpucoll_fused_layout(gpucoll_fused_layouts_t *layouts, const gpucoll_strides_t *strides);
+
 /* How far into a local rank's buffer its peers reach if they have it mapped. */
 uint64_t gpucoll_fused_reach(const gpucoll_fused_t *fused, int local_rank, gpucoll_space_t side);
 

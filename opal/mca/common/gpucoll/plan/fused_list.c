@@ -1,7 +1,8 @@
 /*
- * A fused kernel in one phase, for the calls that fused_stage.c leaves: uneven blocks, neighbours
- * and scans. A rank's moves first send its blocks to slots in their receivers' scratch, and then
- * empty its own. An output block has the slot of its number, and a reduction one for each source.
+ * A fused kernel in one phase, for the calls that fused_stage.c leaves: uneven blocks, gaps,
+ * neighbours and scans. A rank's moves first send its blocks to slots in their receivers' scratch,
+ * and then empty its own. An output block has the slot of its number, and a reduction one for each
+ * source.
  */
 #include "opal/mca/common/gpucoll/plan/fused_stage.h"
 
@@ -46,7 +47,7 @@ static uint32_t most_slots(const gpucoll_shape_t *shape)
 static uint32_t most_sends(const gpucoll_shape_t *shape)
 {
     uint32_t sends[GPUCOLL_MAX_FAN] = {0};
-    uint32_t most = 0;
+    uint32_t most = shape->pattern == GPUCOLL_BROADCAST ? (uint32_t)shape->size - 1 : 0;
 
     for (int rank = 0; rank < shape->size; rank++) {
         const gpucoll_blocks_t *sides = shape->members[rank].sides;
@@ -64,6 +65,53 @@ static uint32_t most_sends(const gpucoll_shape_t *shape)
     return most;
 }
 
+/* The unit in which the strided kernel would move a rank's blocks, or 0 if it cannot. */
+static uint64_t strided_unit(const gpucoll_member_t *member)
+{
+    gpucoll_fused_layouts_t layouts = {.count = 1}; /* the contiguous one */
+    uint64_t bits = GPUCOLL_VECTOR_BYTES;
+
+    for (int side = 0; side < GPUCOLL_SIDES; side++) {
+        const gpucoll_blocks_t *blocks = &member->sides[side];
+
+        if (blocks->bytes > UINT32_MAX) {
+            return 0;
+        }
+        for (uint32_t i = 0; blocks->entries != NULL && i < blocks->count; i++) {
+            const gpucoll_strides_t *strides = &blocks->entries[i].strides;
+
+            if (gpucoll_fused_layout(&layouts, strides) == GPUCOLL_FUSED_LAYOUTS) {
+                return 0;
+            }
+            bits |= strides->unit;
+        }
+    }
+    return bits & -bits;
+}
+
+/*
+ * A bounce packs each block once, and with all of a GPU's SMs. In a long call that outweighs its
+ * launches if a root has most of the work, or if a block in small units is packed for each
+ * receiver.
+ */
+static bool suits_gaps(const gpucoll_shape_t *shape, uint32_t parts)
+{
+    enum { MOST_SHORT_BYTES = 1 << 20, LEAST_REPEATED_UNIT = 8 };
+    const bool is_long = parts * shape->bytes > MOST_SHORT_BYTES;
+    const bool repeats =
+        shape->pattern == GPUCOLL_ALLGATHER || shape->pattern == GPUCOLL_NEIGHBOR_ALLGATHER;
+    const uint64_t least_unit = is_long && repeats ? LEAST_REPEATED_UNIT : 1;
+
+    for (int rank = 0; rank < shape->size; rank++) {
+        if (shape->members[rank].strided &&
+            (strided_unit(&shape->members[rank]) < least_unit ||
+             (is_long && gpucoll_pattern_has_root(shape->pattern)))) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static gpucoll_fused_stage_t stage_for(const gpucoll_shape_t *shape)
 {
     const gpucoll_fused_scratch_t scratch =
@@ -77,8 +125,7 @@ static gpucoll_fused_stage_t stage_for(const gpucoll_shape_t *shape)
 bool gpucoll_fused_list_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choice,
                             gpucoll_effort_t *effort)
 {
-    /* In place, a result would land on other chunks than its own, which other channels send. */
-    if (!gpucoll_fused_is_possible(shape) || gpucoll_scatters_in_place(shape) ||
+    if (!gpucoll_fused_is_possible(shape) ||
         (gpucoll_blocks_are_even(shape) && !gpucoll_pattern_scans(shape->pattern))) {
         return false;
     }
@@ -87,7 +134,7 @@ bool gpucoll_fused_list_fit(const gpucoll_shape_t *shape, gpucoll_choice_t *choi
     gpucoll_fused_count_effort(shape,
                                (gpucoll_fused_work_t){stage_for(shape).cut, shape->bytes, parts, 1},
                                choice, effort);
-    return parts <= GPUCOLL_MAX_FAN;
+    return parts <= GPUCOLL_MAX_FAN && suits_gaps(shape, parts);
 }
 
 /* Each rank starts with the one after it, so that not all turn to one GPU at once. */

@@ -27,7 +27,7 @@ gpucoll_fused_scratch_t gpucoll_fused_leased_scratch(const gpucoll_shape_t *shap
 bool gpucoll_fused_is_possible(const gpucoll_shape_t *shape)
 {
     return shape->size > 1 && shape->size <= GPUCOLL_MAX_FAN && shape->bytes > 0 &&
-           gpucoll_all_run_kernels(shape);
+           gpucoll_all_reach_own_buffers(shape);
 }
 
 void gpucoll_fused_count_effort(const gpucoll_shape_t *shape, gpucoll_fused_work_t work,

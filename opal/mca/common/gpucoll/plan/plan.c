@@ -10,7 +10,7 @@
 #define ROOTED (ONLY(BROADCAST) | ONLY(REDUCE))
 #define SYMMETRIC (ONLY(ALLREDUCE) | STRIPED | ROOTED)
 #define FUSABLE (SYMMETRIC | ONLY(GATHER) | ONLY(SCATTER) | ONLY(ALLTOALL))
-#define LISTABLE ((MOVING - ONLY(BROADCAST)) | ONLY(REDUCE_SCATTER) | SCANNING)
+#define LISTABLE (MOVING | ONLY(REDUCE_SCATTER) | SCANNING)
 
 #define PLANNER(name, algorithm, protocol, patterns, on_rails, serial, fit, build)                 \
     {name,   GPUCOLL_ALGORITHM_##algorithm, GPUCOLL_PROTOCOL_##protocol, patterns, on_rails,       \

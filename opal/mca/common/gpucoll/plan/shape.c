@@ -59,12 +59,22 @@ bool gpucoll_blocks_are_even(const gpucoll_shape_t *shape)
     return true;
 }
 
-bool gpucoll_all_run_kernels(const gpucoll_shape_t *shape)
+bool gpucoll_all_reach_own_buffers(const gpucoll_shape_t *shape)
 {
     for (int rank = 0; rank < shape->size; rank++) {
         const gpucoll_member_t *member = &shape->members[rank];
 
-        if (member->gpu == GPUCOLL_NO_GPU || member->strided || gpucoll_has_host_buffer(member)) {
+        if (member->gpu == GPUCOLL_NO_GPU || gpucoll_has_host_buffer(member)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool gpucoll_all_are_contiguous(const gpucoll_shape_t *shape)
+{
+    for (int rank = 0; rank < shape->size; rank++) {
+        if (shape->members[rank].strided) {
             return false;
         }
     }

@@ -60,32 +60,44 @@ gpucoll_status_t gpucoll_launch_fused(const gpucoll_launch_t *launch)
                                 arguments.cut.blocks, &arguments);
 }
 
+/* The strided kernel's arguments start with the plain one's. */
 gpucoll_status_t gpucoll_launch_fused_list(const gpucoll_launch_t *launch)
 {
     const gpucoll_intranode_plan_t *plan = launch->plan;
-    gpucoll_fused_list_arguments_t arguments = {.common = fused_arguments(launch)};
+    const gpucoll_member_t *member = &plan->shape.members[plan->rank];
+    gpucoll_fused_strided_arguments_t arguments = {.list.common = fused_arguments(launch),
+                                                   .tables = launch->queue->tables};
+    gpucoll_fused_list_arguments_t *list = &arguments.list;
     uint64_t addresses = 0;
 
+    list->overwrites_input = member->in_place && plan->shape.pattern == GPUCOLL_REDUCE_SCATTER;
     for (uint32_t i = 0; i < launch->stage->move_count; i++) {
         const gpucoll_move_t *move = &launch->stage->moves[i];
         const gpucoll_place_t from = plan->schedule.places[move->first_place];
         const gpucoll_place_t to = plan->schedule.places[move->first_place + move->source_count];
-        const uint64_t address =
-            gpucoll_place_address(plan, to.space == GPUCOLL_SCRATCH ? from : to);
+        const bool sends = to.space == GPUCOLL_SCRATCH;
+        const gpucoll_strided_t block = gpucoll_place_locate(plan, sends ? from : to);
+        const uint32_t index = sends ? list->send_count++ : list->receive_count++;
+        gpucoll_listed_block_t *listed = sends ? &list->sends[index] : &list->receives[index];
 
-        addresses |= address;
-        if (to.space == GPUCOLL_SCRATCH) {
-            arguments.sends[arguments.send_count++] =
-                (gpucoll_listed_block_t){address, move->bytes, (uint64_t)to.rank, to.block};
-        } else {
-            arguments.receives[arguments.receive_count++] =
-                (gpucoll_listed_block_t){address, move->bytes, (uint64_t)to.rank, from.block};
-            arguments.reduced_slots = move->source_count > 1 ? (uint8_t)move->source_count : 0;
+        *listed = (gpucoll_listed_block_t){.address = block.address,
+                                           .bytes = move->bytes,
+                                           .receiver = (uint64_t)to.rank,
+                                           .slot = sends ? to.block : from.block};
+        if (member->strided) {
+            listed->layout = gpucoll_fused_layout(&arguments.layouts, &block.strides);
+            arguments.table_offsets[(sends ? 0 : GPUCOLL_MAX_FAN) + index] =
+                (uint32_t)(block.table - arguments.tables);
+            arguments.has_tables |= block.strides.run_count > 0;
+            addresses |= block.strides.unit | move->bytes;
         }
+        list->reduced_slots = move->source_count > 1 ? (uint8_t)move->source_count : 0;
+        addresses |= block.address;
     }
-    gpucoll_fused_note_alignment(&arguments.common, addresses);
-    return gpucoll_queue_launch(launch->queue, GPUCOLL_KERNEL_FUSED_LIST,
-                                arguments.common.cut.blocks, &arguments);
+    gpucoll_fused_note_alignment(&list->common, addresses);
+    return gpucoll_queue_launch(
+        launch->queue, member->strided ? GPUCOLL_KERNEL_FUSED_STRIDED : GPUCOLL_KERNEL_FUSED_LIST,
+        list->common.cut.blocks, &arguments);
 }
 
 gpucoll_status_t gpucoll_launch_steps(const gpucoll_launch_t *launch)

@@ -8,14 +8,13 @@
 /* The share of their own cost that mappings of that allocation would save this call. */
 static double saving_of(const gpucoll_task_env_t *env, uint64_t id, bool is_time_sliced)
 {
-    const bool is_fused = !is_time_sliced && !env->buffers.descriptor.strided;
     double saving = 0;
 
     for (int side = 0; side < GPUCOLL_SIDES; side++) {
         if (env->buffers.descriptor.regions[side].id == id) {
-            saving +=
-                gpucoll_plan_mapping_share(&env->settings->model, env->team->params.size,
-                                           gpucoll_side_bytes(&env->call->sides[side]), is_fused);
+            saving += gpucoll_plan_mapping_share(&env->settings->model, env->team->params.size,
+                                                 gpucoll_side_bytes(&env->call->sides[side]),
+                                                 !is_time_sliced);
         }
     }
     return saving / gpucoll_pieces_of(id);
