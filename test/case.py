@@ -68,6 +68,7 @@ SILENT = (r"(?i)gpucoll", r"(?i)cuda")
 PATHS = [("direct", "ll"), ("direct", "simple")]
 PATHS += [(a, p) for p in ("ll", "simple", "ll128") for a in ("ring", "tree")]
 ANY = r"\S+"
+FUSED_OR_COPIED = "(?:relay|direct)"  # a bounce with gaps, on a GPU with or without MPS
 
 
 # The two calls that a graph's ranks may skip are always staged.

@@ -2,6 +2,7 @@
 
 from case import (
     ANY,
+    FUSED_OR_COPIED,
     OWN_GPUS,
     PAIR,
     QUICK_MAPPINGS,
@@ -75,7 +76,7 @@ def first_calls():
 
 def releases():
     name = "a_datatypes_table_grows_beside_a_resident_kernel"
-    yield here(name, shows=(calls(2, "relay", operation="alltoallv"),))
+    yield here(name, shows=(calls(2, FUSED_OR_COPIED, operation="alltoallv"),))
     yield across(name, shows=(calls(2, "pairwise", operation="alltoallv"),))
     yield here(
         "peers_free_their_buffers_beside_a_resident_kernel",

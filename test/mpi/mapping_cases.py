@@ -1,6 +1,17 @@
 """When peers map a program's buffers. Most other cases have that done at first use."""
 
-from case import OWN_GPUS, PLAIN_STOCK, SIMULATOR, STAGED, STRICT, TCP, TWO_NODES, row, suite
+from case import (
+    FUSED_OR_COPIED,
+    OWN_GPUS,
+    PLAIN_STOCK,
+    SIMULATOR,
+    STAGED,
+    STRICT,
+    TCP,
+    TWO_NODES,
+    row,
+    suite,
+)
 
 DEFAULTS = {"map_at_once": 0}
 MAPPED = "\n"
@@ -123,7 +134,7 @@ def limits():
             calls(1, "bounced: memory that peers cannot map"),
             calls(1, "bounced: host memory", "iallreduce"),
             calls(1, "bounced: in place", "alltoall"),
-            row("relay", note="bounced: an irregular datatype", operation="bcast", calls=1),
+            row(FUSED_OR_COPIED, note="bounced: an irregular datatype", operation="bcast", calls=1),
         ),
     )
 
