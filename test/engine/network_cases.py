@@ -10,6 +10,7 @@ def network(names, suffix="", environment=(), **options):
         f"{ENGINE} {names}",
         flags=BELOW_MPI,
         environment={**TCP, **dict(environment)},
+        needs=("ucx",),
         **options,
     )
 
