@@ -229,6 +229,14 @@ class Pipeline
                (!shape_.meets_at_the_end || channel_.await_peers());
     }
 
+    /* The same for a call that only moves data, with another way to reach the buffers. */
+    template <typename Access>
+    GPUCOLL_MEMBER bool run_by()
+    {
+        block_barrier();
+        return run_rounds<1, 4, false, Access>();
+    }
+
   private:
     static constexpr uint64_t nowhere = UINT64_MAX;
     static constexpr uint32_t block_bytes = GPUCOLL_FUSED_THREADS * GPUCOLL_VECTOR_BYTES;
@@ -276,8 +284,7 @@ class Pipeline
         using Offsets = typename Step::Offsets;
         constexpr bool is_whole = std::is_same_v<Access, Streamed>;
 
-        for (; round_ < rounds_ && (!is_whole || chunk_of(round_) < arguments_.whole_chunks);
-             round_++) {
+        for (; round_ < rounds_ && (!is_whole || chunk_of(round_) < cut_.whole_chunks); round_++) {
             for (uint32_t start = 0; start < shape_.entry_bytes; start += depth * block_bytes) {
                 Step step(arguments_, table_, shape_, [&](uint32_t j) {
                     const uint32_t offset =

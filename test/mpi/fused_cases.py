@@ -1,5 +1,8 @@
 """Standard calls on buffers that no peer maps: in fused kernels, and where those cannot run."""
 
+import json
+from collections import Counter
+
 from case import ANY, NO_MPS, OWN_GPUS, PLAIN_STOCK, SIMULATOR, STAGED, STRICT, row, suite
 
 UNMAPPED = {"map_buffers": 0}
@@ -31,6 +34,27 @@ def fused():
                 shows=shows if ranks == 2 else (),
                 never=(*STAGED, "the forced choice"),
             )
+        yield suite(
+            "collectives_with_gaps uneven_results_land_on_the_input",
+            f"_fused_{ranks}_ranks",
+            ranks=ranks,
+            settings={**FUSED, **PLAIN_STOCK, "algorithm": "direct", "protocol": "simple"},
+            environment={
+                "GPUCOLL_SIM_DEVICES": gpus,
+                "TEST_SEED": 50 + ranks,
+                "GPUCOLL_SIM_SEED": ranks,
+            },
+            shows=rows("relay", "simple", "bcast alltoallw neighbor_alltoallw reduce_scatter"),
+            never=(row("direct", note="bounced", operation=ANY),) if ranks == 2 else (),
+        )
+    yield suite(
+        "a_fused_kernel_takes_eleven_layouts",
+        settings={**FUSED, **STRICT},
+        shows=(
+            row("relay", operation="neighbor_alltoallw"),
+            row("direct", "simple", operation="ineighbor_alltoallw"),
+        ),
+    )
     for protocol, algorithm in (("ll", "direct"), ("simple", "relay")):
         forced = {**FUSED, **STRICT, "algorithm": "direct", "protocol": protocol}
         shows = (row(algorithm, protocol),)
@@ -61,6 +85,14 @@ def fused():
     )
 
 
+def copies_share_a_wait(scratch):
+    """Of three passes, rank 0 runs the moves. Rank 1 waits for four of its six copies."""
+    events = json.loads((scratch / "run.json").read_text())["traceEvents"]
+    counts = Counter((e["pid"], e.get("cat")) for e in events)
+    found = sorted((counts[pid, "launch"], counts[pid, "kernel"]) for pid in {p for p, _ in counts})
+    assert found == [(3, 3), (6, 4)], found
+
+
 def without_mps():
     """No kernel may wait for another rank's there."""
     spinning = (
@@ -77,6 +109,15 @@ def without_mps():
             never=spinning,
             needs=SIMULATOR,
         )
+    yield suite(
+        "a_sum_of_three_passes",
+        "_without_mps",
+        ranks=2,
+        settings={"trace": "{scratch}/run.json"},
+        environment=NO_MPS,
+        verify=copies_share_a_wait,
+        needs=SIMULATOR,
+    )
     yield suite(
         "short_calls_take_no_time_slice odd_lengths_take_no_time_slice",
         settings={"map_at_once": 0},
