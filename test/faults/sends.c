@@ -43,6 +43,10 @@ static void scenario(const void *state)
     MPI_Type_indexed(2, (int[]){variant->bytes - first, first}, (int[]){first, 0}, MPI_BYTE, &type);
     MPI_Type_commit(&type);
     start_messages();
+    /* The network's own start is swept with the collectives. */
+    if (getenv("TEST_WARM") != NULL) {
+        pass_message(POOL, POOL, LONG_BYTES, plain);
+    }
     begin_faults();
     attempt(variant, type, 10);
     if (end_faults_if_struck()) {
@@ -64,4 +68,9 @@ TEST(bounced_message, WITH_GPU)
 TEST(short_message, WITH_GPU)
 {
     sweep("short_message", scenario, &(variant_t){{POOL, DEVICE}, 100, false}, 2);
+}
+
+TEST(uploaded_message, WITH_GPU)
+{
+    sweep("uploaded_message", scenario, &(variant_t){{HOST, DEVICE}, 100, false}, 2);
 }

@@ -111,6 +111,7 @@ CASES = [
             "mapped_message": row("direct", operation="isend"),
             "bounced_message": row("bounce", transport="ipc", operation="isend"),
             "short_message": row("bounce", transport="host", operation="isend"),
+            "uploaded_message": row("host", operation="irecv"),
         },
     ),
     across(
@@ -119,6 +120,7 @@ CASES = [
             "bounced_message": row("proxy", transport="ucx", operation="isend"),
             "short_message": row("host", note="short", operation="isend"),
         },
+        environment={**TCP, "TEST_WARM": 1},
     ),
     sweep("in_streams", {"enqueued_collectives": enqueued("ipc"), **ON_WINDOWS}),
     across("in_streams", {"enqueued_collectives": enqueued("ucx"), **ON_WINDOWS}),

@@ -12,7 +12,6 @@
 
 #include "ompi/mca/pml/pml.h"
 
-#include "opal/mca/common/gpucoll/cuda/host_memory.h"
 #include "opal/mca/common/gpucoll/p2p/p2p.h"
 
 /* The selected PML's own entries. */
@@ -75,7 +74,7 @@ static inline bool mca_pml_gpucoll_is_surely_on_host(const void *buffer, size_t 
 {
     return count * type->super.size == 0 ||
            (buffer != MPI_BOTTOM &&
-            gpucoll_is_host_memory((uint64_t)buffer + (uint64_t)type->super.true_lb));
+            gpucoll_p2p_is_on_host((uint64_t)buffer + (uint64_t)type->super.true_lb));
 }
 
 /* As Open MPI's calls do, it leaves the error field alone. Also takes MPI_STATUS_IGNORE. */

@@ -11,6 +11,7 @@
 enum { BY_DEFAULT, BY_GPUCOLL, BY_OPEN_MPI };
 
 static bool is_enabled;
+static bool follows_legacy;
 static int carrier_across_nodes;
 static uint64_t published; /* 0: the layer is off */
 static bool is_installed;
@@ -25,11 +26,14 @@ void mca_pml_gpucoll_register(void)
     static const mca_common_gpucoll_parameter_t parameters[] = {
         {"enable", MCA_BASE_VAR_TYPE_BOOL, &is_enabled, NULL,
          "Let sends and receives take GPU memory; 0 leaves all of them to Open MPI"},
+        {"follow_default_stream", MCA_BASE_VAR_TYPE_BOOL, &follows_legacy, NULL,
+         "Order each call after the legacy default stream; 0 suits programs that synchronize "
+         "first"},
         {"across_nodes", MCA_BASE_VAR_TYPE_INT, &carrier_across_nodes, &choices,
          "Who carries messages on GPU memory between nodes; auto is Open MPI if it is CUDA-aware"},
         {0}};
 
-    is_enabled = true;
+    is_enabled = follows_legacy = true;
     carrier_across_nodes = BY_DEFAULT;
     mca_common_gpucoll_register_parameters(component.mca_type_name, parameters);
     mca_common_gpucoll_register_variables(&component);
@@ -133,6 +137,7 @@ void mca_pml_gpucoll_install(const gpucoll_settings_t *settings)
     mca_pml_gpucoll_probes_open();
     gpucoll_p2p_open(&(gpucoll_p2p_settings_t){.model = &settings->model,
                                                .topology = settings->topology,
+                                               .follows_legacy = follows_legacy,
                                                .map_buffers = settings->map_buffers,
                                                .map_at_once = settings->map_at_once,
                                                .connect = connect_team,

@@ -55,7 +55,7 @@ int mca_pml_gpucoll_locate(request_t *request)
                                  &op->block) != MPI_SUCCESS) {
         return mca_pml_gpucoll_lack_memory(request);
     }
-    const gpucoll_status_t status = gpucoll_block_locate(&op->block, &op->memory);
+    const gpucoll_status_t status = gpucoll_p2p_locate(op);
 
     request->is_on_gpu = op->memory.context != NULL;
     return status == GPUCOLL_OK ? MPI_SUCCESS : show(request, status);
@@ -73,7 +73,7 @@ int mca_pml_gpucoll_init(request_t *request, ompi_request_t **made)
     return error;
 }
 
-void mca_pml_gpucoll_begin_op(request_t *request, bool is_in_row)
+void mca_pml_gpucoll_begin_op(request_t *request, const gpucoll_context_t *marked)
 {
     static _Atomic uint64_t ops; /* of which threads may number two alike */
     const mca_pml_gpucoll_arguments_t *arguments = &request->arguments;
@@ -103,7 +103,7 @@ void mca_pml_gpucoll_begin_op(request_t *request, bool is_in_row)
     request->has_op = true;
     mca_pml_gpucoll_request_add_part(request);
     gpucoll_activity_begin(&op->activity);
-    gpucoll_p2p_begin(op, is_in_row);
+    gpucoll_p2p_begin(op, marked);
 }
 
 static void warn(gpucoll_status_t reason)
@@ -156,7 +156,7 @@ int mca_pml_gpucoll_leave_to_open_mpi(request_t *request)
         return show(request, status);
     }
     request->path = &path;
-    mca_pml_gpucoll_begin_op(request, false);
+    mca_pml_gpucoll_begin_op(request, NULL);
     return MPI_SUCCESS;
 }
 

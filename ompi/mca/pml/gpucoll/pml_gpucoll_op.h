@@ -12,7 +12,7 @@ int mca_pml_gpucoll_init(mca_pml_gpucoll_request_t *request, ompi_request_t **ma
 int mca_pml_gpucoll_lack_memory(const mca_pml_gpucoll_request_t *request);
 
 /* After locating. The op is a part of the request until it is concluded. */
-void mca_pml_gpucoll_begin_op(mca_pml_gpucoll_request_t *request, bool is_in_row);
+void mca_pml_gpucoll_begin_op(mca_pml_gpucoll_request_t *request, const gpucoll_context_t *marked);
 /* An op's `finished`: it counts the call, or turns its failure into a message and an MPI error. */
 void mca_pml_gpucoll_conclude_op(gpucoll_p2p_op_t *op);
 

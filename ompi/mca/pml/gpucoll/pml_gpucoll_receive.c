@@ -42,7 +42,7 @@ static void fetch(request_t *request, const notice_t *notice, const ompi_status_
 
     take_status(request, status, descriptor.bytes);
     if (!request->has_op) {
-        mca_pml_gpucoll_begin_op(request, false);
+        mca_pml_gpucoll_begin_op(request, NULL);
     }
     request->op.rank = status->MPI_SOURCE;
     request->op.peer = &mca_pml_gpucoll_peer(request->arguments.comm, status->MPI_SOURCE)->super;
@@ -107,7 +107,7 @@ static void arrive_in_place(request_t *request, const ompi_status_public_t *stat
 }
 
 /* Where the PML is to receive. Returns an MPI error, and otherwise begins a GPU buffer's op. */
-static int prepare(request_t *request, bool is_in_row, arguments_t *stock,
+static int prepare(request_t *request, const gpucoll_context_t *marked, arguments_t *stock,
                    mca_pml_gpucoll_arrival_t **arrival)
 {
     const arguments_t *arguments = &request->arguments;
@@ -136,7 +136,7 @@ static int prepare(request_t *request, bool is_in_row, arguments_t *stock,
     stock->type = MPI_BYTE;
     *arrival = arrive_apart;
     if (request->is_on_gpu) {
-        mca_pml_gpucoll_begin_op(request, is_in_row);
+        mca_pml_gpucoll_begin_op(request, marked);
     }
     return MPI_SUCCESS;
 }
@@ -168,13 +168,13 @@ static void receive_matched(request_t *request, mca_pml_gpucoll_message_t *messa
     OBJ_RELEASE(message);
 }
 
-static int start_receive(request_t *request, bool is_in_row)
+static int start_receive(request_t *request, const gpucoll_context_t *marked)
 {
     mca_pml_gpucoll_message_t *message = request->matched;
     mca_pml_gpucoll_arrival_t *arrival;
     ompi_request_t *stock = NULL;
     arguments_t to;
-    int error = prepare(request, is_in_row, &to, &arrival);
+    int error = prepare(request, marked, &to, &arrival);
 
     if (error != MPI_SUCCESS) {
         return error;

@@ -131,6 +131,9 @@ static void release(request_t *request)
 
 static int free_request(ompi_request_t **request)
 {
+    if (!REQUEST_COMPLETE(*request)) {
+        gpucoll_p2p_forget_buffers();
+    }
     release((request_t *)*request);
     *request = MPI_REQUEST_NULL;
     return OMPI_SUCCESS;
@@ -149,7 +152,7 @@ static int cancel_request(ompi_request_t *super, int complete)
 
 request_t *mca_pml_gpucoll_request_create(const mca_pml_gpucoll_arguments_t *arguments,
                                           mca_pml_gpucoll_form_t form,
-                                          int (*start)(request_t *request, bool is_in_row))
+                                          mca_pml_gpucoll_start_t *start)
 {
     request_t *request = take_spare();
 
@@ -200,7 +203,7 @@ void mca_pml_gpucoll_request_fail(request_t *request, int error)
     }
 }
 
-static int start_request(request_t *request, bool is_in_row)
+static int start_request(request_t *request, const gpucoll_context_t *marked)
 {
     retire(request->stock);
     request->stock = NULL;
@@ -213,7 +216,7 @@ static int start_request(request_t *request, bool is_in_row)
     request->super.req_state = OMPI_REQUEST_ACTIVE;
     atomic_init(&request->parts, 1);
     add(&request->references, 1);
-    const int error = request->start(request, is_in_row);
+    const int error = request->start(request, marked);
 
     mca_pml_gpucoll_request_fail(request, error);
     mca_pml_gpucoll_request_end_part(request);
@@ -222,7 +225,7 @@ static int start_request(request_t *request, bool is_in_row)
 
 int mca_pml_gpucoll_request_post(request_t *request, ompi_request_t **posted)
 {
-    const int error = request != NULL ? start_request(request, false) : MPI_ERR_NO_MEM;
+    const int error = request != NULL ? start_request(request, NULL) : MPI_ERR_NO_MEM;
 
     if (error == MPI_SUCCESS) {
         *posted = &request->super;
@@ -245,15 +248,15 @@ int mca_pml_gpucoll_request_finish(ompi_request_t *request, ompi_status_public_t
 /* MPI_Startall drops what a start returns, so ours fail as they complete. */
 int mca_pml_gpucoll_start(size_t count, ompi_request_t **starting)
 {
-    bool is_in_row = false;
+    const gpucoll_context_t *marked = NULL;
 
     for (size_t i = 0; i < count; i++) {
         if (starting[i] != NULL && starting[i]->req_start == mca_pml_gpucoll_start) {
             request_t *request = (request_t *)starting[i];
 
             add(&request->references, 1);
-            start_request(request, is_in_row);
-            is_in_row |= request->is_on_gpu && request->has_op;
+            start_request(request, marked);
+            marked = request->is_on_gpu && request->has_op ? request->op.memory.context : marked;
             release(request);
             continue;
         }

@@ -10,6 +10,10 @@
 
 typedef struct mca_pml_gpucoll_request mca_pml_gpucoll_request_t;
 
+/* Returns an MPI error only if it has taken no part. `marked` is for gpucoll_p2p_begin. */
+typedef int mca_pml_gpucoll_start_t(mca_pml_gpucoll_request_t *request,
+                                    const gpucoll_context_t *marked);
+
 /* It may run inside the PML, on any thread that is in an MPI call. */
 typedef void mca_pml_gpucoll_arrival_t(mca_pml_gpucoll_request_t *request,
                                        const ompi_status_public_t *status);
@@ -25,8 +29,7 @@ struct mca_pml_gpucoll_request {
     ompi_request_t super;
     mca_pml_gpucoll_arguments_t arguments;
     mca_pml_gpucoll_form_t form;
-    /* Returns an MPI error only if it has taken no part. */
-    int (*start)(mca_pml_gpucoll_request_t *request, bool is_in_row);
+    mca_pml_gpucoll_start_t *start;
 
     struct mca_pml_gpucoll_message *matched; /* that a receive is for, if any */
 
@@ -59,8 +62,7 @@ void mca_pml_gpucoll_requests_close(void);
 /* Inactive. NULL without memory. */
 mca_pml_gpucoll_request_t *
 mca_pml_gpucoll_request_create(const mca_pml_gpucoll_arguments_t *arguments,
-                               mca_pml_gpucoll_form_t form,
-                               int (*start)(mca_pml_gpucoll_request_t *request, bool is_in_row));
+                               mca_pml_gpucoll_form_t form, mca_pml_gpucoll_start_t *start);
 /* Starts it, and frees it if that fails. Also takes NULL. */
 int mca_pml_gpucoll_request_post(mca_pml_gpucoll_request_t *request, ompi_request_t **posted);
 /* Waits for one that was posted, and frees it. */

@@ -59,20 +59,19 @@ static void send_notice(request_t *request)
     gpucoll_p2p_start(&request->op, &request->notice.descriptor);
 }
 
-static void begin(request_t *request, mca_pml_gpucoll_peer_t *peer, bool is_in_row)
+static void begin(request_t *request, mca_pml_gpucoll_peer_t *peer, const gpucoll_context_t *marked)
 {
     request->notice = (mca_pml_gpucoll_notice_t){{0}};
     request->op.peer = &peer->super;
-    mca_pml_gpucoll_begin_op(request, is_in_row);
+    mca_pml_gpucoll_begin_op(request, marked);
 }
 
 /* Its buffer is a bounce, which it takes over. */
-static int start_escaped(request_t *request, bool is_in_row)
+static int start_escaped(request_t *request, const gpucoll_context_t *marked)
 {
     request->bounce = request->arguments.buffer;
     request->is_on_gpu = false;
-    begin(request, mca_pml_gpucoll_peer(request->arguments.comm, request->arguments.rank),
-          is_in_row);
+    begin(request, mca_pml_gpucoll_peer(request->arguments.comm, request->arguments.rank), marked);
     if (!offer(request)) {
         gpucoll_p2p_name(&request->op, &request->notice.descriptor);
     }
@@ -169,7 +168,7 @@ static int start_by_open_mpi(request_t *request)
     return MPI_SUCCESS;
 }
 
-static int start_send(request_t *request, bool is_in_row)
+static int start_send(request_t *request, const gpucoll_context_t *marked)
 {
     const arguments_t *arguments = &request->arguments;
     const int error = mca_pml_gpucoll_locate(request);
@@ -182,7 +181,7 @@ static int start_send(request_t *request, bool is_in_row)
     if (peer->is_left_to_open_mpi) {
         return start_by_open_mpi(request);
     }
-    begin(request, peer, is_in_row);
+    begin(request, peer, marked);
     if (arguments->mode == MCA_PML_BASE_SEND_BUFFERED || !peer->takes_notices) {
         return stage(request, peer->takes_notices ? "buffered" : peer->why_staged);
     }

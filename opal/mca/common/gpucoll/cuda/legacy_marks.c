@@ -29,7 +29,7 @@ gpucoll_status_t gpucoll_legacy_marks_test(gpucoll_legacy_marks_t *marks)
     return status == GPUCOLL_BUSY ? GPUCOLL_OK : status;
 }
 
-static gpucoll_status_t record(gpucoll_legacy_marks_t *marks)
+gpucoll_status_t gpucoll_legacy_marks_add(gpucoll_legacy_marks_t *marks)
 {
     if (marks->made - marks->passed == GPUCOLL_LEGACY_MARKS) {
         GPUCOLL_TRY(gpucoll_legacy_marks_test(marks));
@@ -41,15 +41,6 @@ static gpucoll_status_t record(gpucoll_legacy_marks_t *marks)
     GPUCOLL_TRY(gpucoll_driver_status(gpucoll_legacy_record((*event)->handle), "cuEventRecord"));
     marks->made = mark;
     return GPUCOLL_OK;
-}
-
-gpucoll_status_t gpucoll_legacy_marks_add(gpucoll_legacy_marks_t *marks)
-{
-    const gpucoll_visit_t visit = gpucoll_context_enter(marks->context);
-    const gpucoll_status_t status = record(marks);
-
-    gpucoll_context_leave(visit);
-    return status;
 }
 
 void gpucoll_legacy_marks_close(gpucoll_legacy_marks_t *marks)

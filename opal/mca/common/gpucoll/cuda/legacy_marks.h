@@ -22,7 +22,7 @@ typedef struct gpucoll_legacy_marks {
     gpucoll_cuda_event_t *events[GPUCOLL_LEGACY_MARKS];
 } gpucoll_legacy_marks_t;
 
-/* Afterwards `made` follows all work that is there now. */
+/* Needs the context to be current. Afterwards `made` follows all work that is there now. */
 gpucoll_status_t gpucoll_legacy_marks_add(gpucoll_legacy_marks_t *marks);
 /* Brings `passed` up to date. After a failure all count as passed. */
 gpucoll_status_t gpucoll_legacy_marks_test(gpucoll_legacy_marks_t *marks);

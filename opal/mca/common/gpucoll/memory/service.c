@@ -19,6 +19,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int listener = -1;
 static atomic_bool has_bindings;
 static _Atomic(gpucoll_wire_am_handler_t) am_handler;
+static void (*_Atomic decline_handler)(gpucoll_region_t place);
 
 static void answer_request(int connection, const gpucoll_message_t *request)
 {
@@ -60,6 +61,8 @@ static void serve_one(void)
         } else if (message.kind == GPUCOLL_MESSAGE_DROP) {
             gpucoll_import_drop(message.sender, message.region.id);
             drain_releases();
+        } else if (message.kind == GPUCOLL_MESSAGE_DECLINE && decline_handler != NULL) {
+            decline_handler(message.region);
         } else if (message.kind == GPUCOLL_MESSAGE_AM && handler != NULL &&
                    message.am.bytes <= GPUCOLL_WIRE_AM_BYTES) {
             handler(&message.am);
@@ -142,6 +145,11 @@ gpucoll_status_t gpucoll_service_start(void)
 void gpucoll_service_set_am_handler(gpucoll_wire_am_handler_t handler)
 {
     am_handler = handler;
+}
+
+void gpucoll_service_set_decline_handler(void (*handler)(gpucoll_region_t place))
+{
+    decline_handler = handler;
 }
 
 void gpucoll_service_wake(void)

@@ -14,8 +14,10 @@ typedef enum gpucoll_message_kind {
     GPUCOLL_MESSAGE_REQUEST, /* for a region; answered by a grant or a refusal */
     GPUCOLL_MESSAGE_GRANT,
     GPUCOLL_MESSAGE_REFUSAL,
-    GPUCOLL_MESSAGE_DROP, /* the region was freed, or its loan recalled */
-    GPUCOLL_MESSAGE_AM,   /* an active message, for a layer above */
+    GPUCOLL_MESSAGE_DROP,    /* the region was freed, or its loan recalled */
+    GPUCOLL_MESSAGE_DECLINE, /* the sender cannot map that place of a segment, and will not read it
+                              */
+    GPUCOLL_MESSAGE_AM,      /* an active message, for a layer above */
 } gpucoll_message_kind_t;
 
 typedef struct gpucoll_grant {

@@ -28,6 +28,7 @@ _Atomic uint64_t gpucoll_latest_activity;
 static gpucoll_spinlock_t lock;
 static record_t records[GPUCOLL_RECORDS];
 static unsigned latest_slot;
+static unsigned running; /* of the records */
 static atomic_int job_rank;
 static int taken_signal;
 
@@ -43,7 +44,7 @@ static int64_t coarse_ns(void)
 /* A running operation keeps its slot, unless all others are running too. */
 static unsigned next_slot(void)
 {
-    for (unsigned step = 1; step < GPUCOLL_RECORDS; step++) {
+    for (unsigned step = 1; running < GPUCOLL_RECORDS && step < GPUCOLL_RECORDS; step++) {
         if (records[(latest_slot + step) % GPUCOLL_RECORDS].state != RUNNING) {
             return (latest_slot + step) % GPUCOLL_RECORDS;
         }
@@ -61,6 +62,7 @@ void gpucoll_recorder_begin(gpucoll_activity_t *activity)
     activity->slot = latest_slot = next_slot();
     record_t *record = &records[activity->slot];
 
+    running += record->state != RUNNING;
     record->activity = *activity;
     record->began_ns = now_ns;
     record->state = RUNNING;
@@ -76,6 +78,7 @@ void gpucoll_recorder_end(const gpucoll_activity_t *activity, const gpucoll_path
 
     gpucoll_spin_lock(&lock);
     if (record->activity.id == activity->id) {
+        running--;
         record->state = failed ? FAILED : DONE;
         record->path = *path;
     }

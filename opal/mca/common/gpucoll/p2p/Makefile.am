@@ -1,4 +1,6 @@
 opal_libgpucoll_la_SOURCES += \
+    opal/mca/common/gpucoll/p2p/buffers.c \
+    opal/mca/common/gpucoll/p2p/buffers.h \
     opal/mca/common/gpucoll/p2p/device.c \
     opal/mca/common/gpucoll/p2p/device.h \
     opal/mca/common/gpucoll/p2p/outbox.c \

@@ -3,8 +3,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "opal/mca/common/gpucoll/base/spinlock.h"
+#include "opal/mca/common/gpucoll/memory/service.h"
+
 /* Memory is touched only as far as slots are out at once. Index 0 ends a list. */
-enum { SLOTS = 1 << 17, CLOSING_NAP_US = 200 };
+enum { SLOTS = 1 << 17, CLOSING_NAP_US = 200, ATTEMPTS_TO_MAP = 3 };
 
 typedef struct shared {
     _Atomic uint32_t first_listed; /* receivers push, and the sender takes all */
@@ -13,6 +16,9 @@ typedef struct shared {
 } shared_t;
 
 static gpucoll_outbox_view_t own;
+/* For the service thread, which must not wait for the lock of pending.h. */
+static gpucoll_spinlock_t offer_lock;
+static uint64_t offered_id;
 static gpucoll_pages_t scratch_pages;
 static gpucoll_slot_lease_t *leases;
 static uint32_t first_free;
@@ -30,6 +36,26 @@ static void unmap(gpucoll_outbox_view_t *view)
     gpucoll_segment_destroy(&view->scratch);
 }
 
+static void set_offered_id(uint64_t id)
+{
+    gpucoll_spin_lock(&offer_lock);
+    offered_id = id;
+    gpucoll_spin_unlock(&offer_lock);
+}
+
+static void end_declined(gpucoll_region_t place)
+{
+    gpucoll_spin_lock(&offer_lock);
+    if (place.id == offered_id && place.id != 0) {
+        gpucoll_outbox_slot_t *slot = &shared_of(&own)->slots[place.address % SLOTS];
+
+        slot->takes = GPUCOLL_TAKES_ALL;
+        slot->is_done = true;
+        gpucoll_outbox_notify(&own, slot);
+    }
+    gpucoll_spin_unlock(&offer_lock);
+}
+
 static gpucoll_status_t create(void)
 {
     GPUCOLL_TRY(gpucoll_segment_create(&own.slots, sizeof(shared_t)));
@@ -42,7 +68,12 @@ static gpucoll_status_t create(void)
                                       .count = GPUCOLL_MOST_PAGES};
     shared_of(&own)->scratch = scratch_pages.region;
     leases = calloc(SLOTS, sizeof *leases);
-    return leases != NULL ? GPUCOLL_OK : gpucoll_fail_no_memory();
+    if (leases == NULL) {
+        return gpucoll_fail_no_memory();
+    }
+    set_offered_id(own.id);
+    gpucoll_service_set_decline_handler(end_declined);
+    return GPUCOLL_OK;
 }
 
 gpucoll_pages_t *gpucoll_outbox_scratch(void)
@@ -89,6 +120,7 @@ static void free_if_done(uint32_t index)
     }
     if (lease->kept.bytes > 0) {
         gpucoll_pages_give_back(&scratch_pages, lease->kept.region.address, lease->kept.bytes);
+        lease->peer->unreceived--;
     }
     atomic_store_explicit(&lease->peer->takes, slot->takes, memory_order_relaxed);
     *lease = (gpucoll_slot_lease_t){.next_free = first_free};
@@ -101,6 +133,7 @@ void gpucoll_outbox_release(gpucoll_outbox_slot_t *slot, const gpucoll_piece_t *
 
     leases[index].op = NULL;
     leases[index].kept = kept != NULL ? *kept : (gpucoll_piece_t){0};
+    leases[index].peer->unreceived += kept != NULL;
     if (!slot->is_done) {
         slot->is_parked = true;
     }
@@ -170,12 +203,24 @@ gpucoll_status_t gpucoll_outbox_find(gpucoll_p2p_peer_t *peer,
                                      const gpucoll_outbox_view_t **view,
                                      gpucoll_outbox_slot_t **slot)
 {
-    if (peer->outbox == NULL || peer->outbox->id != descriptor->outbox) {
-        GPUCOLL_TRY(attach(peer, descriptor->outbox));
+    for (int attempt = 1; peer->outbox == NULL || peer->outbox->id != descriptor->outbox;
+         attempt++) {
+        const gpucoll_status_t status = attach(peer, descriptor->outbox);
+
+        GPUCOLL_TRY(attempt < ATTEMPTS_TO_MAP ? GPUCOLL_OK : status);
     }
     *view = peer->outbox;
     *slot = &shared_of(*view)->slots[descriptor->name % SLOTS];
     return GPUCOLL_OK;
+}
+
+bool gpucoll_outbox_decline(const gpucoll_p2p_peer_t *peer,
+                            const gpucoll_p2p_descriptor_t *descriptor)
+{
+    gpucoll_message_t message = {.kind = GPUCOLL_MESSAGE_DECLINE,
+                                 .region = {descriptor->outbox, descriptor->name}};
+
+    return gpucoll_wire_try_send(peer->process, &message) != GPUCOLL_BUSY;
 }
 
 uint64_t gpucoll_outbox_locate(const gpucoll_outbox_view_t *view, const gpucoll_piece_t *piece)
@@ -214,6 +259,7 @@ void gpucoll_outbox_close(void)
         views = view->next;
         unmap(view);
     }
+    set_offered_id(0);
     unmap(&own);
     free(leases);
     leases = NULL;

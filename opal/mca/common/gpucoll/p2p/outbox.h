@@ -116,6 +116,9 @@ gpucoll_status_t gpucoll_outbox_find(gpucoll_p2p_peer_t *peer,
                                      const gpucoll_p2p_descriptor_t *descriptor,
                                      const gpucoll_outbox_view_t **view,
                                      gpucoll_outbox_slot_t **slot);
+/* Where that fails: has the sender mark the slot as done. False if it is to be tried again. */
+bool gpucoll_outbox_decline(const gpucoll_p2p_peer_t *peer,
+                            const gpucoll_p2p_descriptor_t *descriptor);
 /* Where a piece in host scratch lies for this process's CPU. */
 uint64_t gpucoll_outbox_locate(const gpucoll_outbox_view_t *view, const gpucoll_piece_t *piece);
 /* After a claim, and after the end. It does nothing unless the sender has asked for that. */

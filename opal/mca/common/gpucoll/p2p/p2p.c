@@ -6,6 +6,7 @@
 
 #include "opal/mca/common/gpucoll/cuda/legacy_wait.h"
 #include "opal/mca/common/gpucoll/memory/reserve.h"
+#include "opal/mca/common/gpucoll/p2p/buffers.h"
 #include "opal/mca/common/gpucoll/p2p/device.h"
 #include "opal/mca/common/gpucoll/p2p/pending.h"
 #include "opal/mca/common/gpucoll/p2p/progress.h"
@@ -54,43 +55,58 @@ static void load_kernels(gpucoll_context_t *context)
 }
 
 /* Few programs pass a buffer of another context than their own, so that one is simply awaited. */
-static void await_callers_legacy(const gpucoll_context_t *context)
+static void await_callers_legacy(void)
 {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    CUcontext current = NULL;
 
-    gpucoll_driver.cuCtxGetCurrent(&current);
-    if (current != NULL && current != context->handle) {
-        gpucoll_driver.cuThreadExchangeStreamCaptureMode(&mode);
-        gpucoll_legacy_synchronize();
-        gpucoll_driver.cuThreadExchangeStreamCaptureMode(&mode);
-    }
+    gpucoll_driver.cuThreadExchangeStreamCaptureMode(&mode);
+    gpucoll_legacy_synchronize();
+    gpucoll_driver.cuThreadExchangeStreamCaptureMode(&mode);
 }
 
-/* Needs the lock. Returns whether the legacy stream is marked. */
-static bool enlist(gpucoll_p2p_op_t *op, bool is_in_row)
+/* Takes the lock. Returns false if it was to mark the legacy stream, and could not. */
+static bool enlist(gpucoll_p2p_op_t *op, bool marks)
 {
-    static _Thread_local const gpucoll_p2p_device_t *marked;
-    gpucoll_p2p_device_t *device = gpucoll_p2p_device_of(op->memory.context);
+    pthread_mutex_lock(&pending->lock);
+    gpucoll_p2p_device_t *device = op->device = gpucoll_p2p_device_of(op->memory.context);
+    const bool has_failed = marks && gpucoll_legacy_marks_add(&device->legacy) != GPUCOLL_OK;
 
-    op->device = device;
+    op->legacy_mark = device->legacy.made;
+    atomic_store_explicit(&pending->has_new_mark, true, memory_order_relaxed);
+    gpucoll_p2p_remember_buffer(op);
     TAILQ_INSERT_TAIL(&pending->all, op, in_all);
     GPUCOLL_P2P_COUNT(count, 1);
     if (pending->count == 1) {
         gpucoll_source_hold(&gpucoll_p2p_source);
     }
-    if (!is_in_row || marked != device) {
-        const bool is_marked =
-            device->context == NULL || gpucoll_legacy_marks_add(&device->legacy) == GPUCOLL_OK;
-
-        marked = is_marked ? device : NULL;
-        atomic_store_explicit(&pending->has_new_mark, true, memory_order_relaxed);
-    }
-    op->legacy_mark = device->legacy.made;
-    return marked != NULL;
+    pthread_mutex_unlock(&pending->lock);
+    return !has_failed;
 }
 
-void gpucoll_p2p_begin(gpucoll_p2p_op_t *op, bool is_in_row)
+static void enlist_behind_legacy(gpucoll_p2p_op_t *op)
+{
+    const gpucoll_context_t *context = op->memory.context;
+    CUcontext current = NULL;
+    bool is_marked;
+
+    gpucoll_driver.cuCtxGetCurrent(&current);
+    if (current == context->handle) {
+        is_marked = enlist(op, true);
+    } else {
+        if (current != NULL) {
+            await_callers_legacy();
+        }
+        const gpucoll_visit_t visit = gpucoll_context_enter(context);
+
+        is_marked = enlist(op, true);
+        gpucoll_context_leave(visit);
+    }
+    if (!is_marked) {
+        gpucoll_failure_record(&op->failure, gpucoll_legacy_await(context));
+    }
+}
+
+void gpucoll_p2p_begin(gpucoll_p2p_op_t *op, const gpucoll_context_t *marked)
 {
     gpucoll_context_t *context = op->memory.context;
 
@@ -104,15 +120,12 @@ void gpucoll_p2p_begin(gpucoll_p2p_op_t *op, bool is_in_row)
     /* Its thread must not take the first of a row of messages alone. */
     gpucoll_source_attend(&gpucoll_p2p_source);
     if (context != NULL) {
-        await_callers_legacy(context);
         load_kernels(context);
     }
-    pthread_mutex_lock(&pending->lock);
-    const bool is_marked = enlist(op, is_in_row);
-
-    pthread_mutex_unlock(&pending->lock);
-    if (!is_marked) {
-        gpucoll_failure_record(&op->failure, gpucoll_legacy_await(context));
+    if (context == NULL || context == marked || !pending->settings.follows_legacy) {
+        enlist(op, false);
+    } else {
+        enlist_behind_legacy(op);
     }
     gpucoll_p2p_watch();
 }
@@ -183,7 +196,7 @@ static void start_copy(gpucoll_p2p_op_t *op, gpucoll_block_t host)
     other->block = host;
     other->sends = !op->sends;
     other->finished = free_op;
-    gpucoll_p2p_begin(other, false);
+    gpucoll_p2p_begin(other, NULL);
     op->peer = other->peer = &self;
     op->is_copy = other->is_copy = send->is_synchronous = true;
     if (!gpucoll_failure_is_set(&op->failure) && gpucoll_p2p_offer(send, false, &descriptor)) {

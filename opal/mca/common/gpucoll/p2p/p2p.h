@@ -40,7 +40,8 @@ typedef struct gpucoll_p2p_peer {
     /* Private. */
     _Atomic uint8_t takes; /* gpucoll_takes_t, as it answered last */
     const struct gpucoll_outbox_view *outbox;
-    unsigned refusals; /* so many more of its messages are asked for in host memory */
+    unsigned unreceived; /* of the sends to it that are over */
+    unsigned refusals;   /* so many more of its messages are asked for in host memory */
     unsigned backoff;
     uint64_t checked; /* by the watchdog */
     bool is_lost;
@@ -78,7 +79,7 @@ typedef struct gpucoll_p2p_pieces {
 
     /* A receive's. */
     const struct gpucoll_outbox_view *outbox;
-    int64_t refused_since_ns; /* its sender's outbox cannot be mapped */
+    bool has_claimed;
     bool takes_gpu;
     bool has_dropped_mapping;
 } gpucoll_p2p_pieces_t;
@@ -121,6 +122,7 @@ struct gpucoll_p2p_op {
 typedef struct gpucoll_p2p_settings {
     const gpucoll_model_t *model;
     const gpucoll_topology_t *topology; /* may be NULL */
+    bool follows_legacy;                /* or else the program synchronizes before each call */
     bool map_buffers;
     bool map_at_once;
     /* Describes a team for transfers on that communicator. Its out-of-band context is malloc's. */
@@ -136,8 +138,14 @@ GPUCOLL_EXPORT void gpucoll_p2p_close(void);
 /* Whether this process's sends and receives take GPU memory. */
 GPUCOLL_EXPORT bool gpucoll_p2p_is_open(void);
 
-/* With `is_in_row`, it shares the place in the legacy stream of this MPI call's previous op. */
-GPUCOLL_EXPORT void gpucoll_p2p_begin(gpucoll_p2p_op_t *op, bool is_in_row);
+/* As gpucoll_is_host_memory, and as gpucoll_block_locate for the op's block, but often sooner. */
+GPUCOLL_EXPORT bool gpucoll_p2p_is_on_host(uint64_t address);
+GPUCOLL_EXPORT gpucoll_status_t gpucoll_p2p_locate(gpucoll_p2p_op_t *op);
+/* For when the program may free a pending op's buffer, as after it has freed the request. */
+GPUCOLL_EXPORT void gpucoll_p2p_forget_buffers(void);
+
+/* `marked` is the context of an op that this MPI call has begun before, or NULL. */
+GPUCOLL_EXPORT void gpucoll_p2p_begin(gpucoll_p2p_op_t *op, const gpucoll_context_t *marked);
 
 /*
  * Gives a send a slot, and describes it. False if its peer is on another node, or there is no room.

@@ -37,6 +37,7 @@ static void set_state(gpucoll_p2p_op_t *op, gpucoll_p2p_state_t state)
 
 static void forget(size_t count)
 {
+    gpucoll_p2p_forget_buffers();
     GPUCOLL_P2P_COUNT(started, -count);
     GPUCOLL_P2P_COUNT(count, -count);
     if (count > 0 && pending->count == 0) {
@@ -155,8 +156,19 @@ static void follow_legacy(gpucoll_p2p_device_t *device)
     }
 }
 
+/* Another core wrote the slots last. This has their misses overlap. */
+static void prefetch_slots(const gpucoll_p2p_list_t *ops)
+{
+    const gpucoll_p2p_op_t *op;
+
+    TAILQ_FOREACH (op, ops, link) {
+        __builtin_prefetch(op->pieces.slot);
+    }
+}
+
 static void advance_sends(gpucoll_p2p_device_t *device, int64_t now_ns)
 {
+    prefetch_slots(&device->active[true]);
     for (gpucoll_p2p_op_t *op = TAILQ_FIRST(&device->active[true]), *next; op != NULL; op = next) {
         next = TAILQ_NEXT(op, link);
         if (gpucoll_p2p_advance_send(op, now_ns)) {
@@ -170,7 +182,7 @@ static void advance_sends(gpucoll_p2p_device_t *device, int64_t now_ns)
     }
 }
 
-static void advance_receives(gpucoll_p2p_device_t *device, int64_t now_ns)
+static void advance_receives(gpucoll_p2p_device_t *device)
 {
     gpucoll_p2p_op_t *op;
 
@@ -178,11 +190,13 @@ static void advance_receives(gpucoll_p2p_device_t *device, int64_t now_ns)
            (op = TAILQ_FIRST(&device->queued_receives)) != NULL) {
         TAILQ_REMOVE(&device->queued_receives, op, link);
         activate(op);
+        gpucoll_p2p_find_slot(op);
     }
+    prefetch_slots(&device->active[false]);
     op = TAILQ_FIRST(&device->active[false]);
     for (gpucoll_p2p_op_t *next; op != NULL; op = next) {
         next = TAILQ_NEXT(op, link);
-        if (gpucoll_p2p_advance_receive(op, now_ns)) {
+        if (gpucoll_p2p_advance_receive(op)) {
             deactivate(op);
             finish(op);
         }
@@ -199,7 +213,7 @@ static void advance_all(void)
          device = device->next) {
         follow_legacy(device);
         advance_sends(device, now_ns);
-        advance_receives(device, now_ns);
+        advance_receives(device);
         const gpucoll_status_t status = gpucoll_p2p_device_flush(device, now_ns);
 
         if (status != GPUCOLL_OK) {
@@ -307,7 +321,7 @@ static bool poll_once(bool inside_mpi, gpucoll_p2p_list_t *finished)
     }
     pthread_mutex_unlock(&pending->lock);
     if (has_dropped_mapping && inside_mpi) {
-        gpucoll_releases_poll();
+        gpucoll_releases_retry();
     }
     return advance_remote(&new_ops, inside_mpi) || has_stepped;
 }

@@ -3,8 +3,6 @@
 
 #include <sys/param.h>
 
-#include "opal/mca/common/gpucoll/base/clock.h"
-#include "opal/mca/common/gpucoll/memory/reserve.h"
 #include "opal/mca/common/gpucoll/p2p/device.h"
 #include "opal/mca/common/gpucoll/p2p/pending.h"
 
@@ -15,21 +13,10 @@ static bool is_from_self(const gpucoll_p2p_op_t *op)
     return op->peer->process == gpucoll_wire_self;
 }
 
-/* Only the slot could tell the sender of a failure, so this one has to pass or end the process. */
-static void find_slot(gpucoll_p2p_op_t *op, int64_t now_ns)
+void gpucoll_p2p_find_slot(gpucoll_p2p_op_t *op)
 {
-    gpucoll_p2p_pieces_t *pieces = &op->pieces;
-
-    if (gpucoll_outbox_find(op->peer, &op->descriptor, &pieces->outbox, &pieces->slot) ==
-        GPUCOLL_OK) {
-        return;
-    }
-    pieces->refused_since_ns = pieces->refused_since_ns != 0 ? pieces->refused_since_ns : now_ns;
-    gpucoll_failure_record(&op->failure, gpucoll_wire_check(op->peer->process, op->rank));
-    if (now_ns - pieces->refused_since_ns > GPUCOLL_SECOND &&
-        !gpucoll_failure_is_set(&op->failure)) {
-        gpucoll_give_up();
-    }
+    gpucoll_failure_record(&op->failure, gpucoll_outbox_find(op->peer, &op->descriptor,
+                                                             &op->pieces.outbox, &op->pieces.slot));
 }
 
 static gpucoll_takes_t takes_of(const gpucoll_p2p_op_t *op)
@@ -148,16 +135,16 @@ static bool end(gpucoll_p2p_op_t *op)
     return true;
 }
 
-bool gpucoll_p2p_advance_receive(gpucoll_p2p_op_t *op, int64_t now_ns)
+bool gpucoll_p2p_advance_receive(gpucoll_p2p_op_t *op)
 {
     gpucoll_p2p_pieces_t *pieces = &op->pieces;
     const uint64_t wanted = MIN(op->descriptor.bytes, op->block.bytes);
 
     if (pieces->slot == NULL) {
-        find_slot(op, now_ns);
-        if (pieces->slot == NULL) {
-            return gpucoll_failure_is_set(&op->failure);
-        }
+        return gpucoll_outbox_decline(op->peer, &op->descriptor);
+    }
+    if (!pieces->has_claimed) {
+        pieces->has_claimed = true;
         claim(op);
     }
     const uint32_t filled = atomic_load_explicit(&pieces->slot->filled, memory_order_acquire);

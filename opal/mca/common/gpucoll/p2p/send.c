@@ -16,7 +16,7 @@
 #include "opal/mca/common/gpucoll/plan/plan.h"
 
 /* How long an eager send waits for a receiver to spare it the copy to scratch. */
-enum { EAGER_OFFER_NS = 30 * GPUCOLL_US };
+enum { EAGER_OFFER_NS = 100 * GPUCOLL_US };
 
 static bool peer_takes_from_gpu(const gpucoll_p2p_op_t *op)
 {
@@ -221,14 +221,14 @@ static void pack_piece(gpucoll_p2p_op_t *op, gpucoll_claim_t claim, int64_t now_
     }
 }
 
-/* An eager send must not wait for its receiver, so it may take its offer back. */
+/* An eager send must not wait for its receiver, so it takes its offer back if that is late. */
 static gpucoll_claim_t follow_claim(gpucoll_p2p_op_t *op, int64_t now_ns)
 {
     gpucoll_p2p_pieces_t *pieces = &op->pieces;
     uint8_t claim = atomic_load_explicit(&pieces->slot->claim, memory_order_acquire);
 
     if (claim == GPUCOLL_UNCLAIMED && pieces->is_eager && pieces->has_offered_gpu &&
-        now_ns - pieces->offered_ns > EAGER_OFFER_NS &&
+        (now_ns - pieces->offered_ns > EAGER_OFFER_NS || op->peer->unreceived > 0) &&
         atomic_compare_exchange_strong(&pieces->slot->claim, &claim, GPUCOLL_CLAIMED_HOST)) {
         claim = GPUCOLL_CLAIMED_HOST;
     }
