@@ -5,6 +5,7 @@
 #include "opal/mca/common/gpucoll/base/clock.h"
 #include "opal/mca/common/gpucoll/cuda/release.h"
 #include "opal/mca/common/gpucoll/memory/reserve.h"
+#include "opal/mca/common/gpucoll/p2p/pending.h"
 
 enum { PAGES = 256, PAGE_BYTES = 128 << 10, SCRATCH_BYTES = PAGES * PAGE_BYTES };
 /* Waiting for more copies is worth about what a second launch would cost. */
@@ -141,7 +142,14 @@ void gpucoll_p2p_copy_gpu_piece(gpucoll_p2p_op_t *op, const gpucoll_piece_t *pie
                                              : gpucoll_copy_queue_add(copies, &copy));
 }
 
-/* Scratch that cannot be pinned is left to the driver's copies, as is what needs no time slice. */
+/* The driver's copy needs no time slice, and one to the host is over 2 us before a kernel's. */
+static bool suits_kernel(const gpucoll_p2p_op_t *op)
+{
+    return op->block.layout != NULL ||
+           !(op->pieces.is_time_sliced || (op->sends && gpucoll_p2p_pending.moving == 1));
+}
+
+/* Scratch that cannot be pinned is left to the driver too. */
 void gpucoll_p2p_copy_host_piece(gpucoll_p2p_op_t *op, gpucoll_process_t owner,
                                  const gpucoll_piece_t *piece, uint64_t address)
 {
@@ -152,7 +160,7 @@ void gpucoll_p2p_copy_host_piece(gpucoll_p2p_op_t *op, gpucoll_process_t owner,
         gpucoll_copy_on_host(&copy);
         gpucoll_p2p_pass_piece(op);
     } else if (gpucoll_p2p_map(op, owner, piece->region, true, &copy.host) == GPUCOLL_OK &&
-               (!op->pieces.is_time_sliced || op->block.layout != NULL)) {
+               suits_kernel(op)) {
         gpucoll_p2p_copy_gpu_piece(op, piece, copy.host, NULL);
     } else {
         note_copy(op, op->sends ? gpucoll_copy_queue_add(copies, &copy)

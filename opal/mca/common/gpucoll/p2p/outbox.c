@@ -95,6 +95,7 @@ gpucoll_outbox_slot_t *gpucoll_outbox_lease(gpucoll_p2p_op_t *op, bool outlasts,
     gpucoll_outbox_slot_t *slot = &shared_of(&own)->slots[index];
 
     first_free = leases[index].next_free;
+    __builtin_prefetch(&shared_of(&own)->slots[first_free], 1);
     leases[index] = (gpucoll_slot_lease_t){.op = op, .peer = op->peer, .outlasts = outlasts};
     /* Its last receiver may still list it, which does no harm. The descriptor publishes these. */
     if (slot->has_failed) {
