@@ -1,6 +1,6 @@
 """Times a step of a plain mpi4py program in PyTorch, CuPy or JAX, and checks its result.
 
-Usage: mpirun -n RANKS python3 frameworks.py torch|cupy|jax
+Usage: mpirun -n RANKS python3 frameworks.py torch|cupy|jax|halo
 """
 
 import os
@@ -108,6 +108,34 @@ def jax_sum() -> Program:
     return Program(title, COMM.Allreduce, step, cupy.cuda.runtime.deviceSynchronize, is_right)
 
 
+def stencil() -> Program:
+    import cupy
+
+    cupy.cuda.Device(COMM.rank % cupy.cuda.runtime.getDeviceCount()).use()
+    rows, columns = 1024, 4096
+    cupy.random.seed(1)
+    field = cupy.random.rand(COMM.size * rows, columns)
+    own = slice(COMM.rank * rows, (COMM.rank + 1) * rows)
+    slab = cupy.zeros((rows + 2, columns))
+    neighbours = ((COMM.rank - 1) % COMM.size, (COMM.rank + 1) % COMM.size)
+
+    def exchange(edges: Any, ghosts: Any) -> None:
+        requests = [COMM.Irecv(ghosts[side], neighbours[side], 1 - side) for side in range(2)]
+        requests += [COMM.Isend(edges[side], neighbours[side], side) for side in range(2)]
+        MPI.Request.Waitall(requests)
+
+    def step(halo: Collective) -> Any:
+        slab[1:-1] = field[own]
+        halo((slab[1], slab[-2]), (slab[0], slab[-1]))
+        return slab[:-2] + slab[2:]
+
+    def is_right(found: Any) -> bool:
+        return bool((found == (cupy.roll(field, 1, 0) + cupy.roll(field, -1, 0))[own]).all())
+
+    title = "CuPy, a stencil with a halo of two rows of 32 KiB"
+    return Program(title, exchange, step, cupy.cuda.runtime.deviceSynchronize, is_right)
+
+
 def time_steps(program: Program, collective: Collective) -> tuple[list[float], Any]:
     """The slowest rank's time for each, and the last one's result."""
     seconds = []
@@ -121,7 +149,7 @@ def time_steps(program: Program, collective: Collective) -> tuple[list[float], A
 
 
 def main() -> int:
-    programs = {"torch": training, "cupy": fft, "jax": jax_sum}
+    programs = {"torch": training, "cupy": fft, "jax": jax_sum, "halo": stencil}
     if len(sys.argv) != 2 or sys.argv[1] not in programs:
         sys.exit(__doc__)
     program = programs[sys.argv[1]]()

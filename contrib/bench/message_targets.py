@@ -1,7 +1,8 @@
 """Prints each target of sends and receives beside its figure.
 
 It reads the files RUN-PART.csv that gpu-pass leaves in its folder `messages`. The runs are
-gpucoll, off (with pml_gpucoll_enable 0), and ob1 and ucx (a CUDA-aware Open MPI).
+gpucoll, off (with pml_gpucoll_enable 0), unordered (with pml_gpucoll_follow_default_stream 0),
+and ob1 and ucx (a CUDA-aware Open MPI).
 A missed target is only printed, and a wrong result has no figure.
 """
 
@@ -83,7 +84,8 @@ def show_halos(results: Results) -> None:
     ours = {f: in_form(results.of("halo"), f) for f in ("packed", "subarray", "persistent")}
     peers = results.peers("halo")
     yardstick = results.at_best("halo", "alltoallv", ["gpucoll"])
-    show_table("halo, us", ours | peers | {"alltoallv": yardstick})
+    unordered = {"unordered": in_form(results.of("halo", "unordered"), "packed")}
+    show_table("halo, us", ours | unordered | peers | {"alltoallv": yardstick})
     for form, times in ours.items():
         show(f"halo, {form}: best peer / gpucoll", divided(best(*peers.values()), times), ">=", 2)
         show(f"halo, {form}: gpucoll / alltoallv", divided(times, yardstick), "<=", 1.5)

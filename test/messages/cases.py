@@ -61,7 +61,7 @@ CASES = [
     ),
     messages("random_messages_on_threads", flags=OB1, threads=True),
     messages("random_messages_on_threads", "_on_ucx", flags=UCX, needs=("ucx",)),
-    messages("random_messages_on_threads", "_across_nodes", threads=True, **ACROSS_NODES),
+    messages("random_messages_on_threads", "_across_nodes", **ACROSS_NODES),
     messages(CALLS, flags=OB1, threads=True),
     messages(CALLS, "_on_ucx", flags=UCX, needs=("ucx",)),
     messages(CALLS, "_between_nodes", **BETWEEN_NODES),
@@ -132,6 +132,7 @@ CASES = [
     messages(
         "messages_follow_the_legacy_stream nor_any_later_work",
         "_between_nodes",
+        threads=True,
         resident=True,
         **BETWEEN_NODES,
     ),

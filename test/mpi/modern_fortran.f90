@@ -1,4 +1,4 @@
-! Collectives on GPU memory through mpi_f08. Arrays stand for device addresses, and are never read.
+! Collectives and messages on GPU memory through mpi_f08. Arrays stand for device addresses, and are never read.
 program modern_fortran
     use, intrinsic :: iso_c_binding
     use mpi_f08
@@ -11,6 +11,8 @@ program modern_fortran
     type(MPI_Datatype), allocatable :: types(:)
     integer, allocatable :: ones(:), places(:)
     type(MPI_Request) :: request
+    type(MPI_Message) :: message
+    type(MPI_Status) :: status
     type(c_ptr) :: results
     integer :: rank, ranks, i
 
@@ -37,5 +39,12 @@ program modern_fortran
     call MPI_Wait(request, MPI_STATUS_IGNORE)
     call from_gpu(values, results, ranks)
     if (any(values /= [(100 * i + rank, i = 0, ranks - 1)])) error stop "ialltoallw"
+
+    call MPI_Isend(input, ranks, MPI_DOUBLE_PRECISION, mod(rank + 1, ranks), 0, MPI_COMM_WORLD, request)
+    call MPI_Mprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, message, status)
+    call MPI_Mrecv(output, ranks, MPI_DOUBLE_PRECISION, message, MPI_STATUS_IGNORE)
+    call MPI_Wait(request, MPI_STATUS_IGNORE)
+    call from_gpu(values, results, ranks)
+    if (any(values /= [(100 * status%MPI_SOURCE + i, i = 0, ranks - 1)])) error stop "mrecv"
     call MPI_Finalize()
 end program

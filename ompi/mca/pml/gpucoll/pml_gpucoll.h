@@ -77,18 +77,6 @@ static inline bool mca_pml_gpucoll_is_surely_on_host(const void *buffer, size_t 
             gpucoll_p2p_is_on_host((uint64_t)buffer + (uint64_t)type->super.true_lb));
 }
 
-/* As Open MPI's calls do, it leaves the error field alone. Also takes MPI_STATUS_IGNORE. */
-static inline void mca_pml_gpucoll_copy_status(ompi_status_public_t *to,
-                                               const ompi_status_public_t *from)
-{
-    if (to != MPI_STATUS_IGNORE) {
-        to->MPI_SOURCE = from->MPI_SOURCE;
-        to->MPI_TAG = from->MPI_TAG;
-        to->_ucount = from->_ucount;
-        to->_cancelled = from->_cancelled;
-    }
-}
-
 /* pml_gpucoll_head.c: between a host buffer and a copy of its first bytes of data. */
 void mca_pml_gpucoll_copy_gapped_head(const mca_pml_gpucoll_arguments_t *arguments, void *head,
                                       size_t bytes, bool to_head);

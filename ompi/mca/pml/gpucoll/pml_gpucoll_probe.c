@@ -21,6 +21,7 @@ OBJ_CLASS_INSTANCE(mca_pml_gpucoll_message_t, ompi_message_t, NULL, destruct);
 
 void mca_pml_gpucoll_probes_open(void)
 {
+    opal_class_initialize(OBJ_CLASS(mca_pml_gpucoll_message_t));
     OBJ_CONSTRUCT(&mca_pml_gpucoll_probed, opal_list_t);
     OBJ_CONSTRUCT(&mca_pml_gpucoll_matching_lock, opal_recursive_mutex_t);
 }
@@ -98,12 +99,23 @@ static int match(int rank, int tag, ompi_communicator_t *comm, message_t **match
     return OMPI_SUCCESS;
 }
 
+/* As in Open MPI's calls, the error field stays as it is. */
+static void copy_status(ompi_status_public_t *to, const ompi_status_public_t *from)
+{
+    if (to != MPI_STATUS_IGNORE) {
+        to->MPI_SOURCE = from->MPI_SOURCE;
+        to->MPI_TAG = from->MPI_TAG;
+        to->_ucount = from->_ucount;
+        to->_cancelled = from->_cancelled;
+    }
+}
+
 static void tell(const message_t *message, ompi_status_public_t *status)
 {
     ompi_status_public_t told = message->status;
 
     told._ucount = message->super.count;
-    mca_pml_gpucoll_copy_status(status, &told);
+    copy_status(status, &told);
 }
 
 /* Lists the sender's messages up to the one that was seen. Another thread may have taken that. */
@@ -163,7 +175,7 @@ int mca_pml_gpucoll_iprobe(int rank, int tag, ompi_communicator_t *comm, int *fo
     /* Another thread may have listed an earlier one meanwhile. */
     if (!tell_if_listed(rank, tag, comm, status)) {
         *found = !needs_reading;
-        mca_pml_gpucoll_copy_status(needs_reading ? MPI_STATUS_IGNORE : status, &seen);
+        copy_status(needs_reading ? MPI_STATUS_IGNORE : status, &seen);
     }
     OPAL_THREAD_UNLOCK(&mca_pml_gpucoll_matching_lock);
     return error;

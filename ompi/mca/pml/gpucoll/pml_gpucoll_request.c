@@ -34,6 +34,7 @@ static gpucoll_source_t source = {.poll = poll_stock_requests};
 
 void mca_pml_gpucoll_requests_open(void)
 {
+    opal_class_initialize(OBJ_CLASS(mca_pml_gpucoll_request_t));
     while (gpucoll_source_register(&source) != GPUCOLL_OK) {
         gpucoll_reserve_spend();
     }
@@ -131,7 +132,7 @@ static void release(request_t *request)
 
 static int free_request(ompi_request_t **request)
 {
-    if (!REQUEST_COMPLETE(*request)) {
+    if (((request_t *)*request)->parts > 0) {
         gpucoll_p2p_forget_buffers();
     }
     release((request_t *)*request);
@@ -171,6 +172,7 @@ request_t *mca_pml_gpucoll_request_create(const mca_pml_gpucoll_arguments_t *arg
     request->start = start;
     request->matched = NULL;
     request->stock = NULL;
+    atomic_init(&request->parts, 0);
     atomic_init(&request->references, 1);
     if (!ompi_datatype_is_predefined(arguments->type)) {
         OBJ_RETAIN(arguments->type);
@@ -237,11 +239,11 @@ int mca_pml_gpucoll_request_post(request_t *request, ompi_request_t **posted)
 
 int mca_pml_gpucoll_request_finish(ompi_request_t *request, ompi_status_public_t *status)
 {
-    ompi_request_wait_completion(request);
-    const int error = request->req_status.MPI_ERROR;
+    const int error = ompi_request_wait(&request, status);
 
-    mca_pml_gpucoll_copy_status(status, &request->req_status);
-    ompi_request_free(&request);
+    if (error != MPI_SUCCESS) {
+        ompi_request_free(&request);
+    }
     return error;
 }
 

@@ -43,6 +43,18 @@ static bool is_shareable(gpucoll_p2p_op_t *op)
     return id != 0 && gpucoll_allocation_find(span.address, id, allocation);
 }
 
+/* The share of its own cost that a mapping would save: a copy, and this message's part of a launch.
+ */
+static double saving_of(const gpucoll_p2p_op_t *op)
+{
+    const gpucoll_model_t *model = gpucoll_p2p_pending.settings.model;
+    const double launch = gpucoll_plan_mapping_share(model, 2, 0, false);
+    const double copy = gpucoll_plan_mapping_share(model, 2, op->block.bytes, false) - launch;
+
+    return (copy + launch / (double)(1 + gpucoll_p2p_pending.moving)) /
+           gpucoll_pieces_of(op->memory.allocation.id);
+}
+
 static gpucoll_loan_t loan_of(gpucoll_p2p_op_t *op)
 {
     const gpucoll_p2p_settings_t *settings = &gpucoll_p2p_pending.settings;
@@ -67,12 +79,8 @@ static gpucoll_loan_t loan_of(gpucoll_p2p_op_t *op)
     if (gpucoll_loans_renew(op->memory.context, allocation->id, 0)) {
         return GPUCOLL_LOAN_KEPT;
     }
-    return gpucoll_loan_request(
-        op->memory.context, allocation,
-        op->is_persistent || settings->map_at_once
-            ? 1
-            : gpucoll_plan_mapping_share(settings->model, 2, op->block.bytes, false) /
-                  gpucoll_pieces_of(allocation->id));
+    return gpucoll_loan_request(op->memory.context, allocation,
+                                op->is_persistent || settings->map_at_once ? 1 : saving_of(op));
 }
 
 void gpucoll_p2p_decide_loan(gpucoll_p2p_op_t *op)

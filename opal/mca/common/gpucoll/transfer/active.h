@@ -39,6 +39,7 @@ struct gpucoll_active {
     bool sends;
     gpucoll_transfer_header_t *message;
     size_t message_bytes; /* that it has room for */
+    bool has_pinned_message;
     gpucoll_transfer_header_t agreed;
 
     /* The step runs once the request is over and the mark is reached. NULL ends the transfer. */

@@ -188,12 +188,6 @@ static gpucoll_active_t *find_record(gpucoll_active_t *records, int rank)
     return found;
 }
 
-static bool has_pinned_message(const gpucoll_transfer_queue_t *queue,
-                               const gpucoll_active_t *active)
-{
-    return queue->pinned != NULL && active->message_bytes <= PINNED_MESSAGE_BYTES;
-}
-
 static void allocate_message(gpucoll_transfer_queue_t *queue, gpucoll_active_t *active)
 {
     const gpucoll_transfer_params_t *params = &queue->shared.params;
@@ -212,8 +206,9 @@ static void allocate_message(gpucoll_transfer_queue_t *queue, gpucoll_active_t *
         gpucoll_active_record(active, gpucoll_fail_no_memory());
         active->message_bytes = PINNED_MESSAGE_BYTES;
     }
+    active->has_pinned_message = queue->pinned != NULL;
     active->message =
-        has_pinned_message(queue, active)
+        active->has_pinned_message
             ? (char *)queue->pinned->memory + (active - queue->active) * PINNED_MESSAGE_BYTES
             : gpucoll_vital_malloc(active->message_bytes);
 }
@@ -263,7 +258,7 @@ static void end(gpucoll_transfer_queue_t *queue, gpucoll_active_t *active)
         (has_failed ? gpuproxy_registration_revoke
                     : gpuproxy_registration_release)(active->registration);
     }
-    if (!has_pinned_message(queue, active)) {
+    if (!active->has_pinned_message) {
         free(active->message);
     }
     free(active->host_copy);
@@ -344,7 +339,7 @@ static void abandon_active(gpucoll_transfer_queue_t *queue, gpucoll_active_t *ac
         gpucoll_active_drive_flow(active);
     } else if (may_end) {
         if (!gpucoll_team_withdraw(team, &active->request)) {
-            queue->pinned_is_lost |= has_pinned_message(queue, active);
+            queue->pinned_is_lost |= active->has_pinned_message;
             active->message = NULL;
             active->host_copy = NULL;
         }
