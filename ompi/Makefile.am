@@ -1,6 +1,7 @@
 common_sources = \
     ompi/mca/common/gpucoll/common_gpucoll.h \
     ompi/mca/common/gpucoll/common_gpucoll_blocking_team.c \
+    ompi/mca/common/gpucoll/common_gpucoll_buffer.h \
     ompi/mca/common/gpucoll/common_gpucoll_compat.c \
     ompi/mca/common/gpucoll/common_gpucoll_compat.h \
     ompi/mca/common/gpucoll/common_gpucoll_component.c \

@@ -1,6 +1,8 @@
 /* What MPI promises of each kind of call, beyond its data. */
 #include "test/messages/messages.h"
 
+#include <glob.h>
+
 static const size_t lengths[] = {8, NOTICE_BYTES, EAGER_BYTES, LONG_BYTES};
 
 /* Programs count on that, though MPI does not promise it. */
@@ -160,16 +162,23 @@ TEST(one_message_over_several_kinds_of_memory, WITH_GPU)
             buffers[j] = filled(kinds[(j + rank) % COUNT(kinds)], lengths[i], (uint64_t)j + rank);
             MPI_Get_address(buffers[j].data, &addresses[j]);
         }
-        MPI_Type_create_hindexed_block(COUNT(kinds), (int)lengths[i], addresses, MPI_BYTE, &type);
+        /* Every other time only two, from the first one's address. */
+        char *base = i % 2 ? buffers[0].data : MPI_BOTTOM;
+
+        for (int j = 0; j < COUNT(kinds); j++) {
+            addresses[j] -= (MPI_Aint)base;
+        }
+        MPI_Type_create_hindexed_block(i % 2 ? 2 : COUNT(kinds), (int)lengths[i], addresses,
+                                       MPI_BYTE, &type);
         MPI_Type_commit(&type);
         if (rank == 0) {
-            MPI_Send(MPI_BOTTOM, 1, type, 1, 0, WORLD);
+            MPI_Send(base, 1, type, 1, 0, WORLD);
         } else {
-            MPI_Recv(MPI_BOTTOM, 1, type, 0, 0, WORLD, MPI_STATUS_IGNORE);
+            MPI_Recv(base, 1, type, 0, 0, WORLD, MPI_STATUS_IGNORE);
         }
         MPI_Type_free(&type);
         for (int j = 0; j < COUNT(kinds); j++) {
-            expect_filled(&buffers[j], (uint64_t)j);
+            expect_filled(&buffers[j], (uint64_t)j + (i % 2 && j >= 2 ? rank : 0));
             buffer_destroy(&buffers[j]);
         }
     }
@@ -241,7 +250,55 @@ TEST(messages_survive_a_reset, WITH_GPU)
     }
 }
 
+static size_t count_threads(void)
+{
+    glob_t found;
+
+    CHECK(glob("/proc/self/task/*", 0, NULL, &found) == 0);
+    const size_t count = found.gl_pathc;
+
+    globfree(&found);
+    return count;
+}
+
+/* It goes behind a notice, as GPU data does. */
+TEST(a_host_message_of_a_notices_length_takes_nothing, WITHOUT_CUDA)
+{
+    const buffer_t buffer = filled(HOST, NOTICE_BYTES, (uint64_t)rank);
+
+    MPI_Barrier(WORLD);
+    const size_t threads = count_threads();
+
+    if (rank == 0) {
+        MPI_Ssend(buffer.data, NOTICE_BYTES, MPI_BYTE, 1, 0, WORLD);
+    } else {
+        MPI_Recv(buffer.data, NOTICE_BYTES, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    }
+    expect_filled(&buffer, 0);
+    CHECK(count_threads() == threads);
+    buffer_destroy(&buffer);
+}
+
 #if OMPI_MAJOR_VERSION >= 5
+/* A session that asks for threads turns Open MPI's locks on under a pending receive. */
+TEST(threads_come_later, WITH_GPU)
+{
+    MPI_Session session;
+    MPI_Request request;
+    MPI_Info info;
+    int received = 0;
+
+    MPI_Irecv(&received, 1, MPI_INT, rank, 0, WORLD, &request);
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "thread_level", "MPI_THREAD_MULTIPLE");
+    MPI_Session_init(info, MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Send(&(int){7}, 1, MPI_INT, rank, 0, WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(received == 7);
+    MPI_Info_free(&info);
+    MPI_Session_finalize(&session);
+}
+
 TEST(partitions_and_isendrecv, WITH_GPU)
 {
     enum { PARTITIONS = 4 };

@@ -13,6 +13,8 @@ CALLS = """short_sends_complete_without_their_receiver a_synchronous_send_outlas
 blocking_modes_and_sendrecv only_an_unmatched_receive_is_cancelled a_message_outlives_its_handles
 one_message_over_several_kinds_of_memory long_messages_go_in_pieces
 a_truncated_receive_strands_no_sender"""
+ORDER = """messages_follow_the_legacy_stream nor_any_later_work
+sends_behind_a_busy_stream_hold_up_nothing many_places_in_the_stream_stay_apart"""
 REFUSED = r"gpucoll: MPI_{} on MPI_COMM_WORLD failed:\na buffer of 268435456 bytes has only"
 
 
@@ -38,8 +40,8 @@ def timing_out(suffix, sender, **options):
         settings={"timeout": 1},
         shows=(
             rf"MPI_Send of 307200 bytes to rank 1 with tag 5 on MPI_COMM_WORLD waits for {sender}",
-            r"MPI_Recv of 307200 bytes from rank any with tag 6 .* waits for a matching send",
-            r"running +MPI_Recv +1 +307200",
+            r"MPI_Irecv of 307200 bytes from rank any with tag 6 .* waits for a matching send",
+            r"running +MPI_Irecv +1 +307200",
             r"MPI_Send on MPI_COMM_WORLD failed:\nit made no progress for 1 s",
         ),
         **options,
@@ -65,7 +67,7 @@ CASES = [
     messages(CALLS, flags=OB1, threads=True),
     messages(CALLS, "_on_ucx", flags=UCX, needs=("ucx",)),
     messages(CALLS, "_between_nodes", **BETWEEN_NODES),
-    messages("partitions_and_isendrecv", needs=("sessions",)),
+    messages("partitions_and_isendrecv threads_come_later", needs=("sessions",)),
     messages(
         "all_lengths_and_kinds_pass",
         settings={"trace": "{scratch}/trace.json"},
@@ -103,7 +105,11 @@ CASES = [
         guest=True,
         shows=(sent("proxy", "verbs"),),
     ),
-    messages("a_rank_without_cuda_receives"),
+    messages("a_host_message_of_a_notices_length_takes_nothing a_rank_without_cuda_receives"),
+    messages("messages_spare_a_capture"),
+    messages(
+        "all_lengths_and_kinds_pass", "_under_monitoring", flags="--mca pml_monitoring_enable 1"
+    ),
     Case(
         "a_peer_without_the_layer",
         f"{SUITE} a_peer_without_the_layer : env OMPI_MCA_pml_gpucoll_enable=0 "
@@ -128,9 +134,9 @@ CASES = [
         needs=("sessions",),
     ),
     messages("messages_survive_a_reset"),
-    messages("messages_follow_the_legacy_stream nor_any_later_work", threads=True, resident=True),
+    messages(ORDER, threads=True, resident=True),
     messages(
-        "messages_follow_the_legacy_stream nor_any_later_work",
+        ORDER,
         "_between_nodes",
         threads=True,
         resident=True,
@@ -147,7 +153,6 @@ CASES = [
     timing_out("_between_nodes", "that rank", **BETWEEN_NODES),
     messages(
         "a_receive_posted_early_is_not_stuck",
-        ranks=1,
         settings={"timeout": 1},
         never=("no progress",),
     ),

@@ -54,10 +54,15 @@ TEST(unmatched_messages_time_out, WITH_GPU)
     const buffer_t buffer = filled(DEVICE, LONG_BYTES, 1);
 
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    const int error = rank == 0 ? MPI_Send(buffer.data, LONG_BYTES, MPI_BYTE, 1, 5, WORLD)
-                                : MPI_Recv(buffer.data, LONG_BYTES, MPI_BYTE, MPI_ANY_SOURCE, 6,
-                                           WORLD, MPI_STATUS_IGNORE);
+    MPI_Request request;
+    int error;
 
+    if (rank == 0) {
+        error = MPI_Send(buffer.data, LONG_BYTES, MPI_BYTE, 1, 5, WORLD);
+    } else {
+        MPI_Irecv(buffer.data, LONG_BYTES, MPI_BYTE, MPI_ANY_SOURCE, 6, WORLD, &request);
+        error = MPI_Waitany(1, &request, &(int){0}, MPI_STATUS_IGNORE);
+    }
     CHECK(error_class(error) == MPI_ERR_OTHER);
     expect_filled(&buffer, 1);
     buffer_destroy(&buffer);
@@ -65,7 +70,7 @@ TEST(unmatched_messages_time_out, WITH_GPU)
     pass_message(DEVICE, DEVICE, LONG_BYTES, WORLD);
 }
 
-/* The time-out is a second, and counts only while a call waits. */
+/* The time-out is a second, and counts only while a call waits for that message. */
 TEST(a_receive_posted_early_is_not_stuck, WITH_GPU)
 {
     const buffer_t from = filled(DEVICE, 8, 1);
@@ -73,7 +78,8 @@ TEST(a_receive_posted_early_is_not_stuck, WITH_GPU)
     MPI_Request request;
 
     MPI_Irecv(to.data, 8, MPI_BYTE, rank, 0, WORLD, &request);
-    sleep_ms(2000);
+    sleep_ms(rank == 0 ? 2200 : 0);
+    MPI_Barrier(WORLD);
     MPI_Send(from.data, 8, MPI_BYTE, rank, 0, WORLD);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     expect_filled(&to, 1);

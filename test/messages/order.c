@@ -194,3 +194,78 @@ TEST(a_halo_takes_one_launch, WITH_GPU)
     free(own);
     buffer_destroy(&cube);
 }
+
+/* More than scratch has room for, and than a receiver polls at once. */
+TEST(sends_behind_a_busy_stream_hold_up_nothing, WITH_GPU)
+{
+    enum { MESSAGES = 600, BYTES = 8 };
+    const buffer_t many = filled(DEVICE, (size_t)MESSAGES * BYTES, (uint64_t)rank);
+    const buffer_t first = filled(DEVICE, LONG_BYTES, 2 + (uint64_t)rank);
+    const buffer_t last = filled(DEVICE, LONG_BYTES, 4 + (uint64_t)rank);
+    resident_t resident = resident_create();
+    MPI_Request requests[MESSAGES + 2];
+
+    resident.stream = NULL;
+    if (rank == 0) {
+        post(&first, MESSAGES, &requests[MESSAGES]);
+        resident_start(&resident);
+    }
+    post(&last, MESSAGES + 1, &requests[MESSAGES + 1]);
+    for (int i = 0; i < MESSAGES; i++) {
+        post(&(buffer_t){.data = many.data + (ptrdiff_t)i * BYTES, .bytes = BYTES}, i,
+             &requests[i]);
+    }
+    MPI_Barrier(WORLD);
+    if (rank == 1) {
+        post(&first, MESSAGES, &requests[MESSAGES]);
+    }
+    MPI_Wait(&requests[MESSAGES], MPI_STATUS_IGNORE);
+    MPI_Barrier(WORLD);
+    resident_end(&resident);
+    MPI_Waitall(COUNT(requests), requests, MPI_STATUSES_IGNORE);
+    expect_filled(&many, 0);
+    expect_filled(&first, 2);
+    expect_filled(&last, 4);
+    buffer_destroy(&many);
+    buffer_destroy(&first);
+    buffer_destroy(&last);
+}
+
+/* Each call has a place of its own in the stream, however many are ahead of it. */
+TEST(many_places_in_the_stream_stay_apart, WITH_GPU)
+{
+    enum { MESSAGES = 256 };
+    const buffer_t buffer = filled(DEVICE, MESSAGES + 1, (uint64_t)rank);
+    resident_t gates[] = {resident_create(), resident_create()};
+    MPI_Request requests[MESSAGES + 1];
+
+    gates[0].stream = gates[1].stream = NULL;
+    for (int i = 0; i <= MESSAGES; i++) {
+        if (i % MESSAGES == 0) {
+            resident_start(&gates[i / MESSAGES]);
+        }
+        post(&(buffer_t){.data = buffer.data + i, .bytes = 1}, i, &requests[i]);
+    }
+    __atomic_store_n(gates[0].flag, 1, __ATOMIC_RELEASE);
+    MPI_Waitall(MESSAGES, requests, MPI_STATUSES_IGNORE);
+    resident_end(&gates[1]);
+    MPI_Wait(&requests[MESSAGES], MPI_STATUS_IGNORE);
+    expect_filled(&buffer, 0);
+    buffer_destroy(&buffer);
+}
+
+TEST(messages_spare_a_capture, WITH_GPU)
+{
+    const buffer_t buffer = filled(POOL, LONG_BYTES, (uint64_t)rank);
+    MPI_Request request;
+    CUstream stream;
+    CUgraph graph;
+
+    CUDA(cuStreamCreate(&stream, CU_STREAM_DEFAULT));
+    CUDA(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    post(&buffer, 0, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CUDA(cuStreamEndCapture(stream, &graph));
+    expect_filled(&buffer, 0);
+    buffer_destroy(&buffer);
+}

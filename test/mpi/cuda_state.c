@@ -216,6 +216,21 @@ TEST(tool_interface_first, WITHOUT_MPI)
 }
 
 #if OMPI_MAJOR_VERSION >= 5
+static void check_message_to_oneself(MPI_Comm comm)
+{
+    const buffer_t from = ints_create(POOL, 5000);
+    const buffer_t to = ints_create(DEVICE, 5000);
+    int own;
+
+    MPI_Comm_rank(comm, &own);
+    ints_fill(&from, 0, 1);
+    MPI_Sendrecv(from.data, 5000, MPI_INT, own, 0, to.data, 5000, MPI_INT, own, 0, comm,
+                 MPI_STATUS_IGNORE);
+    ints_expect_sum(&to, 1, 1);
+    buffer_destroy(&from);
+    buffer_destroy(&to);
+}
+
 TEST(sessions_one_after_another, WITHOUT_MPI)
 {
     open_gpu();
@@ -229,6 +244,7 @@ TEST(sessions_one_after_another, WITHOUT_MPI)
         MPI_Comm_create_from_group(group, "gpucoll", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
         check_sum(comm, DEVICE, 5000);
         check_sum(comm, POOL, 5000);
+        check_message_to_oneself(comm);
         MPI_Comm_free(&comm);
         MPI_Group_free(&group);
         MPI_Session_finalize(&session);

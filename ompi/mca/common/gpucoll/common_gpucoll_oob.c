@@ -25,7 +25,7 @@ static int tag_of(const oob_context_t *oob_context, gpucoll_oob_tag_t oob_tag)
 {
     const int tags[] = {[GPUCOLL_OOB_TAG_FORWARD] = oob_context->tag,
                         [GPUCOLL_OOB_TAG_BACKWARD] = oob_context->backward_tag,
-                        [GPUCOLL_OOB_TAG_REQUEST] = oob_context->backward_tag + TAGS_BACKWARD,
+                        [GPUCOLL_OOB_TAG_SIGNAL] = oob_context->backward_tag + TAGS_BACKWARD,
                         [GPUCOLL_OOB_TAG_ABORT_MESSAGE] = MCA_COMMON_GPUCOLL_TAG_ABORT_MESSAGE};
 
     return tags[oob_tag];

@@ -6,13 +6,11 @@
 #ifndef MCA_PML_GPUCOLL_H
 #define MCA_PML_GPUCOLL_H
 
-#include "ompi/mca/common/gpucoll/common_gpucoll.h"
+#include "ompi/mca/common/gpucoll/common_gpucoll_buffer.h"
 
 #include <string.h>
 
 #include "ompi/mca/pml/pml.h"
-
-#include "opal/mca/common/gpucoll/p2p/p2p.h"
 
 /* The selected PML's own entries. */
 extern mca_pml_base_module_t mca_pml_gpucoll_stock;
@@ -66,15 +64,6 @@ typedef struct mca_pml_gpucoll_arguments {
 static inline bool mca_pml_gpucoll_is_reserved(int tag)
 {
     return tag < 0 && tag != MPI_ANY_TAG;
-}
-
-/* Only data at absolute addresses can lie partly in host memory. */
-static inline bool mca_pml_gpucoll_is_surely_on_host(const void *buffer, size_t count,
-                                                     const ompi_datatype_t *type)
-{
-    return count * type->super.size == 0 ||
-           (buffer != MPI_BOTTOM &&
-            gpucoll_p2p_is_on_host((uint64_t)buffer + (uint64_t)type->super.true_lb));
 }
 
 /* pml_gpucoll_head.c: between a host buffer and a copy of its first bytes of data. */

@@ -8,10 +8,25 @@
 
 #include <stddef.h>
 
+typedef struct mca_pml_gpucoll_bounce {
+    void *data;
+    size_t touched; /* bytes; whoever writes it keeps this true */
+
+    /* Private. */
+    struct mca_pml_gpucoll_bounce *next;
+    unsigned size_class; /* it has 2^size_class bytes */
+} mca_pml_gpucoll_bounce_t;
+
+static inline void *mca_pml_gpucoll_bounce_touch(mca_pml_gpucoll_bounce_t *bounce, size_t bytes)
+{
+    bounce->touched = bytes > bounce->touched ? bytes : bounce->touched;
+    return bounce->data;
+}
+
 /* NULL without memory. */
-void *mca_pml_gpucoll_bounce_take(size_t bytes);
-/* So many of its first bytes were written. */
-void mca_pml_gpucoll_bounce_give_back(void *bounce, size_t touched);
+mca_pml_gpucoll_bounce_t *mca_pml_gpucoll_bounce_take(size_t bytes);
+/* Also takes NULL. */
+void mca_pml_gpucoll_bounce_give_back(mca_pml_gpucoll_bounce_t *bounce);
 void mca_pml_gpucoll_bounces_close(void);
 
 #endif

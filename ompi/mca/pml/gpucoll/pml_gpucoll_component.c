@@ -141,9 +141,12 @@ void mca_pml_gpucoll_install(const gpucoll_settings_t *settings)
                                                .map_buffers = settings->map_buffers,
                                                .map_at_once = settings->map_at_once,
                                                .connect = connect_team,
+                                               .is_awaited = mca_pml_gpucoll_is_awaited,
                                                .cancel = cancel});
     mca_pml_gpucoll_stock = mca_pml;
     set_entries(&entries);
+    mca_pml_gpucoll_stock_wait = ompi_request_functions.req_wait;
+    ompi_request_functions.req_wait = mca_pml_gpucoll_wait;
     is_installed = true;
 }
 
@@ -153,6 +156,7 @@ void mca_pml_gpucoll_close(void)
         return;
     }
     set_entries(&mca_pml_gpucoll_stock);
+    ompi_request_functions.req_wait = mca_pml_gpucoll_stock_wait;
     gpucoll_p2p_close();
     mca_pml_gpucoll_probes_close();
     mca_pml_gpucoll_requests_close();

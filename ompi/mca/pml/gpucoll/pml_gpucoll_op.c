@@ -2,8 +2,6 @@
 
 #include "opal/util/show_help.h"
 
-#include "opal/mca/common/gpucoll/cuda/legacy_wait.h"
-
 typedef mca_pml_gpucoll_request_t request_t;
 
 typedef struct names {
@@ -48,7 +46,7 @@ int mca_pml_gpucoll_locate(request_t *request)
     gpucoll_p2p_op_t *op = &request->op;
 
     request->is_on_gpu = false;
-    if (mca_pml_gpucoll_is_surely_on_host(arguments->buffer, arguments->count, arguments->type)) {
+    if (!mca_common_gpucoll_may_be_on_gpu(arguments->buffer, arguments->count, arguments->type)) {
         return MPI_SUCCESS;
     }
     if (mca_common_gpucoll_block(arguments->buffer, arguments->count, arguments->type,
@@ -147,21 +145,11 @@ void mca_pml_gpucoll_conclude_op(gpucoll_p2p_op_t *op)
     mca_pml_gpucoll_request_end_part(request);
 }
 
-int mca_pml_gpucoll_leave_to_open_mpi(request_t *request)
-{
-    static const gpucoll_path_t path = {NULL, "stock", "-", "mpi", "left to Open MPI"};
-    const gpucoll_status_t status = gpucoll_legacy_await(request->op.memory.context);
-
-    if (status != GPUCOLL_OK) {
-        return show(request, status);
-    }
-    request->path = &path;
-    mca_pml_gpucoll_begin_op(request, NULL);
-    return MPI_SUCCESS;
-}
-
 void mca_pml_gpucoll_take_status(request_t *request, const ompi_status_public_t *status)
 {
+    static const gpucoll_path_t path = {NULL, "stock", "-", "mpi", "left to Open MPI"};
+
+    request->path = &path;
     request->super.req_status = *status;
     gpucoll_p2p_end(&request->op);
 }

@@ -16,11 +16,7 @@ void mca_pml_gpucoll_begin_op(mca_pml_gpucoll_request_t *request, const gpucoll_
 /* An op's `finished`: it counts the call, or turns its failure into a message and an MPI error. */
 void mca_pml_gpucoll_conclude_op(gpucoll_p2p_op_t *op);
 
-/*
- * Waits for the legacy stream, and begins an op that only reports. Open MPI is then to get the
- * buffer itself, and its request to call back the second.
- */
-int mca_pml_gpucoll_leave_to_open_mpi(mca_pml_gpucoll_request_t *request);
+/* Ends an op that only reports, since Open MPI has had the GPU buffer itself. */
 mca_pml_gpucoll_arrival_t mca_pml_gpucoll_take_status;
 
 #endif

@@ -2,6 +2,15 @@
 
 typedef mca_pml_gpucoll_message_t message_t;
 
+typedef struct sender {
+    opal_list_item_t super;
+    const ompi_communicator_t *comm;
+    int rank;
+    opal_list_t messages;
+} sender_t;
+
+static OBJ_CLASS_INSTANCE(sender_t, opal_list_item_t, NULL, NULL);
+
 opal_list_t mca_pml_gpucoll_probed;
 opal_recursive_mutex_t mca_pml_gpucoll_matching_lock;
 
@@ -22,15 +31,29 @@ OBJ_CLASS_INSTANCE(mca_pml_gpucoll_message_t, ompi_message_t, NULL, destruct);
 void mca_pml_gpucoll_probes_open(void)
 {
     opal_class_initialize(OBJ_CLASS(mca_pml_gpucoll_message_t));
+    opal_class_initialize(OBJ_CLASS(sender_t));
     OBJ_CONSTRUCT(&mca_pml_gpucoll_probed, opal_list_t);
     OBJ_CONSTRUCT(&mca_pml_gpucoll_matching_lock, opal_recursive_mutex_t);
+}
+
+static void unlist(sender_t *sender, message_t *message)
+{
+    opal_list_remove_item(&sender->messages, &message->super.super.super);
+    if (opal_list_is_empty(&sender->messages)) {
+        opal_list_remove_item(&mca_pml_gpucoll_probed, &sender->super);
+        OBJ_DESTRUCT(&sender->messages);
+        OBJ_RELEASE(sender);
+    }
 }
 
 /* Open MPI has ended the communicators of those that were never received. */
 void mca_pml_gpucoll_probes_close(void)
 {
-    for (message_t *message;
-         (message = (message_t *)opal_list_remove_first(&mca_pml_gpucoll_probed)) != NULL;) {
+    while (!opal_list_is_empty(&mca_pml_gpucoll_probed)) {
+        sender_t *sender = (sender_t *)opal_list_get_first(&mca_pml_gpucoll_probed);
+        message_t *message = (message_t *)opal_list_get_first(&sender->messages);
+
+        unlist(sender, message);
         message->super.comm = NULL;
         OBJ_RELEASE(message);
     }
@@ -38,26 +61,57 @@ void mca_pml_gpucoll_probes_close(void)
     OBJ_DESTRUCT(&mca_pml_gpucoll_matching_lock);
 }
 
-static message_t *find(int rank, int tag, const ompi_communicator_t *comm)
+static message_t *find_among(sender_t *sender, int tag)
 {
     message_t *message;
 
-    OPAL_LIST_FOREACH (message, &mca_pml_gpucoll_probed, message_t) {
-        if (message->super.comm == comm &&
-            (rank == MPI_ANY_SOURCE || rank == message->status.MPI_SOURCE) &&
-            (tag == MPI_ANY_TAG || tag == message->status.MPI_TAG)) {
+    OPAL_LIST_FOREACH (message, &sender->messages, message_t) {
+        if (tag == MPI_ANY_TAG || tag == message->status.MPI_TAG) {
             return message;
         }
     }
     return NULL;
 }
 
+static message_t *find(int rank, int tag, const ompi_communicator_t *comm, sender_t **found)
+{
+    sender_t *sender;
+
+    OPAL_LIST_FOREACH (sender, &mca_pml_gpucoll_probed, sender_t) {
+        message_t *message =
+            sender->comm == comm && (rank == MPI_ANY_SOURCE || rank == sender->rank)
+                ? find_among(sender, tag)
+                : NULL;
+
+        if (message != NULL) {
+            *found = sender;
+            return message;
+        }
+    }
+    return NULL;
+}
+
+static void list(message_t *message)
+{
+    sender_t *sender;
+
+    if (find(message->super.peer, MPI_ANY_TAG, message->super.comm, &sender) == NULL) {
+        sender = mca_common_gpucoll_new(OBJ_CLASS(sender_t));
+        sender->comm = message->super.comm;
+        sender->rank = message->super.peer;
+        OBJ_CONSTRUCT(&sender->messages, opal_list_t);
+        opal_list_append(&mca_pml_gpucoll_probed, &sender->super);
+    }
+    opal_list_append(&sender->messages, &message->super.super.super);
+}
+
 message_t *mca_pml_gpucoll_take_probed(int rank, int tag, const ompi_communicator_t *comm)
 {
-    message_t *message = find(rank, tag, comm);
+    sender_t *sender;
+    message_t *message = find(rank, tag, comm, &sender);
 
     if (message != NULL) {
-        opal_list_remove_item(&mca_pml_gpucoll_probed, &message->super.super.super);
+        unlist(sender, message);
     }
     return message;
 }
@@ -128,7 +182,7 @@ static int list_up_to(const ompi_status_public_t *seen, ompi_communicator_t *com
         if (message == NULL) {
             return error;
         }
-        opal_list_append(&mca_pml_gpucoll_probed, &message->super.super.super);
+        list(message);
         if (message->status.MPI_TAG == seen->MPI_TAG) {
             return OMPI_SUCCESS;
         }
@@ -139,7 +193,7 @@ static bool tell_if_listed(int rank, int tag, const ompi_communicator_t *comm,
                            ompi_status_public_t *status)
 {
     OPAL_THREAD_LOCK(&mca_pml_gpucoll_matching_lock);
-    const message_t *message = find(rank, tag, comm);
+    const message_t *message = find(rank, tag, comm, &(sender_t *){NULL});
 
     if (message != NULL) {
         tell(message, status);

@@ -1,7 +1,7 @@
 /*
  * A probe has to tell a message's true length, so it reads one of a notice's length. That takes it
  * out of the PML's matching, and to keep MPI's order all earlier ones of its sender go with it.
- * Those wait in a list, which probes and receives search first.
+ * Those wait in lists, which probes and receives search first.
  */
 #ifndef MCA_PML_GPUCOLL_PROBE_H
 #define MCA_PML_GPUCOLL_PROBE_H
@@ -20,14 +20,14 @@ typedef struct mca_pml_gpucoll_message {
 
 OBJ_CLASS_DECLARATION(mca_pml_gpucoll_message_t);
 
-extern opal_list_t mca_pml_gpucoll_probed;
-/* Under threads, it covers searching the list together with matching in the PML. */
+extern opal_list_t mca_pml_gpucoll_probed; /* a list for each sender that has any */
+/* Under threads, it covers searching the lists together with matching in the PML. */
 extern opal_recursive_mutex_t mca_pml_gpucoll_matching_lock;
 
 void mca_pml_gpucoll_probes_open(void);
 void mca_pml_gpucoll_probes_close(void);
 
-/* Takes the list's first match out of it. Needs the lock. */
+/* Takes the first match out of the lists. Needs the lock. */
 mca_pml_gpucoll_message_t *mca_pml_gpucoll_take_probed(int rank, int tag,
                                                        const ompi_communicator_t *comm);
 

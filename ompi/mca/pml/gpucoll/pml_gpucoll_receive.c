@@ -5,7 +5,6 @@
  *   a short one, anywhere   the request's notice
  *   another host buffer     itself. Its first bytes are saved, since a notice may stand for fewer.
  */
-#include "ompi/mca/pml/gpucoll/pml_gpucoll_bounce.h"
 #include "ompi/mca/pml/gpucoll/pml_gpucoll_op.h"
 #include "ompi/mca/pml/gpucoll/pml_gpucoll_probe.h"
 
@@ -72,19 +71,23 @@ static bool is_notice(const request_t *request, const notice_t *contents,
 static void arrive_apart(request_t *request, const ompi_status_public_t *status)
 {
     static const gpucoll_path_t uploaded = {NULL, "host", "-", "mpi", "it came in host memory"};
-    void *data = request->bounce != NULL ? request->bounce : &request->notice;
+    mca_pml_gpucoll_bounce_t *bounce = request->bounce;
+    const size_t length = length_of(status, room_of(&request->arguments));
+    void *data = bounce != NULL ? mca_pml_gpucoll_bounce_touch(bounce, length) : &request->notice;
 
     if (is_notice(request, data, status)) {
+        request->bounce = NULL;
         fetch(request, data, status);
+        mca_pml_gpucoll_bounce_give_back(bounce);
         return;
     }
-    request->touched =
-        take_status(request, status, length_of(status, room_of(&request->arguments)));
+    const size_t bytes = take_status(request, status, length);
+
     if (!request->is_on_gpu) {
-        mca_pml_gpucoll_copy_head(&request->arguments, data, request->touched, false);
-    } else if (request->touched > 0) {
+        mca_pml_gpucoll_copy_head(&request->arguments, data, bytes, false);
+    } else if (bytes > 0) {
         request->path = &uploaded;
-        gpucoll_p2p_start_upload(&request->op, data, request->touched);
+        gpucoll_p2p_start_copy(&request->op, data, bytes);
     } else {
         gpucoll_p2p_end(&request->op);
     }
@@ -106,7 +109,18 @@ static void arrive_in_place(request_t *request, const ompi_status_public_t *stat
     }
 }
 
-/* Where the PML is to receive. Returns an MPI error, and otherwise begins a GPU buffer's op. */
+/* It would not wait for the legacy stream. A bounce takes its messages too. */
+static bool suits_open_mpi(request_t *request)
+{
+    const arguments_t *arguments = &request->arguments;
+
+    return arguments->rank != MPI_ANY_SOURCE &&
+           mca_pml_gpucoll_peer(arguments->comm, arguments->rank)->is_left_to_open_mpi &&
+           gpucoll_p2p_is_ready(&request->op);
+}
+
+/* Says where the PML is to receive, and what follows unless that is apart. It begins a GPU buffer's
+ * op. */
 static int prepare(request_t *request, const gpucoll_context_t *marked, arguments_t *stock,
                    mca_pml_gpucoll_arrival_t **arrival)
 {
@@ -123,21 +137,19 @@ static int prepare(request_t *request, const gpucoll_context_t *marked, argument
         *arrival = arrive_in_place;
         return MPI_SUCCESS;
     }
-    if (request->is_on_gpu && arguments->rank != MPI_ANY_SOURCE &&
-        mca_pml_gpucoll_peer(arguments->comm, arguments->rank)->is_left_to_open_mpi) {
-        *arrival = mca_pml_gpucoll_take_status;
-        return mca_pml_gpucoll_leave_to_open_mpi(request);
-    }
     if (room > NOTICE_BYTES && (request->bounce = mca_pml_gpucoll_bounce_take(room)) == NULL) {
         return mca_pml_gpucoll_lack_memory(request);
     }
-    stock->buffer = request->bounce != NULL ? request->bounce : &request->notice;
-    stock->count = MAX(room, NOTICE_BYTES);
-    stock->type = MPI_BYTE;
-    *arrival = arrive_apart;
     if (request->is_on_gpu) {
         mca_pml_gpucoll_begin_op(request, marked);
+        if (suits_open_mpi(request)) {
+            *arrival = mca_pml_gpucoll_take_status;
+            return MPI_SUCCESS;
+        }
     }
+    stock->buffer = request->bounce != NULL ? request->bounce->data : &request->notice;
+    stock->count = MAX(room, NOTICE_BYTES);
+    stock->type = MPI_BYTE;
     return MPI_SUCCESS;
 }
 
@@ -171,7 +183,7 @@ static void receive_matched(request_t *request, mca_pml_gpucoll_message_t *messa
 static int start_receive(request_t *request, const gpucoll_context_t *marked)
 {
     mca_pml_gpucoll_message_t *message = request->matched;
-    mca_pml_gpucoll_arrival_t *arrival;
+    mca_pml_gpucoll_arrival_t *arrival = arrive_apart;
     ompi_request_t *stock = NULL;
     arguments_t to;
     int error = prepare(request, marked, &to, &arrival);

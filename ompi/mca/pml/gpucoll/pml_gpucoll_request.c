@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "ompi/mca/pml/gpucoll/pml_gpucoll_bounce.h"
 #include "opal/mca/common/gpucoll/base/spinlock.h"
 
 typedef mca_pml_gpucoll_request_t request_t;
@@ -17,6 +16,7 @@ typedef struct retired {
 static OBJ_CLASS_INSTANCE(mca_pml_gpucoll_request_t, ompi_request_t, NULL, NULL);
 
 mca_pml_base_module_t mca_pml_gpucoll_stock;
+ompi_request_wait_fn_t mca_pml_gpucoll_stock_wait;
 
 /* OPAL's free lists would need a compiler flag for their 16-byte atomics, and never shrink. */
 static gpucoll_spinlock_t spare_lock;
@@ -192,7 +192,7 @@ void mca_pml_gpucoll_request_end_part(request_t *request)
         return;
     }
     if (request->bounce != NULL) {
-        mca_pml_gpucoll_bounce_give_back(request->bounce, request->touched);
+        mca_pml_gpucoll_bounce_give_back(request->bounce);
     }
     ompi_request_complete(&request->super, true);
     release(request);
@@ -210,7 +210,7 @@ static int start_request(request_t *request, const gpucoll_context_t *marked)
     retire(request->stock);
     request->stock = NULL;
     request->bounce = NULL;
-    request->touched = 0;
+    atomic_init(&request->is_in_wait, false);
     request->has_op = false;
     request->path = NULL;
     request->super.req_status = ompi_status_empty;
@@ -247,13 +247,35 @@ int mca_pml_gpucoll_request_finish(ompi_request_t *request, ompi_status_public_t
     return error;
 }
 
+static bool is_ours(const ompi_request_t *request)
+{
+    return request->super.super.super.obj_class == OBJ_CLASS(mca_pml_gpucoll_request_t);
+}
+
+int mca_pml_gpucoll_wait(ompi_request_t **request, ompi_status_public_t *status)
+{
+    if (is_ours(*request)) {
+        atomic_store_explicit(&((request_t *)*request)->is_in_wait, true, memory_order_relaxed);
+    }
+    return mca_pml_gpucoll_stock_wait(request, status);
+}
+
+/* The other waits put their own record in place of the flag. */
+bool mca_pml_gpucoll_is_awaited(gpucoll_p2p_op_t *op)
+{
+    request_t *request = mca_pml_gpucoll_request_of(op);
+
+    return request->is_in_wait ||
+           __atomic_load_n(&request->super.req_complete, __ATOMIC_RELAXED) != REQUEST_PENDING;
+}
+
 /* MPI_Startall drops what a start returns, so ours fail as they complete. */
 int mca_pml_gpucoll_start(size_t count, ompi_request_t **starting)
 {
     const gpucoll_context_t *marked = NULL;
 
     for (size_t i = 0; i < count; i++) {
-        if (starting[i] != NULL && starting[i]->req_start == mca_pml_gpucoll_start) {
+        if (starting[i] != NULL && is_ours(starting[i])) {
             request_t *request = (request_t *)starting[i];
 
             add(&request->references, 1);
@@ -288,7 +310,7 @@ static int call_back(ompi_request_t *stock)
 {
     request_t *request = stock->req_complete_cb_data;
 
-    if (opal_using_threads()) {
+    if (request->is_watched) {
         gpucoll_spin_lock(&lock);
         unwatch(request);
         gpucoll_spin_unlock(&lock);
@@ -326,7 +348,8 @@ void mca_pml_gpucoll_request_follow(request_t *request, ompi_request_t *stock,
     }
     add(&request->parts, 1);
     stock->req_complete_cb_data = request;
-    if (!opal_using_threads()) {
+    request->is_watched = opal_using_threads();
+    if (!request->is_watched) {
         stock->req_complete_cb = call_back;
         return;
     }

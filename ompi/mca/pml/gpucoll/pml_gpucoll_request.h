@@ -7,10 +7,11 @@
 #define MCA_PML_GPUCOLL_REQUEST_H
 
 #include "ompi/mca/pml/gpucoll/pml_gpucoll.h"
+#include "ompi/mca/pml/gpucoll/pml_gpucoll_bounce.h"
 
 typedef struct mca_pml_gpucoll_request mca_pml_gpucoll_request_t;
 
-/* Returns an MPI error only if it has taken no part. `marked` is for gpucoll_p2p_begin. */
+/* Returns an MPI error for the call. `marked` is for gpucoll_p2p_begin. */
 typedef int mca_pml_gpucoll_start_t(mca_pml_gpucoll_request_t *request,
                                     const gpucoll_context_t *marked);
 
@@ -36,15 +37,17 @@ struct mca_pml_gpucoll_request {
     /* Of the latest start. */
     bool is_on_gpu;
     bool has_op;
-    void *bounce; /* given back as it completes */
-    size_t touched;
-    const gpucoll_path_t *path; /* if not the op's own */
+    mca_pml_gpucoll_bounce_t *bounce;   /* given back as it completes */
+    mca_pml_gpucoll_request_t *carrier; /* sends what this one stages */
+    const gpucoll_path_t *path;         /* if not the op's own */
     mca_pml_gpucoll_notice_t notice;
 
     /* Private. */
     ompi_request_t *stock;
     mca_pml_gpucoll_arrival_t *arrival;
     TAILQ_ENTRY(mca_pml_gpucoll_request) in_watched;
+    bool is_watched;
+    atomic_bool is_in_wait;
     atomic_int parts;
     atomic_int references;
 
@@ -69,6 +72,12 @@ int mca_pml_gpucoll_request_post(mca_pml_gpucoll_request_t *request, ompi_reques
 int mca_pml_gpucoll_request_finish(ompi_request_t *request, ompi_status_public_t *status);
 /* The PML's entry: starts persistent requests, ours or not. */
 int mca_pml_gpucoll_start(size_t count, ompi_request_t **requests);
+
+/* The entry of `ompi_request_functions`, whose own marks no request unless there are threads. */
+int mca_pml_gpucoll_wait(ompi_request_t **request, ompi_status_public_t *status);
+extern ompi_request_wait_fn_t mca_pml_gpucoll_stock_wait;
+/* As the settings of ops ask. */
+bool mca_pml_gpucoll_is_awaited(gpucoll_p2p_op_t *op);
 
 /* A start holds one part until it returns. */
 void mca_pml_gpucoll_request_add_part(mca_pml_gpucoll_request_t *request);

@@ -2,10 +2,14 @@
  *   host data                                goes to the PML as it is
  *   GPU data, on a node or long              stays where it is, and a notice goes
  *   other GPU data                           is staged, and then goes as host data
- *   host data that could pass for a notice   is copied, and a notice goes
+ *   the same behind a busy legacy stream     is staged later, and a carrier's notice goes now
+ *   host data that could pass for a notice   is copied, and a carrier's notice goes
+ *
+ * A carrier is a send of our own, from a host copy, which outlives the program's.
  */
-#include "ompi/mca/pml/gpucoll/pml_gpucoll_bounce.h"
 #include "ompi/mca/pml/gpucoll/pml_gpucoll_op.h"
+
+#include "opal/mca/common/gpucoll/cuda/legacy_wait.h"
 
 typedef mca_pml_gpucoll_request_t request_t;
 typedef mca_pml_gpucoll_arguments_t arguments_t;
@@ -34,13 +38,8 @@ static void note_error(request_t *request, const ompi_status_public_t *status)
     mca_pml_gpucoll_request_fail(request, status->MPI_ERROR);
 }
 
-static bool offer(request_t *request)
-{
-    return gpucoll_p2p_offer(&request->op, !mca_common_gpucoll_is_of_world(request->arguments.comm),
-                             &request->notice.descriptor);
-}
-
-static void send_notice(request_t *request)
+/* After an error the op has ended. */
+static int send_notice(request_t *request)
 {
     arguments_t notice =
         with_bytes(request->arguments, &request->notice, MCA_PML_GPUCOLL_NOTICE_BYTES);
@@ -50,13 +49,12 @@ static void send_notice(request_t *request)
     request->notice.magic = MCA_PML_GPUCOLL_MAGIC;
     const int error = post_stock(&notice, &stock);
 
-    if (error != OMPI_SUCCESS) {
-        mca_pml_gpucoll_request_fail(request, error);
+    if (error == OMPI_SUCCESS) {
+        mca_pml_gpucoll_request_follow(request, stock, note_error);
+    } else {
         gpucoll_p2p_end(&request->op);
-        return;
     }
-    mca_pml_gpucoll_request_follow(request, stock, note_error);
-    gpucoll_p2p_start(&request->op, &request->notice.descriptor);
+    return error;
 }
 
 static void begin(request_t *request, mca_pml_gpucoll_peer_t *peer, const gpucoll_context_t *marked)
@@ -66,17 +64,37 @@ static void begin(request_t *request, mca_pml_gpucoll_peer_t *peer, const gpucol
     mca_pml_gpucoll_begin_op(request, marked);
 }
 
-/* Its buffer is a bounce, which it takes over. */
-static int start_escaped(request_t *request, const gpucoll_context_t *marked)
+static int announce_carrier(request_t *carrier, const gpucoll_context_t *marked)
 {
-    request->bounce = request->arguments.buffer;
-    request->is_on_gpu = false;
-    begin(request, mca_pml_gpucoll_peer(request->arguments.comm, request->arguments.rank), marked);
-    if (!offer(request)) {
-        gpucoll_p2p_name(&request->op, &request->notice.descriptor);
+    static const gpucoll_path_t uncounted = {0};
+    const size_t bytes = carrier->arguments.count;
+
+    carrier->bounce = mca_pml_gpucoll_bounce_take(bytes);
+    if (carrier->bounce == NULL) {
+        return mca_pml_gpucoll_lack_memory(carrier);
     }
-    send_notice(request);
-    return MPI_SUCCESS;
+    carrier->arguments.buffer = mca_pml_gpucoll_bounce_touch(carrier->bounce, bytes);
+    carrier->is_on_gpu = false;
+    carrier->path = &uncounted;
+    begin(carrier, mca_pml_gpucoll_peer(carrier->arguments.comm, carrier->arguments.rank), marked);
+    gpucoll_p2p_name(&carrier->op, &carrier->notice.descriptor);
+    return send_notice(carrier);
+}
+
+/* The caller fills its buffer, and then starts its op. */
+static int post_carrier(const arguments_t *arguments, ompi_request_t **carrier)
+{
+    const arguments_t copy =
+        with_bytes(*arguments, NULL, arguments->count * arguments->type->super.size);
+
+    return mca_pml_gpucoll_request_post(
+        mca_pml_gpucoll_request_create(&copy, MCA_PML_GPUCOLL_NONBLOCKING, announce_carrier),
+        carrier);
+}
+
+static void start_op(request_t *request)
+{
+    gpucoll_p2p_start(&request->op, &request->notice.descriptor);
 }
 
 /* A probe reads any message of a notice's length, which would complete a synchronous send. */
@@ -98,21 +116,16 @@ static int post_on_host(const arguments_t *arguments, ompi_request_t **posted)
     if (!needs_escape(arguments)) {
         return post_stock(arguments, posted);
     }
-    void *data = mca_pml_gpucoll_bounce_take(MCA_PML_GPUCOLL_NOTICE_BYTES);
-    const arguments_t copy = with_bytes(*arguments, data, MCA_PML_GPUCOLL_NOTICE_BYTES);
-    request_t *request =
-        data != NULL
-            ? mca_pml_gpucoll_request_create(&copy, MCA_PML_GPUCOLL_NONBLOCKING, start_escaped)
-            : NULL;
+    const int error = post_carrier(arguments, posted);
 
-    if (request == NULL) {
-        if (data != NULL) {
-            mca_pml_gpucoll_bounce_give_back(data, 0);
-        }
-        return MPI_ERR_NO_MEM;
+    if (error != MPI_SUCCESS) {
+        return error;
     }
-    mca_pml_gpucoll_copy_head(arguments, data, MCA_PML_GPUCOLL_NOTICE_BYTES, true);
-    mca_pml_gpucoll_request_post(request, posted);
+    request_t *carrier = (request_t *)*posted;
+
+    mca_pml_gpucoll_copy_head(arguments, carrier->arguments.buffer, MCA_PML_GPUCOLL_NOTICE_BYTES,
+                              true);
+    start_op(carrier);
     if (arguments->mode != MCA_PML_BASE_SEND_SYNCHRONOUS) {
         ompi_request_free(posted);
         *posted = &ompi_request_empty;
@@ -136,36 +149,98 @@ static int stage(request_t *request, const char *why)
 {
     const gpucoll_path_t path = {NULL, "host", "-", "mpi", why};
     gpucoll_p2p_op_t *op = &request->op;
+    void *data = NULL;
 
-    request->touched = op->block.bytes;
     request->bounce = mca_pml_gpucoll_bounce_take(op->block.bytes);
-    if (request->bounce == NULL) {
+    if (request->bounce != NULL) {
+        data = mca_pml_gpucoll_bounce_touch(request->bounce, op->block.bytes);
+    } else {
         gpucoll_failure_record(&op->failure, gpucoll_fail_no_memory());
     }
-    gpucoll_p2p_stage(op, request->bounce);
+    gpucoll_p2p_stage(op, data);
     op->path = path;
     mca_pml_gpucoll_conclude_op(op);
-    const arguments_t staged = with_bytes(request->arguments, request->bounce, op->block.bytes);
+    const arguments_t staged = with_bytes(request->arguments, data, op->block.bytes);
     const int error = request->super.req_status.MPI_ERROR;
 
     return error == MPI_SUCCESS ? follow_on_host(request, &staged) : error;
 }
 
-static int start_by_open_mpi(request_t *request)
+static void start_carrier(gpucoll_p2p_op_t *staged)
 {
-    ompi_request_t *stock;
-    int error = mca_pml_gpucoll_leave_to_open_mpi(request);
+    request_t *carrier = mca_pml_gpucoll_request_of(staged)->carrier;
+
+    gpucoll_failure_record(&carrier->op.failure, gpucoll_failure_status(&staged->failure));
+    start_op(carrier);
+    ompi_request_free(&(ompi_request_t *){&carrier->super});
+    mca_pml_gpucoll_conclude_op(staged);
+}
+
+static int stage_later(request_t *request)
+{
+    static const gpucoll_path_t path = {NULL, "host", "-", "mpi", "behind the default stream"};
+    ompi_request_t *carrier;
+    const int error = post_carrier(&request->arguments, &carrier);
 
     if (error != MPI_SUCCESS) {
+        gpucoll_p2p_end(&request->op);
         return error;
     }
-    error = post_stock(&request->arguments, &stock);
+    request->carrier = (request_t *)carrier;
+    request->path = &path;
+    request->op.finished = start_carrier;
+    gpucoll_p2p_start_copy(&request->op, request->carrier->arguments.buffer,
+                           request->op.block.bytes);
+    return MPI_SUCCESS;
+}
+
+/* Open MPI would not wait for the legacy stream. */
+static void start_by_open_mpi(request_t *request)
+{
+    gpucoll_p2p_op_t *op = &request->op;
+    ompi_request_t *stock;
+
+    if (!gpucoll_p2p_is_ready(op)) {
+        gpucoll_failure_record(&op->failure, gpucoll_legacy_await(op->memory.context));
+    }
+    if (gpucoll_failure_is_set(&op->failure)) {
+        gpucoll_p2p_end(op);
+        return;
+    }
+    const int error = post_stock(&request->arguments, &stock);
+
     if (error == MPI_SUCCESS) {
         mca_pml_gpucoll_request_follow(request, stock, mca_pml_gpucoll_take_status);
     } else {
         mca_pml_gpucoll_take_status(request, &(ompi_status_public_t){.MPI_ERROR = error});
     }
-    return MPI_SUCCESS;
+}
+
+static int start_with_notices(request_t *request, const char *why_staged)
+{
+    const mca_pml_base_send_mode_t mode = request->arguments.mode;
+    const bool is_buffered = mode == MCA_PML_BASE_SEND_BUFFERED;
+    gpucoll_p2p_op_t *op = &request->op;
+
+    if (is_buffered || !gpucoll_p2p_offer(op, !mca_common_gpucoll_is_of_world(op->comm),
+                                          &request->notice.descriptor)) {
+        const bool suits_staging = is_buffered || op->block.bytes <= LONGEST_STAGED_BYTES;
+
+        if (suits_staging &&
+            (request->form == MCA_PML_GPUCOLL_BLOCKING || gpucoll_p2p_is_ready(op))) {
+            return stage(request, is_buffered ? "buffered" : why_staged);
+        }
+        if (suits_staging && mode != MCA_PML_BASE_SEND_SYNCHRONOUS) {
+            return stage_later(request);
+        }
+        gpucoll_p2p_name(op, &request->notice.descriptor);
+    }
+    const int error = send_notice(request);
+
+    if (error == MPI_SUCCESS) {
+        start_op(request);
+    }
+    return error;
 }
 
 static int start_send(request_t *request, const gpucoll_context_t *marked)
@@ -178,21 +253,13 @@ static int start_send(request_t *request, const gpucoll_context_t *marked)
     }
     mca_pml_gpucoll_peer_t *peer = mca_pml_gpucoll_peer(arguments->comm, arguments->rank);
 
-    if (peer->is_left_to_open_mpi) {
-        return start_by_open_mpi(request);
-    }
     begin(request, peer, marked);
-    if (arguments->mode == MCA_PML_BASE_SEND_BUFFERED || !peer->takes_notices) {
-        return stage(request, peer->takes_notices ? "buffered" : peer->why_staged);
+    if (peer->is_left_to_open_mpi) {
+        start_by_open_mpi(request);
+        return MPI_SUCCESS;
     }
-    if (!offer(request)) {
-        if (request->op.block.bytes <= LONGEST_STAGED_BYTES) {
-            return stage(request, peer->why_staged);
-        }
-        gpucoll_p2p_name(&request->op, &request->notice.descriptor);
-    }
-    send_notice(request);
-    return MPI_SUCCESS;
+    return peer->takes_notices ? start_with_notices(request, peer->why_staged)
+                               : stage(request, peer->why_staged);
 }
 
 static inline bool goes_as_it_is(const void *buffer, size_t count, const ompi_datatype_t *type,
@@ -200,7 +267,7 @@ static inline bool goes_as_it_is(const void *buffer, size_t count, const ompi_da
 {
     return mca_pml_gpucoll_is_reserved(tag) ||
            (count * type->super.size != MCA_PML_GPUCOLL_NOTICE_BYTES &&
-            mca_pml_gpucoll_is_surely_on_host(buffer, count, type));
+            !mca_common_gpucoll_may_be_on_gpu(buffer, count, type));
 }
 
 int mca_pml_gpucoll_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,

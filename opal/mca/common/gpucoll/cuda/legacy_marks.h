@@ -7,10 +7,6 @@
 
 #include "opal/mca/common/gpucoll/cuda/queue.h"
 
-/* With so many ahead of the stream, the latest is moved instead, and so comes later than it must.
- */
-enum { GPUCOLL_LEGACY_MARKS = 256 };
-
 /* Starts zeroed but for the context. */
 typedef struct gpucoll_legacy_marks {
     gpucoll_context_t *context;
@@ -18,8 +14,9 @@ typedef struct gpucoll_legacy_marks {
     uint64_t passed;
 
     /* Private. */
-    uint64_t origin; /* the mark before that of the first event */
-    gpucoll_cuda_event_t *events[GPUCOLL_LEGACY_MARKS];
+    uint64_t origin;               /* the mark before that of the first event */
+    gpucoll_cuda_event_t **events; /* a ring, which grows while the stream is busy */
+    size_t capacity;
 } gpucoll_legacy_marks_t;
 
 /* Needs the context to be current. Afterwards `made` follows all work that is there now. */

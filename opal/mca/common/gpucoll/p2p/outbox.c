@@ -106,6 +106,7 @@ gpucoll_outbox_slot_t *gpucoll_outbox_lease(gpucoll_p2p_op_t *op, bool outlasts,
     atomic_store_explicit(&slot->is_done, false, memory_order_relaxed);
     atomic_store_explicit(&slot->drained, 0, memory_order_relaxed);
     atomic_store_explicit(&slot->filled, 0, memory_order_relaxed);
+    atomic_store_explicit(&slot->is_ready, false, memory_order_relaxed);
     atomic_store_explicit(&slot->is_parked, false, memory_order_relaxed);
     *descriptor = (gpucoll_p2p_descriptor_t){op->block.bytes, own.id, index};
     return slot;

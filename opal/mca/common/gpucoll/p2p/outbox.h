@@ -68,6 +68,7 @@ typedef struct gpucoll_outbox_slot {
 
     /* The sender writes the rest. */
     _Atomic uint32_t filled;
+    atomic_bool is_ready;  /* it waits for nothing but its receiver and scratch */
     atomic_bool is_parked; /* it wants to be notified of a claim, and of the end */
     atomic_bool has_failed;
     bool is_strided; /* the piece in the program's buffer is */

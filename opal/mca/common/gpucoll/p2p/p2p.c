@@ -115,6 +115,7 @@ void gpucoll_p2p_begin(gpucoll_p2p_op_t *op, const gpucoll_context_t *marked)
     op->fallback_reason = GPUCOLL_OK;
     op->path = (gpucoll_path_t){0};
     op->descriptor = (gpucoll_p2p_descriptor_t){0};
+    atomic_init(&op->is_staged, false);
     op->is_copy = false;
     op->pieces = (gpucoll_p2p_pieces_t){0};
     /* Its thread must not take the first of a row of messages alone. */
@@ -127,7 +128,9 @@ void gpucoll_p2p_begin(gpucoll_p2p_op_t *op, const gpucoll_context_t *marked)
     } else {
         enlist_behind_legacy(op);
     }
-    gpucoll_p2p_watch();
+    if (context != NULL) {
+        gpucoll_p2p_watch();
+    }
 }
 
 bool gpucoll_p2p_offer(gpucoll_p2p_op_t *op, bool outlasts, gpucoll_p2p_descriptor_t *descriptor)
@@ -150,13 +153,22 @@ void gpucoll_p2p_name(gpucoll_p2p_op_t *op, gpucoll_p2p_descriptor_t *descriptor
     *descriptor = (gpucoll_p2p_descriptor_t){.bytes = op->block.bytes, .name = ++names};
 }
 
-/* Without a thread, ops go on only inside MPI calls. */
+/* Host data that goes by MPI takes no thread. Without one, ops go on only inside MPI calls. */
 void gpucoll_p2p_start(gpucoll_p2p_op_t *op, const gpucoll_p2p_descriptor_t *descriptor)
 {
+    const bool is_on_host = op->memory.context == NULL;
+    const bool has_slot = descriptor->outbox != 0;
+
     op->descriptor = *descriptor;
     pthread_mutex_lock(&pending->lock);
     gpucoll_p2p_progress_add(op);
     pthread_mutex_unlock(&pending->lock);
+    if (is_on_host && !has_slot) {
+        return;
+    }
+    if (is_on_host) {
+        gpucoll_p2p_watch();
+    }
     if (!gpucoll_p2p_source.is_started) {
         gpucoll_source_start(&gpucoll_p2p_source);
     }
@@ -187,8 +199,9 @@ static gpucoll_status_t copy_now(const gpucoll_p2p_op_t *op, const gpucoll_block
 }
 
 /* As a message to oneself, a copy passes through pinned memory and shares its launch. */
-static void start_copy(gpucoll_p2p_op_t *op, gpucoll_block_t host)
+void gpucoll_p2p_start_copy(gpucoll_p2p_op_t *op, void *data, uint64_t bytes)
 {
+    const gpucoll_block_t host = {(uint64_t)data, bytes, NULL};
     gpucoll_p2p_op_t *other = gpucoll_vital_calloc(1, sizeof *other);
     gpucoll_p2p_op_t *send = op->sends ? op : other;
     gpucoll_p2p_descriptor_t descriptor;
@@ -209,18 +222,13 @@ static void start_copy(gpucoll_p2p_op_t *op, gpucoll_block_t host)
     gpucoll_p2p_end(op);
 }
 
-void gpucoll_p2p_start_upload(gpucoll_p2p_op_t *op, const void *data, uint64_t bytes)
-{
-    start_copy(op, (gpucoll_block_t){(uint64_t)data, bytes, NULL});
-}
-
 void gpucoll_p2p_stage(gpucoll_p2p_op_t *op, void *data)
 {
-    op->finished = NULL;
-    start_copy(op, (gpucoll_block_t){(uint64_t)data, op->block.bytes, NULL});
+    op->is_staged = true;
+    gpucoll_p2p_start_copy(op, data, op->block.bytes);
     for (unsigned polls = 0; op->state != GPUCOLL_P2P_OVER; polls++) {
         gpucoll_source_attend(&gpucoll_p2p_source);
-        gpucoll_p2p_progress_near();
+        gpucoll_p2p_progress_staged(op);
         if (polls > POLLS_BEFORE_YIELDING) {
             sched_yield();
         }

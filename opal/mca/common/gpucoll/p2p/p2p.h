@@ -33,6 +33,13 @@ typedef struct __attribute__((packed)) gpucoll_p2p_descriptor {
     uint32_t name;   /* the slot's index, or else what to ask for */
 } gpucoll_p2p_descriptor_t;
 
+/* Between the ends of a message without a slot: the receiver's wish, and the sender's answer. */
+typedef struct gpucoll_p2p_signal {
+    uint64_t bytes;
+    uint32_t name;
+    uint32_t is_answer;
+} gpucoll_p2p_signal_t;
+
 /* Another process, or this one. It starts zeroed but for the first field, and outlives its ops. */
 typedef struct gpucoll_p2p_peer {
     gpucoll_process_t process; /* 0 unless it shares memory with this one */
@@ -111,10 +118,11 @@ struct gpucoll_p2p_op {
     struct gpucoll_p2p_device *device;
     uint64_t legacy_mark;
     gpucoll_p2p_descriptor_t descriptor;
+    atomic_bool is_staged;
     bool is_copy; /* between a GPU and host memory of this process */
     gpucoll_p2p_pieces_t pieces;
     gpucoll_transfer_t transfer;
-    gpucoll_p2p_descriptor_t wanted;
+    gpucoll_p2p_signal_t signal;
     gpucoll_oob_request_t request;
     gpucoll_p2p_op_t *next_to_cancel;
 };
@@ -127,6 +135,8 @@ typedef struct gpucoll_p2p_settings {
     bool map_at_once;
     /* Describes a team for transfers on that communicator. Its out-of-band context is malloc's. */
     void (*connect)(void *comm, gpucoll_team_params_t *params);
+    /* Whether a call waits for it. On any thread, while the op is not over. */
+    bool (*is_awaited)(gpucoll_p2p_op_t *op);
     /* After a time-out, for a receive that has not started: its owner is to start or end it soon.
      */
     void (*cancel)(gpucoll_p2p_op_t *op);
@@ -147,6 +157,9 @@ GPUCOLL_EXPORT void gpucoll_p2p_forget_buffers(void);
 /* `marked` is the context of an op that this MPI call has begun before, or NULL. */
 GPUCOLL_EXPORT void gpucoll_p2p_begin(gpucoll_p2p_op_t *op, const gpucoll_context_t *marked);
 
+/* Whether the legacy stream has got to its place. */
+GPUCOLL_EXPORT bool gpucoll_p2p_is_ready(gpucoll_p2p_op_t *op);
+
 /*
  * Gives a send a slot, and describes it. False if its peer is on another node, or there is no room.
  * Where no fence ends the job, the process `outlasts` a send that completed before its receive.
@@ -159,10 +172,9 @@ GPUCOLL_EXPORT void gpucoll_p2p_name(gpucoll_p2p_op_t *op, gpucoll_p2p_descripto
 /* A send, whose descriptor is on its way, or a receive, which takes what it has room for. */
 GPUCOLL_EXPORT void gpucoll_p2p_start(gpucoll_p2p_op_t *op,
                                       const gpucoll_p2p_descriptor_t *descriptor);
-/* A receive whose data has come to host memory instead. */
-GPUCOLL_EXPORT void gpucoll_p2p_start_upload(gpucoll_p2p_op_t *op, const void *data,
-                                             uint64_t bytes);
-/* Packs a send's data into host memory instead, and waits for that. It calls no `finished`. */
+/* Or else copies between its block and so much packed data in host memory. */
+GPUCOLL_EXPORT void gpucoll_p2p_start_copy(gpucoll_p2p_op_t *op, void *data, uint64_t bytes);
+/* The same for all of a send's, and it waits for that. It calls no `finished`. */
 GPUCOLL_EXPORT void gpucoll_p2p_stage(gpucoll_p2p_op_t *op, void *data);
 /* One that has nothing to move, or whose descriptor could not be sent. */
 GPUCOLL_EXPORT void gpucoll_p2p_end(gpucoll_p2p_op_t *op);

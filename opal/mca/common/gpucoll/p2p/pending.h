@@ -22,7 +22,6 @@ typedef struct gpucoll_p2p_pending {
     atomic_bool has_new_mark; /* in a legacy stream, since the latest round */
 
     /* Without the lock. */
-    atomic_bool is_awaited; /* an MPI call has polled since the watchdog looked */
     gpucoll_failure_t abort;
 } gpucoll_p2p_pending_t;
 
@@ -34,6 +33,13 @@ extern gpucoll_p2p_pending_t gpucoll_p2p_pending;
                           atomic_load_explicit(&gpucoll_p2p_pending.field, memory_order_relaxed) + \
                               (amount),                                                            \
                           memory_order_relaxed)
+
+/* Needs the lock. One that is staged is waited for where it is. */
+static inline bool gpucoll_p2p_is_awaited(gpucoll_p2p_op_t *op)
+{
+    return op->activity.call != NULL &&
+           (op->is_staged || gpucoll_p2p_pending.settings.is_awaited(op));
+}
 
 static inline void gpucoll_p2p_note_step(void)
 {

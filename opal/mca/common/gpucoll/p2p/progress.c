@@ -49,7 +49,7 @@ static void finish(gpucoll_p2p_op_t *op)
 {
     TAILQ_REMOVE(&pending->all, op, in_all);
     GPUCOLL_P2P_COUNT(moving, (size_t)-1);
-    if (op->finished != NULL) {
+    if (!op->is_staged) {
         TAILQ_INSERT_TAIL(&over, op, link);
     } else {
         forget(1);
@@ -190,7 +190,9 @@ static void advance_receives(gpucoll_p2p_device_t *device)
            (op = TAILQ_FIRST(&device->queued_receives)) != NULL) {
         TAILQ_REMOVE(&device->queued_receives, op, link);
         activate(op);
-        gpucoll_p2p_find_slot(op);
+        if (op->pieces.slot == NULL) {
+            gpucoll_p2p_find_slot(op);
+        }
     }
     prefetch_slots(&device->active[false]);
     op = TAILQ_FIRST(&device->active[false]);
@@ -199,6 +201,11 @@ static void advance_receives(gpucoll_p2p_device_t *device)
         if (gpucoll_p2p_advance_receive(op)) {
             deactivate(op);
             finish(op);
+        } else if (!op->pieces.has_claimed && !TAILQ_EMPTY(&device->queued_receives)) {
+            /* Its sender may be behind its legacy stream for as long as the program likes. */
+            deactivate(op);
+            set_state(op, GPUCOLL_P2P_QUEUED);
+            admit(op);
         }
     }
 }
@@ -222,27 +229,26 @@ static void advance_all(void)
     }
 }
 
-void gpucoll_p2p_progress_near(void)
+/*
+ * A time-out fails those that a call waits for, and a lost peer its own. It lists the receives
+ * among them that their owners hold, and returns whether any is a transfer's.
+ */
+static bool abort_ops(gpucoll_status_t status, gpucoll_p2p_op_t **unmatched)
 {
-    pthread_mutex_lock(&pending->lock);
-    advance_all();
-    pthread_mutex_unlock(&pending->lock);
-}
-
-/* A time-out fails all, and a lost peer its own. Returns the receives that their owners hold. */
-static void abort_ops(gpucoll_status_t status, gpucoll_p2p_op_t **unmatched)
-{
+    bool has_remote = false;
     gpucoll_p2p_op_t *op;
 
     TAILQ_FOREACH (op, &pending->all, in_all) {
         const bool is_begun = op->state == GPUCOLL_P2P_BEGUN;
 
-        if (status != GPUCOLL_ERR_TIMEOUT && (is_begun || !op->peer->is_lost)) {
+        if (status == GPUCOLL_ERR_TIMEOUT ? !gpucoll_p2p_is_awaited(op)
+                                          : is_begun || !op->peer->is_lost) {
             continue;
         }
         gpucoll_failure_record(&op->failure, status);
         wake(op);
-        if (is_begun && !op->sends && op->activity.call != NULL) {
+        has_remote |= !is_begun && op->descriptor.outbox == 0;
+        if (is_begun && !op->sends) {
             op->next_to_cancel = *unmatched;
             *unmatched = op;
         }
@@ -251,18 +257,44 @@ static void abort_ops(gpucoll_status_t status, gpucoll_p2p_op_t **unmatched)
          device = device->next) {
         admit_ready(device);
     }
+    return has_remote;
+}
+
+/* What else an abort takes is left to the next poll. */
+void gpucoll_p2p_progress_staged(gpucoll_p2p_op_t *op)
+{
+    pthread_mutex_lock(&pending->lock);
+    if (gpucoll_failure_status(&pending->abort) == GPUCOLL_ERR_TIMEOUT) {
+        gpucoll_failure_record(&op->failure, GPUCOLL_ERR_TIMEOUT);
+        admit_ready(op->device);
+    }
+    advance_all();
+    pthread_mutex_unlock(&pending->lock);
+}
+
+bool gpucoll_p2p_is_ready(gpucoll_p2p_op_t *op)
+{
+    pthread_mutex_lock(&pending->lock);
+    if (op->legacy_mark > op->device->legacy.passed) {
+        follow_legacy(op->device);
+    }
+    const bool is_ready = op->legacy_mark <= op->device->legacy.passed;
+
+    pthread_mutex_unlock(&pending->lock);
+    return is_ready;
 }
 
 /* No op is handed back meanwhile, so those to cancel stay valid. */
 GPUCOLL_OUT_OF_LINE static void heed_watchdog(void)
 {
-    const gpucoll_status_t status = gpucoll_failure_take(&pending->abort);
     gpucoll_p2p_op_t *unmatched = NULL;
 
     pthread_mutex_lock(&pending->lock);
-    abort_ops(status, &unmatched);
+    const gpucoll_status_t status = gpucoll_failure_take(&pending->abort);
+    const bool has_remote = abort_ops(status, &unmatched);
+
     pthread_mutex_unlock(&pending->lock);
-    if (status == GPUCOLL_ERR_TIMEOUT) {
+    if (has_remote) {
         gpucoll_p2p_remote_abort(status);
     }
     for (; unmatched != NULL; unmatched = unmatched->next_to_cancel) {
@@ -332,9 +364,6 @@ static gpucoll_source_state_t poll_ops(gpucoll_poll_mode_t mode)
     gpucoll_p2p_list_t finished = TAILQ_HEAD_INITIALIZER(finished);
     const bool is_aborted = inside_mpi && gpucoll_failure_is_set(&pending->abort);
 
-    if (inside_mpi) {
-        atomic_store_explicit(&pending->is_awaited, true, memory_order_relaxed);
-    }
     if (pending->started == 0 && !is_aborted && !pending->has_new_mark) {
         return GPUCOLL_SOURCE_IDLE;
     }

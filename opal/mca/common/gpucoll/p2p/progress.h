@@ -12,8 +12,8 @@ extern gpucoll_source_t gpucoll_p2p_source;
 void gpucoll_p2p_progress_add(gpucoll_p2p_op_t *op);
 void gpucoll_p2p_progress_skip(gpucoll_p2p_op_t *op);
 
-/* One round for those of this node, which calls nothing of Open MPI's. It takes the lock. */
-void gpucoll_p2p_progress_near(void);
+/* One round for a caller that waits for that op. It takes the lock, and calls no MPI. */
+void gpucoll_p2p_progress_staged(gpucoll_p2p_op_t *op);
 
 /* Forgets what the program has left unfinished. */
 void gpucoll_p2p_progress_close(void);

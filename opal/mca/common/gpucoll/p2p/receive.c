@@ -143,14 +143,15 @@ bool gpucoll_p2p_advance_receive(gpucoll_p2p_op_t *op)
     if (pieces->slot == NULL) {
         return gpucoll_outbox_decline(op->peer, &op->descriptor);
     }
-    if (!pieces->has_claimed) {
+    if (!pieces->has_claimed &&
+        atomic_load_explicit(&pieces->slot->is_ready, memory_order_acquire)) {
         pieces->has_claimed = true;
         claim(op);
     }
     const uint32_t filled = atomic_load_explicit(&pieces->slot->filled, memory_order_acquire);
 
     heed_sender(op);
-    while (pieces->started < filled && pieces->cursor < wanted &&
+    while (pieces->has_claimed && pieces->started < filled && pieces->cursor < wanted &&
            !gpucoll_failure_is_set(&op->failure)) {
         take_piece(op, wanted);
     }

@@ -6,6 +6,12 @@
 #include "opal/mca/common/gpucoll/memory/reserve.h"
 #include "opal/mca/common/gpucoll/memory/wire.h"
 
+/* For a send that is still behind the legacy stream. */
+typedef struct early_wish {
+    STAILQ_ENTRY(early_wish) in_link;
+    gpucoll_p2p_signal_t signal;
+} early_wish_t;
+
 /*
  * The ops with one rank of one communicator, for as long as there are any. A transfer queue serves
  * only so many peers at once, and ranks ask in no common order, so each link has its own.
@@ -16,12 +22,12 @@ typedef struct link {
     int rank;
     gpucoll_team_t team;
     gpucoll_transfer_queue_t *queue;
-    gpucoll_context_t *context; /* the queue's */
-    gpucoll_p2p_list_t offered; /* sends that have not been asked for */
+    gpucoll_context_t *context;    /* the queue's */
+    gpucoll_p2p_list_t waiting[2]; /* for a signal: receives, then sends */
     gpucoll_p2p_list_t posted[2];
-    gpucoll_oob_request_t request; /* for what the rank wants next */
-    gpucoll_p2p_descriptor_t wanted;
-    bool is_asked;
+    STAILQ_HEAD(, early_wish) early_wishes;
+    gpucoll_oob_request_t request; /* for the rank's next signal */
+    gpucoll_p2p_signal_t signal;
 } link_t;
 
 static LIST_HEAD(, link) links;
@@ -38,9 +44,11 @@ static link_t *create_link(const gpucoll_p2p_op_t *op, const gpucoll_p2p_setting
     link->team.name = gpucoll_wire_self;
     link->queue = gpucoll_transfer_queue_create(&(gpucoll_transfer_params_t){
         .team = &link->team, .zero_copy = settings->map_buffers, .topology = settings->topology});
-    TAILQ_INIT(&link->offered);
-    TAILQ_INIT(&link->posted[false]);
-    TAILQ_INIT(&link->posted[true]);
+    for (int sends = 0; sends < 2; sends++) {
+        TAILQ_INIT(&link->waiting[sends]);
+        TAILQ_INIT(&link->posted[sends]);
+    }
+    STAILQ_INIT(&link->early_wishes);
     LIST_INSERT_HEAD(&links, link, in_all);
     return link;
 }
@@ -51,7 +59,10 @@ static void destroy_link(link_t *link)
 
     LIST_REMOVE(link, in_all);
     gpucoll_transfer_queue_destroy(link->queue);
-    /* Only after a failure is a request still awaited. */
+    /* Only after a failure is anything left. */
+    for (early_wish_t *wish; (wish = STAILQ_FIRST(&link->early_wishes)) != NULL; free(wish)) {
+        STAILQ_REMOVE_HEAD(&link->early_wishes, in_link);
+    }
     if (gpucoll_team_withdraw(&link->team, &link->request)) {
         gpucoll_team_destroy(&link->team);
         free(oob_context);
@@ -59,10 +70,22 @@ static void destroy_link(link_t *link)
     }
 }
 
-static void post_transfer(link_t *link, gpucoll_p2p_op_t *op, uint64_t bytes)
+static void send_signal(const link_t *link, gpucoll_p2p_op_t *op, uint64_t bytes)
 {
+    op->signal = (gpucoll_p2p_signal_t){bytes, op->descriptor.name, op->sends};
+    gpucoll_error_state_note(link->team.error_state,
+                             gpucoll_team_send(&link->team, GPUCOLL_OOB_TAG_SIGNAL, op->rank,
+                                               &op->signal, sizeof op->signal, &op->request));
+}
+
+static void post_transfer(link_t *link, gpucoll_p2p_op_t *op, uint64_t wanted)
+{
+    const uint64_t bytes = MIN(wanted, op->block.bytes);
     gpucoll_memory_attributes_t memory = op->memory;
 
+    if (op->sends) {
+        send_signal(link, op, bytes);
+    }
     if (link->context == NULL && memory.context != NULL) {
         link->context = memory.context;
         gpucoll_transfer_queue_adopt(link->queue, link->context);
@@ -85,49 +108,88 @@ void gpucoll_p2p_remote_post(gpucoll_p2p_op_t *op, const gpucoll_p2p_settings_t 
     }
     link = link != NULL ? link : create_link(op, settings);
     op->request = (gpucoll_oob_request_t){0};
-    if (op->sends) {
-        TAILQ_INSERT_TAIL(&link->offered, op, link);
+    /* It timed out behind the legacy stream, before there was a link to abort. */
+    if (gpucoll_failure_status(&op->failure) == GPUCOLL_ERR_TIMEOUT) {
+        gpucoll_error_state_break(link->team.error_state, GPUCOLL_ERR_TIMEOUT);
+    }
+    early_wish_t *wish = op->sends ? STAILQ_FIRST(&link->early_wishes) : NULL;
+
+    while (wish != NULL && wish->signal.name != op->descriptor.name) {
+        wish = STAILQ_NEXT(wish, in_link);
+    }
+    if (wish != NULL) {
+        post_transfer(link, op, wish->signal.bytes);
+        STAILQ_REMOVE(&link->early_wishes, wish, early_wish, in_link);
+        free(wish);
         return;
     }
-    op->wanted = op->descriptor;
-    op->wanted.bytes = MIN(op->descriptor.bytes, op->block.bytes);
-    gpucoll_error_state_note(link->team.error_state,
-                             gpucoll_team_send(&link->team, GPUCOLL_OOB_TAG_REQUEST, op->rank,
-                                               &op->wanted, sizeof op->wanted, &op->request));
-    post_transfer(link, op, op->wanted.bytes);
+    if (!op->sends) {
+        send_signal(link, op, MIN(op->descriptor.bytes, op->block.bytes));
+    }
+    TAILQ_INSERT_TAIL(&link->waiting[op->sends], op, link);
 }
 
-/* GPUCOLL_OK once the rank has asked for a send. */
-static gpucoll_status_t listen_for_request(link_t *link)
+static bool awaits_signal(const link_t *link)
 {
-    if (link->is_asked) {
-        return GPUCOLL_OK;
-    }
+    return !TAILQ_EMPTY(&link->waiting[false]) || !TAILQ_EMPTY(&link->waiting[true]);
+}
+
+/* GPUCOLL_OK once one has come. */
+static gpucoll_status_t receive_signal(link_t *link)
+{
     if (link->request.request == NULL) {
-        GPUCOLL_TRY(gpucoll_team_receive(&link->team, GPUCOLL_OOB_TAG_REQUEST, link->rank,
-                                         &link->wanted, sizeof link->wanted, &link->request));
+        GPUCOLL_TRY(gpucoll_team_receive(&link->team, GPUCOLL_OOB_TAG_SIGNAL, link->rank,
+                                         &link->signal, sizeof link->signal, &link->request));
     }
-    GPUCOLL_TRY(gpucoll_team_test(&link->team, &link->request));
-    link->is_asked = true;
-    return GPUCOLL_OK;
+    return gpucoll_team_test(&link->team, &link->request);
 }
 
-/* Returns whether it has posted one. What is wanted may still be behind the legacy stream. */
-static bool answer_request(link_t *link)
+static void follow_signal(link_t *link)
 {
-    const gpucoll_status_t status = listen_for_request(link);
-    gpucoll_p2p_op_t *op = status == GPUCOLL_OK ? TAILQ_FIRST(&link->offered) : NULL;
+    gpucoll_p2p_list_t *waiting = &link->waiting[!link->signal.is_answer];
+    gpucoll_p2p_op_t *op = TAILQ_FIRST(waiting);
 
-    gpucoll_error_state_note(link->team.error_state, status);
-    while (op != NULL && op->descriptor.name != link->wanted.name) {
+    while (op != NULL && op->descriptor.name != link->signal.name) {
         op = TAILQ_NEXT(op, link);
     }
     if (op != NULL) {
-        link->is_asked = false;
-        TAILQ_REMOVE(&link->offered, op, link);
-        post_transfer(link, op, MIN(link->wanted.bytes, op->block.bytes));
+        TAILQ_REMOVE(waiting, op, link);
+        post_transfer(link, op, link->signal.bytes);
+    } else if (!link->signal.is_answer) {
+        early_wish_t *wish = gpucoll_vital_malloc(sizeof *wish);
+
+        wish->signal = link->signal;
+        STAILQ_INSERT_TAIL(&link->early_wishes, wish, in_link);
     }
-    return op != NULL;
+}
+
+/* Returns whether any has come. */
+static bool follow_signals(link_t *link)
+{
+    bool has_any = false;
+
+    while (awaits_signal(link)) {
+        const gpucoll_status_t status = receive_signal(link);
+
+        if (status != GPUCOLL_OK) {
+            gpucoll_error_state_note(link->team.error_state, status);
+            break;
+        }
+        follow_signal(link);
+        has_any = true;
+    }
+    return has_any;
+}
+
+static void fail_waiting(link_t *link, gpucoll_p2p_list_t *waiting, gpucoll_p2p_list_t *over)
+{
+    gpucoll_p2p_op_t *op;
+
+    TAILQ_FOREACH (op, waiting, link) {
+        gpucoll_failure_record(&op->failure, gpucoll_error_state_status(link->team.error_state));
+        gpucoll_team_withdraw(&link->team, &op->request);
+    }
+    TAILQ_CONCAT(over, waiting, link);
 }
 
 static gpucoll_path_t path_of(const link_t *link, const gpucoll_p2p_op_t *op)
@@ -162,25 +224,19 @@ static void collect(link_t *link, gpucoll_p2p_list_t *posted, gpucoll_p2p_list_t
 
 static bool progress_inside_mpi(link_t *link, gpucoll_p2p_list_t *over)
 {
-    const gpucoll_error_state_t *error_state = link->team.error_state;
-    bool is_active = false;
+    const bool is_broken = gpucoll_error_state_is_broken(link->team.error_state);
 
-    if (gpucoll_error_state_is_broken(error_state)) {
-        gpucoll_p2p_op_t *op;
+    if (is_broken) {
+        fail_waiting(link, &link->waiting[false], over);
+        fail_waiting(link, &link->waiting[true], over);
+    }
+    bool is_active = follow_signals(link);
 
-        TAILQ_FOREACH (op, &link->offered, link) {
-            gpucoll_failure_record(&op->failure, gpucoll_error_state_status(error_state));
-        }
-        TAILQ_CONCAT(over, &link->offered, link);
-    }
-    while (!TAILQ_EMPTY(&link->offered) && answer_request(link)) {
-        is_active = true;
-    }
     is_active |= gpucoll_transfer_queue_progress(link->queue, true);
     collect(link, &link->posted[false], over);
     collect(link, &link->posted[true], over);
-    if (TAILQ_EMPTY(&link->offered) && gpucoll_transfer_queue_is_idle(link->queue) &&
-        (!link->is_asked || gpucoll_error_state_is_broken(error_state))) {
+    if (!awaits_signal(link) && gpucoll_transfer_queue_is_idle(link->queue) &&
+        (STAILQ_EMPTY(&link->early_wishes) || is_broken)) {
         destroy_link(link);
     }
     return is_active;

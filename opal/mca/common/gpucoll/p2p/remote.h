@@ -1,7 +1,7 @@
 /*
- * Messages that have no slot, as between nodes. The receiver asks for each by its name, and both
- * ends then post a transfer, so these match in the order of the receives. One thread calls these at
- * a time, under no lock that a callback of Open MPI's takes.
+ * Messages that have no slot, as between nodes. A receive asks for its message by name once it is
+ * ready. Once the send is too, it answers, and both post a transfer, so these match in the order of
+ * the answers. One thread calls these at a time, under no lock that a callback of Open MPI's takes.
  */
 #ifndef GPUCOLL_P2P_REMOTE_H
 #define GPUCOLL_P2P_REMOTE_H

@@ -273,6 +273,9 @@ bool gpucoll_p2p_advance_send(gpucoll_p2p_op_t *op, int64_t now_ns)
         gpucoll_p2p_count_copied(op);
         return pieces->copied == pieces->started && end(op, NULL);
     }
+    if (!atomic_load_explicit(&slot->is_ready, memory_order_relaxed)) {
+        atomic_store_explicit(&slot->is_ready, true, memory_order_release);
+    }
     const gpucoll_claim_t claim = follow_claim(op, now_ns);
 
     give_back_pieces(op, atomic_load_explicit(&slot->drained, memory_order_acquire));

@@ -1,13 +1,12 @@
 /*
  * The watchdog's view of the pending messages. A receive may be posted long before it is needed, so
- * time counts only while an MPI call waits, and while nothing else of ours gets on.
+ * time counts only while a call waits for one of them, and none gets on.
  */
 #include "opal/mca/common/gpucoll/p2p/watch.h"
 
 #include <inttypes.h>
 
 #include "opal/mca/common/gpucoll/memory/wire.h"
-#include "opal/mca/common/gpucoll/observe/tally.h"
 #include "opal/mca/common/gpucoll/observe/text.h"
 #include "opal/mca/common/gpucoll/observe/watchdog.h"
 #include "opal/mca/common/gpucoll/p2p/device.h"
@@ -18,23 +17,40 @@ enum { MOST_DESCRIBED = 8 };
 static gpucoll_watch_t watch;
 static atomic_bool is_watched;
 
-static gpucoll_pendency_t look(void *owner, uint64_t *progress)
-{
-    gpucoll_p2p_pending_t *pending = owner;
-
-    *progress = pending->steps + gpucoll_latest_activity;
-    if (pending->count == 0) {
-        return GPUCOLL_IDLE;
-    }
-    return atomic_exchange(&pending->is_awaited, false) ? GPUCOLL_PENDING : GPUCOLL_DORMANT;
-}
-
 /* A poll holds the lock briefly, unless the driver holds that up. */
 static bool lock_briefly(gpucoll_p2p_pending_t *pending)
 {
-    const struct timespec limit = gpucoll_time_of_day_after(50 * GPUCOLL_MS);
+    const struct timespec limit = gpucoll_time_of_day_after(10 * GPUCOLL_MS);
 
     return pthread_mutex_timedlock(&pending->lock, &limit) == 0;
+}
+
+static bool any_is_awaited(gpucoll_p2p_pending_t *pending)
+{
+    if (!lock_briefly(pending)) {
+        return true;
+    }
+    gpucoll_p2p_op_t *op = TAILQ_FIRST(&pending->all);
+
+    while (op != NULL && !gpucoll_p2p_is_awaited(op)) {
+        op = TAILQ_NEXT(op, in_all);
+    }
+    pthread_mutex_unlock(&pending->lock);
+    return op != NULL;
+}
+
+static gpucoll_pendency_t look(void *owner, uint64_t *progress)
+{
+    static uint64_t seen_steps;
+    gpucoll_p2p_pending_t *pending = owner;
+    const uint64_t earlier_steps = seen_steps;
+
+    *progress = seen_steps = pending->steps;
+    if (pending->count == 0) {
+        return GPUCOLL_IDLE;
+    }
+    return seen_steps == earlier_steps && any_is_awaited(pending) ? GPUCOLL_PENDING
+                                                                  : GPUCOLL_DORMANT;
 }
 
 /* A receive that nothing has matched may never have been meant to get a message. */
@@ -76,7 +92,8 @@ static const char *awaited_by(const gpucoll_p2p_op_t *op)
     if (op->pieces.copied != op->pieces.started) {
         return "its copy on the GPU";
     }
-    return op->pieces.slot->claim == GPUCOLL_UNCLAIMED ? "a matching receive" : "that rank";
+    return op->sends && op->pieces.slot->claim == GPUCOLL_UNCLAIMED ? "a matching receive"
+                                                                    : "that rank";
 }
 
 static void describe_op(const gpucoll_p2p_op_t *op, FILE *report)
@@ -97,7 +114,7 @@ static void describe_op(const gpucoll_p2p_op_t *op, FILE *report)
 static void describe(void *owner, FILE *report)
 {
     gpucoll_p2p_pending_t *pending = owner;
-    const gpucoll_p2p_op_t *op;
+    gpucoll_p2p_op_t *op;
     size_t count = 0;
 
     if (!lock_briefly(pending)) {
@@ -105,13 +122,13 @@ static void describe(void *owner, FILE *report)
         return;
     }
     TAILQ_FOREACH (op, &pending->all, in_all) {
-        if (op->activity.call != NULL && count++ < MOST_DESCRIBED) {
+        if (gpucoll_p2p_is_awaited(op) && count++ < MOST_DESCRIBED) {
             describe_op(op, report);
         }
     }
     pthread_mutex_unlock(&pending->lock);
     if (count > MOST_DESCRIBED) {
-        fprintf(report, "  %zu more sends and receives are pending.\n", count - MOST_DESCRIBED);
+        fprintf(report, "  Calls wait for %zu more sends and receives.\n", count - MOST_DESCRIBED);
     }
 }
 

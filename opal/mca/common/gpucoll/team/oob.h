@@ -10,7 +10,7 @@
 typedef enum gpucoll_oob_tag {
     GPUCOLL_OOB_TAG_FORWARD, /* the team's agreements take it too */
     GPUCOLL_OOB_TAG_BACKWARD,
-    GPUCOLL_OOB_TAG_REQUEST,       /* only for the links of point-to-point messages */
+    GPUCOLL_OOB_TAG_SIGNAL,        /* only for the links of point-to-point messages */
     GPUCOLL_OOB_TAG_ABORT_MESSAGE, /* any team of that rank may get it, or none */
 } gpucoll_oob_tag_t;
 
