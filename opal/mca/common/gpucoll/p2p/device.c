@@ -8,8 +8,6 @@
 #include "opal/mca/common/gpucoll/p2p/pending.h"
 
 enum { PAGES = 256, PAGE_BYTES = 128 << 10, SCRATCH_BYTES = PAGES * PAGE_BYTES };
-/* Waiting for more copies is worth about what a second launch would cost. */
-enum { MOST_HOLD_NS = 3 * GPUCOLL_US };
 
 static gpucoll_p2p_device_t *devices;
 
@@ -121,7 +119,6 @@ static void note_copy(gpucoll_p2p_op_t *op, gpucoll_status_t status)
 
     gpucoll_failure_record(&op->failure, status);
     gpucoll_failure_record(&device->failure, status);
-    device->is_urgent |= op->sends;
     note_start(op, status == GPUCOLL_OK ? gpucoll_copy_queue_next_mark(&device->copies)
                                         : device->copies.marks + 1);
 }
@@ -142,11 +139,11 @@ void gpucoll_p2p_copy_gpu_piece(gpucoll_p2p_op_t *op, const gpucoll_piece_t *pie
                                              : gpucoll_copy_queue_add(copies, &copy));
 }
 
-/* The driver's copy needs no time slice, and one to the host is over 2 us before a kernel's. */
+/* The driver's copy needs no time slice, and a lone one is 2 to 4 us quicker than a kernel. */
 static bool suits_kernel(const gpucoll_p2p_op_t *op)
 {
     return op->block.layout != NULL ||
-           !(op->pieces.is_time_sliced || (op->sends && gpucoll_p2p_pending.moving == 1));
+           !(op->pieces.is_time_sliced || gpucoll_p2p_pending.moving == 1);
 }
 
 /* Scratch that cannot be pinned is left to the driver too. */
@@ -163,8 +160,9 @@ void gpucoll_p2p_copy_host_piece(gpucoll_p2p_op_t *op, gpucoll_process_t owner,
                suits_kernel(op)) {
         gpucoll_p2p_copy_gpu_piece(op, piece, copy.host, NULL);
     } else {
-        note_copy(op, op->sends ? gpucoll_copy_queue_add(copies, &copy)
-                                : gpucoll_copy_queue_add_as_rows(copies, &copy));
+        note_copy(op, op->pieces.is_time_sliced && !op->sends
+                          ? gpucoll_copy_queue_add_as_rows(copies, &copy)
+                          : gpucoll_copy_queue_add(copies, &copy));
     }
 }
 
@@ -181,7 +179,7 @@ bool gpucoll_p2p_count_copied(gpucoll_p2p_op_t *op)
     return pieces->copied != before;
 }
 
-static gpucoll_status_t launch_or_test(gpucoll_p2p_device_t *device, int64_t now_ns)
+static gpucoll_status_t launch_or_test(gpucoll_p2p_device_t *device)
 {
     gpucoll_copy_queue_t *copies = &device->copies;
 
@@ -192,21 +190,13 @@ static gpucoll_status_t launch_or_test(gpucoll_p2p_device_t *device, int64_t now
 
         return status == GPUCOLL_BUSY ? GPUCOLL_OK : status;
     }
-    device->held_since_ns = device->held_since_ns != 0 ? device->held_since_ns : now_ns;
-    if (device->expects_more && !device->is_urgent &&
-        now_ns - device->held_since_ns < MOST_HOLD_NS) {
-        return GPUCOLL_OK;
-    }
-    device->held_since_ns = 0;
-    device->is_urgent = false;
     return gpucoll_copy_queue_mark(copies, &device->mark);
 }
 
-gpucoll_status_t gpucoll_p2p_device_flush(gpucoll_p2p_device_t *device, int64_t now_ns)
+gpucoll_status_t gpucoll_p2p_device_flush(gpucoll_p2p_device_t *device)
 {
-    const gpucoll_status_t status = launch_or_test(device, now_ns);
+    const gpucoll_status_t status = launch_or_test(device);
 
-    device->expects_more = false;
     gpucoll_copy_queue_rest(&device->copies);
     if (status != GPUCOLL_OK) {
         device->mark = ++device->copies.marks;

@@ -23,15 +23,10 @@ typedef struct gpucoll_p2p_device {
     gpucoll_p2p_list_t active[2]; /* receives, then sends */
     size_t active_counts[2];
 
-    /* A receive that has yet to be offered its data sets this, in every round. */
-    bool expects_more;
-
     /* Private. */
     gpucoll_copy_queue_t copies;
     gpucoll_pages_t scratch;
     int64_t scratch_refused_ns;
-    int64_t held_since_ns; /* 0: no copy is held back */
-    bool is_urgent;
     uint64_t mark;
     unsigned polls;
     gpucoll_failure_t failure;
@@ -65,10 +60,10 @@ void gpucoll_p2p_pass_piece(gpucoll_p2p_op_t *op);
 bool gpucoll_p2p_count_copied(gpucoll_p2p_op_t *op);
 
 /*
- * Ends a round: launches what is due, and leaves the context. After a failure no copy is under way,
+ * Ends a round: launches its copies, and leaves the context. After a failure no copy is under way,
  * and all that had not been counted are in doubt.
  */
-gpucoll_status_t gpucoll_p2p_device_flush(gpucoll_p2p_device_t *device, int64_t now_ns);
+gpucoll_status_t gpucoll_p2p_device_flush(gpucoll_p2p_device_t *device);
 /* Returns once its kernels have left the GPU, if they have all reached their marks. */
 void gpucoll_p2p_device_settle(gpucoll_p2p_device_t *device);
 

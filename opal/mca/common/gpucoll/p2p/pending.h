@@ -23,6 +23,7 @@ typedef struct gpucoll_p2p_pending {
 
     /* Without the lock. */
     gpucoll_failure_t abort;
+    _Atomic uint64_t stalled_steps; /* as the watchdog saw them last */
 } gpucoll_p2p_pending_t;
 
 extern gpucoll_p2p_pending_t gpucoll_p2p_pending;

@@ -221,12 +221,21 @@ static void advance_all(void)
         follow_legacy(device);
         advance_sends(device, now_ns);
         advance_receives(device);
-        const gpucoll_status_t status = gpucoll_p2p_device_flush(device, now_ns);
+        const gpucoll_status_t status = gpucoll_p2p_device_flush(device);
 
         if (status != GPUCOLL_OK) {
             fail_device(device, status, UINT64_MAX);
         }
     }
+}
+
+/* A time-out is void once anything has got on, since later calls would take it for theirs. */
+static gpucoll_status_t take_abort(void)
+{
+    const gpucoll_status_t status = gpucoll_failure_take(&pending->abort);
+
+    return status == GPUCOLL_ERR_TIMEOUT && pending->steps != pending->stalled_steps ? GPUCOLL_OK
+                                                                                     : status;
 }
 
 /*
@@ -260,11 +269,11 @@ static bool abort_ops(gpucoll_status_t status, gpucoll_p2p_op_t **unmatched)
     return has_remote;
 }
 
-/* What else an abort takes is left to the next poll. */
+/* The watchdog comes back for the others. */
 void gpucoll_p2p_progress_staged(gpucoll_p2p_op_t *op)
 {
     pthread_mutex_lock(&pending->lock);
-    if (gpucoll_failure_status(&pending->abort) == GPUCOLL_ERR_TIMEOUT) {
+    if (take_abort() == GPUCOLL_ERR_TIMEOUT) {
         gpucoll_failure_record(&op->failure, GPUCOLL_ERR_TIMEOUT);
         admit_ready(op->device);
     }
@@ -290,8 +299,8 @@ GPUCOLL_OUT_OF_LINE static void heed_watchdog(void)
     gpucoll_p2p_op_t *unmatched = NULL;
 
     pthread_mutex_lock(&pending->lock);
-    const gpucoll_status_t status = gpucoll_failure_take(&pending->abort);
-    const bool has_remote = abort_ops(status, &unmatched);
+    const gpucoll_status_t status = take_abort();
+    const bool has_remote = status != GPUCOLL_OK && abort_ops(status, &unmatched);
 
     pthread_mutex_unlock(&pending->lock);
     if (has_remote) {

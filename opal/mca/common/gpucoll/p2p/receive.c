@@ -163,6 +163,5 @@ bool gpucoll_p2p_advance_receive(gpucoll_p2p_op_t *op)
     if (has_copied_more) {
         atomic_store_explicit(&pieces->slot->drained, pieces->copied, memory_order_release);
     }
-    op->device->expects_more |= pieces->cursor == 0;
     return false;
 }

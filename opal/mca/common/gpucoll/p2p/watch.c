@@ -41,16 +41,15 @@ static bool any_is_awaited(gpucoll_p2p_pending_t *pending)
 
 static gpucoll_pendency_t look(void *owner, uint64_t *progress)
 {
-    static uint64_t seen_steps;
     gpucoll_p2p_pending_t *pending = owner;
-    const uint64_t earlier_steps = seen_steps;
 
-    *progress = seen_steps = pending->steps;
+    *progress = pending->steps;
+    const bool has_stalled = atomic_exchange(&pending->stalled_steps, *progress) == *progress;
+
     if (pending->count == 0) {
         return GPUCOLL_IDLE;
     }
-    return seen_steps == earlier_steps && any_is_awaited(pending) ? GPUCOLL_PENDING
-                                                                  : GPUCOLL_DORMANT;
+    return has_stalled && any_is_awaited(pending) ? GPUCOLL_PENDING : GPUCOLL_DORMANT;
 }
 
 /* A receive that nothing has matched may never have been meant to get a message. */
