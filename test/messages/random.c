@@ -114,7 +114,7 @@ static void create_operand(round_t *round, operand_t *operand, int units, bool i
 
     operand->origin = -true_lower;
     operand->buffer = buffer_create((kind_t)draw_below(&round->random, KINDS), span,
-                                    (size_t)(round->unit_bytes * draw_below(&round->random, 3)));
+                                    (size_t)round->unit_bytes * draw_below(&round->random, 3));
     operand->image = bytes_draw(draw(&round->random), span);
 }
 
