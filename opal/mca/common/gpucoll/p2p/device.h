@@ -22,6 +22,8 @@ typedef struct gpucoll_p2p_device {
     gpucoll_p2p_list_t queued_receives;
     gpucoll_p2p_list_t active[2]; /* receives, then sends */
     size_t active_counts[2];
+    /* A peer shares the GPU without MPS, so even a kernel for a message to oneself must wait. */
+    bool is_time_sliced;
 
     /* Private. */
     gpucoll_copy_queue_t copies;

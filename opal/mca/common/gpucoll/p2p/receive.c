@@ -33,8 +33,9 @@ static void claim(gpucoll_p2p_op_t *op)
     gpucoll_p2p_pieces_t *pieces = &op->pieces;
     gpucoll_outbox_slot_t *slot = pieces->slot;
 
-    pieces->is_time_sliced =
+    op->device->is_time_sliced |=
         context != NULL && !context->has_mps && slot->gpu == context->gpu && !is_from_self(op);
+    pieces->is_time_sliced = op->device->is_time_sliced;
     const bool can = context != NULL && (!is_from_self(op) || slot->context == context) &&
                      gpucoll_takes_from_gpu(takes_of(op), op->descriptor.bytes);
 
