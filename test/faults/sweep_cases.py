@@ -118,7 +118,8 @@ CASES = [
         "in_messages",
         {
             "bounced_message": row("proxy", transport="ucx", operation="isend"),
-            "short_message": row("host", note="short", operation="isend"),
+            # Which reason it gives depends on how soon the simulator passes an event.
+            "short_message": row("host", note="(short|behind the default)", operation="isend"),
         },
         environment={**TCP, "TEST_WARM": 1},
     ),
