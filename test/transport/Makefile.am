@@ -21,3 +21,12 @@ test_preload_mock_verbs_la_CPPFLAGS = $(VERBS_CPPFLAGS)
 test_preload_mock_verbs_la_CFLAGS = $(PLAIN_CFLAGS)
 test_preload_mock_verbs_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 test_preload_mock_verbs_la_LIBADD = $(VERBS_LIBS) -ldl
+
+if UCX
+check_LTLIBRARIES += test/preload/mock_ucx.la
+endif
+test_preload_mock_ucx_la_SOURCES = test/preload/mock_ucx.c
+test_preload_mock_ucx_la_CPPFLAGS = $(CUDA_CPPFLAGS) $(UCX_CPPFLAGS)
+test_preload_mock_ucx_la_CFLAGS = $(PLAIN_CFLAGS)
+test_preload_mock_ucx_la_LDFLAGS = -module -avoid-version -rpath /nowhere
+test_preload_mock_ucx_la_LIBADD = -ldl

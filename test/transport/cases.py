@@ -1,6 +1,6 @@
 """One conformance suite for every gpuproxy component."""
 
-from case import BELOW_MPI, ENGINE, GPUDIRECT, Case
+from case import BELOW_MPI, ENGINE, GPUDIRECT, SIMULATOR, Case
 
 TRANSFERS = (
     "puts_and_gets long_transfers notices_follow_their_bytes signals_follow_puts "
@@ -36,6 +36,12 @@ SENDER = (
 )
 ONE_THREAD = {"OMPI_MCA_gpuproxy_ucx_threads": 0}
 WITH_SENDER = {"OMPI_MCA_gpuproxy_ucx_threads": 2}
+LATE_WRITES = {
+    **ONE_THREAD,
+    "UCX_TLS": "tcp",
+    "OMPI_MCA_gpuproxy_ucx_always_rma": 1,
+    "LD_PRELOAD": "{build}/test/preload/.libs/mock_ucx.so",
+}
 IMPATIENT = {"OMPI_MCA_gpuproxy_verbs_connect_timeout": 3}
 
 
@@ -64,6 +70,13 @@ def ucx():
     quiet = (r"UCX +(WARN|ERROR)",)
     yield case("transfers", TRANSFERS, never=quiet)
     yield case("transfers_by_rma", TRANSFERS, {"OMPI_MCA_gpuproxy_ucx_always_rma": 1}, never=quiet)
+    yield conformance(
+        "ucx",
+        "late_writes",
+        "signals_and_flushes_follow_puts_to_a_gpu",
+        LATE_WRITES,
+        needs=("ucx", *SIMULATOR),
+    )
     yield case("transfers_on_one_thread", TRANSFERS, ONE_THREAD, never=quiet)
     yield case("transfers_with_sender", TRANSFERS, WITH_SENDER, never=quiet)
     yield case("receiver", "ucx_receives_on_a_second_thread", shows=("filled its queue [1-9]",))

@@ -413,6 +413,23 @@ TEST(gpu_memory_where_it_is_taken, WITH_GPU)
     run(use_gpu_memory);
 }
 
+static void land_in_gpu_memory(void)
+{
+    const kind_t usual_kind = area_kind;
+
+    CHECK(port->takes_gpu_memory);
+    area_kind = DEVICE;
+    signal_blocks_in(usual_kind);
+    flush_blocks();
+    move_one_length(70001);
+    area_kind = usual_kind;
+}
+
+TEST(signals_and_flushes_follow_puts_to_a_gpu, WITH_GPU)
+{
+    run(land_in_gpu_memory);
+}
+
 static atomic_bool keep_registering;
 
 static void *register_again_and_again(void *its_context)

@@ -37,6 +37,7 @@ typedef enum ucx_kind {
     UCX_FLUSH,
     UCX_REPLY, /* to a read or a flush */
     UCX_REJECT,
+    UCX_READ_BACK, /* only ever by UCX's own get */
 } ucx_kind_t;
 
 typedef struct ucx_header {
@@ -135,6 +136,7 @@ typedef struct ucx_remote {
     LIST_ENTRY(ucx_remote) link; /* while it has a key */
     ucp_rkey_h key;
     uint64_t id;
+    bool is_on_gpu;
 } ucx_remote_t;
 
 static inline gpucoll_status_t ucx_check(ucs_status_t status, const char *what)

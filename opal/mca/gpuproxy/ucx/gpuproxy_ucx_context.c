@@ -166,9 +166,9 @@ static gpucoll_status_t open_on(ucx_port_t *port, const char *device)
     GPUCOLL_TRY(create(&choice, &port->context));
     super->rdma = choice.rdma_port[0] != '\0';
     super->lands_whole_words = choice.reliable;
-    /* Before 1.16 a short put read its source with the CPU, whatever the memory. */
-    super->takes_gpu_memory = choice.reliable && is_at_least(16) && has_cuda(port->context);
     port->uses_rma = choice.reliable || ucx_always_uses_rma;
+    /* Before 1.16 a short put read its source with the CPU, whatever the memory. */
+    super->takes_gpu_memory = port->uses_rma && is_at_least(16) && has_cuda(port->context);
     const char *name = super->rdma ? choice.rdma_port : choice.tcp ? "tcp" : "ucx";
 
     snprintf(super->device, sizeof super->device, "%.*s", (int)strcspn(name, ":"), name);

@@ -7,6 +7,10 @@
  * UCX's own puts are ordered with nothing, not even by a fence if they take another lane than
  * messages do. So a flush follows the put, and the notice or signal is held until that is done.
  * Later puts and gets go ahead meanwhile.
+ *
+ * That flush shows only that the peer's NIC has the data, which may reach a GPU later than a signal
+ * reaches the host. So a plain put to GPU memory ends with a read, which pushes it ahead on the
+ * peer's bus. Whoever gets a notice makes that read itself.
  */
 #include "opal/mca/gpuproxy/ucx/gpuproxy_ucx.h"
 
@@ -100,6 +104,17 @@ static bool issue_by_rma(ucx_endpoint_t *endpoint, gpuproxy_operation_t *operati
         /* With no data, it is only the notice. */
         draft = (ucx_fragment_t){
             .operation = operation, .header.value = operation->value, .held = true, .last = true};
+    } else if (kind == UCX_WRITE && draft.bytes > 0 &&
+               ((const ucx_remote_t *)operation->remote->handle)->is_on_gpu) {
+        draft.last = false;
+        add(endpoint, UCX_WRITE, draft);
+        add(endpoint, UCX_FLUSH, flush);
+        kind = UCX_READ_BACK;
+        draft = (ucx_fragment_t){.operation = operation,
+                                 .header.address = draft.header.address + draft.bytes - 1,
+                                 .by_rma = true,
+                                 .held = true,
+                                 .last = true};
     } else if (kind == UCX_SIGNAL) {
         flush.held = behind_held;
         add(endpoint, UCX_FLUSH, flush);

@@ -1,10 +1,10 @@
-/* Registered memory, ours and peers'. A key holds a checksum, the memory's id and UCX's key. */
+/* Registered memory, ours and peers'. A key holds a checksum, its id and type, and UCX's key. */
 #include "opal/mca/gpuproxy/ucx/gpuproxy_ucx.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { ID_AT = UCX_CHECKSUM_BYTES, PACKED_AT = ID_AT + sizeof(uint64_t) };
+enum { ID_AT = UCX_CHECKSUM_BYTES, TYPE_AT = ID_AT + sizeof(uint64_t), PACKED_AT };
 
 static gpucoll_status_t make_key(const ucx_port_t *port, ucx_memory_t *memory)
 {
@@ -18,6 +18,7 @@ static gpucoll_status_t make_key(const ucx_port_t *port, ucx_memory_t *memory)
 
     if (fits) {
         memcpy(key->opaque + ID_AT, &memory->id, sizeof memory->id);
+        key->opaque[TYPE_AT] = memory->type;
         memcpy(key->opaque + PACKED_AT, packed, bytes);
         key->opaque_bytes = PACKED_AT + bytes;
         ucx_checksum_write(key->opaque, key->opaque_bytes);
@@ -105,6 +106,7 @@ gpucoll_status_t ucx_attach(gpuproxy_endpoint_t *super, gpucoll_context_t *conte
         return gpucoll_fail_no_memory();
     }
     memcpy(&remote->id, key->opaque + ID_AT, sizeof remote->id);
+    remote->is_on_gpu = key->opaque[TYPE_AT] != UCS_MEMORY_TYPE_HOST;
     /* A failed endpoint needs no key: its operations fail. */
     if (((ucx_port_t *)super->port)->uses_rma && super->status <= GPUCOLL_BUSY) {
         const ucs_status_t status =

@@ -87,6 +87,8 @@ static void *call_rma(ucx_fragment_t *fragment, const ucp_request_param_t *param
     switch (fragment->header.kind) {
     case UCX_READ:
         return ucp_get_nbx(handle, (void *)fragment->local, fragment->bytes, far, key, parameters);
+    case UCX_READ_BACK:
+        return ucp_get_nbx(handle, &fragment->header.value, 1, far, key, parameters);
     case UCX_SIGNAL:
         return ucp_put_nbx(handle, &fragment->header.value, sizeof(uint64_t), far, key, parameters);
     default:
