@@ -77,7 +77,8 @@ docs/install.md says how])])
     printf 'use mpi_f08\nend\n' >conftest.f90
     AS_IF(["$MPIFORT" -c conftest.f90 >&AS_MESSAGE_LOG_FD 2>&1], [has_f08=yes], [has_f08=no])
     AC_MSG_RESULT([$has_f08])
-    AM_CONDITIONAL([FORTRAN], [test $has_f08 = yes])
+    dnl gfortran cannot link the runtime of clang's AddressSanitizer.
+    AM_CONDITIONAL([FORTRAN], [test $has_f08 = yes && test "$enable_asan" != yes])
 
     AS_IF([test -n "$with_component_dir"], [componentdir=$with_component_dir],
           [test "$prefix" != NONE], [componentdir='${libdir}/openmpi'],
