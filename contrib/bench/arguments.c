@@ -17,6 +17,30 @@ void bench_leave(int status, const char *problem, const char *text)
     exit(status);
 }
 
+int bench_next_option(int argc, char **argv, const struct option *known)
+{
+    opterr = 0;
+    const int option = getopt_long(argc, argv, "", known, NULL);
+
+    if (option == 'h') {
+        bench_leave(0, NULL, NULL);
+    }
+    if (option == '?') {
+        bench_leave(2, "bad option", argv[optind - 1]);
+    }
+    if (option == -1 && optind < argc) {
+        bench_leave(2, "bad option", argv[optind]);
+    }
+    return option;
+}
+
+void bench_check_ranks(void)
+{
+    if (bench.size > BENCH_MAX_RANKS) {
+        bench_leave(2, "too many ranks", "at most 16");
+    }
+}
+
 unsigned bench_parse_names(const char *option, char *list, const char *const *names, int count)
 {
     unsigned chosen = 0;

@@ -4,6 +4,8 @@
 
 #include "contrib/bench/bench.h"
 
+#include <getopt.h>
+
 #define BENCH_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define BENCH_NAME(name, text) text,
 
@@ -12,6 +14,10 @@ extern const char bench_usage[];
 
 /* Prints the problem, if there is one, and the usage. */
 _Noreturn void bench_leave(int status, const char *problem, const char *text);
+
+/* As getopt_long, but it answers 'h' with the usage, and refuses what is unknown or left over. */
+int bench_next_option(int argc, char **argv, const struct option *known);
+void bench_check_ranks(void);
 
 /* A set with a bit for each index into `names`. "all" sets every bit. */
 unsigned bench_parse_names(const char *option, char *list, const char *const *names, int count);

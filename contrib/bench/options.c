@@ -142,8 +142,7 @@ void bench_parse_options(int argc, char **argv)
     bench_options_t *options = &bench_options;
 
     options->contenders = ~0U;
-    opterr = 0;
-    for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
+    for (int option; (option = bench_next_option(argc, argv, known)) != -1;) {
         if (option == 'c') {
             options->contenders = parse_contenders(optarg);
         } else if (option == 'k') {
@@ -168,18 +167,9 @@ void bench_parse_options(int argc, char **argv)
         } else if (option == 't') {
             options->milliseconds =
                 bench_parse_number("--milliseconds", optarg, BENCH_MOST_MILLISECONDS);
-        } else if (option == 'h') {
-            bench_leave(0, NULL, NULL);
-        } else {
-            bench_leave(2, "bad option", argv[optind - 1]);
         }
     }
-    if (optind < argc) {
-        bench_leave(2, "bad option", argv[optind]);
-    }
-    if (bench.size > BENCH_MAX_RANKS) {
-        bench_leave(2, "too many ranks", "at most 16");
-    }
+    bench_check_ranks();
     if (options->matrix) {
         settle_matrix(options);
     } else {

@@ -103,8 +103,7 @@ void parse_options(int argc, char **argv)
                                           {0}};
 
     choose_memories((char[]){"malloc,pool"});
-    opterr = 0;
-    for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
+    for (int option; (option = bench_next_option(argc, argv, known)) != -1;) {
         if (option == 'p') {
             options.parts = BENCH_PARSE_NAMES("--parts", optarg, part_names);
         } else if (option == 'c') {
@@ -128,16 +127,7 @@ void parse_options(int argc, char **argv)
                 bench_parse_number("--milliseconds", optarg, BENCH_MOST_MILLISECONDS);
         } else if (option == 'o') {
             options.csv_path = optarg;
-        } else if (option == 'h') {
-            bench_leave(0, NULL, NULL);
-        } else {
-            bench_leave(2, "bad option", argv[optind - 1]);
         }
     }
-    if (optind < argc) {
-        bench_leave(2, "bad option", argv[optind]);
-    }
-    if (bench.size > BENCH_MAX_RANKS) {
-        bench_leave(2, "too many ranks", "at most 16");
-    }
+    bench_check_ranks();
 }
